@@ -1,0 +1,1 @@
+"""Says what kind of work a kernel does, and on what evidence."""

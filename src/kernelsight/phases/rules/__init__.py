@@ -1,0 +1,1 @@
+"""The tables behind labels. They hold data only; `kernelsight.phases.matching` explains their terms."""

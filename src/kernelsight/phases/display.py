@@ -18,7 +18,6 @@ _DTYPES = {
         "f64": "double",
         "fp8": "Float8_e4m3fn Float8_e4m3fnuz Float8_e5m2 __nv_fp8_e4m3 __nv_fp8_e5m2 float_e4m3_t float_e5m2_t",
         "i64": "long",
-        "i32": "int",
         "bool": "bool",
     }.items()
     for spelling in spellings.split()
@@ -28,15 +27,16 @@ _DTYPES = {
 _PLUMBING = re.compile(
     r"gpu_kernel_impl\w*|gpu_index_kernel|[AB]?(?:Un|Bin)aryFunctor|ReduceOp|func_wrapper_t|\w*TensorListMetadata|"
     r"TensorListScalarListMetadata|(?:Trivial)?OffsetCalculator|(?:Load|Store)With\w+|[Aa]rray|OpaqueType|operator|"
-    r"lambda|instance|const|unsigned|signed|char|short|true|false|enable_sm\w+|enable_3x\w+|"
-    r"Tensor(?:Evaluator|AssignOp|Map)?|T\d+|at|native|c10|std|detail|binary_internal|cutlass|flash|gemm|kernel"
+    r"void|lambda|instance|const|unsigned|signed|int|char|short|true|false|enable_sm\w+|enable_3x\w+|"
+    r"Tensor(?:Evaluator|AssignOp|Map)?|T\d+|\w+_t|at|native|c10|std|detail|binary_internal|cutlass|flash|gemm|kernel"
 )
 _BOILERPLATE = re.compile(
-    r"__5x_(?:cublas|cudnn)|_execute(?:_kernel)?|_implicit_gemm|(?<=_)tilesize|_warp(?:group)?size[\dx]+|_segment_k_off"
-    r"(?:_kernel)?|_nhwckrsc|_UserArgs"
+    r"__5x_(?:cublas|cudnn)|_execute|_kernel|_implicit_gemm|(?<=_)tilesize|_warp(?:group)?size[\dx]+|_segment_k_off|"
+    r"_nhwckrsc|_UserArgs|_optimized|_align[ac]\d+|(?<=\d)_(?:b?f16|f32)f32_f32"
 )
 _NAMESPACE = re.compile(r"\b\w++::")
 _CAST = re.compile(r"\([\w: ]++\)(?=-?\d)")
+_LAMBDA = re.compile(r"lambda\(([^()]*+)\)")
 _IDENTIFIER = re.compile(r"\w+")
 
 
@@ -61,9 +61,11 @@ def short_name(kernel: str) -> str:
 def _functors_and_dtype(symbol: Symbol) -> tuple[list[str], list[str]]:
     names = [name.removesuffix("::operator").rpartition("::")[2] for name in symbol.argument_names()]
     functors = [name for name in names if name not in _DTYPES and not _PLUMBING.fullmatch(name)]
-    # A lambda shows its element type only among its parameters, which `argument_names` leaves out.
-    spelt = _IDENTIFIER.findall(_CAST.sub("", symbol.arguments).replace("unsigned int", ""))
-    return functors, [_DTYPES[name] for name in spelt if name in _DTYPES][:1]
+    # A lambda shows its element type among its parameters. Masks and integers may be only helpers.
+    spelt = [name for text in _LAMBDA.findall(symbol.arguments) for name in _IDENTIFIER.findall(text)]
+    types = [name for name in (*spelt, *names) if name in _DTYPES]
+    types.sort(key=lambda name: (name == "bool", name == "long"))
+    return functors, [_DTYPES[name] for name in types[:1] if "OpaqueType" not in names]
 
 
 def _with_functor(function: str, functors: list[str], dtype: list[str]) -> str:
@@ -85,7 +87,7 @@ def _plain_arguments(symbol: Symbol) -> list[str]:
 
 def _float_type(word: str) -> str:
     # Integer types keep their spelling, which may run to several words.
-    return word if word in ("int", "long") else _DTYPES.get(word, word)
+    return word if word == "long" else _DTYPES.get(word, word)
 
 
 def _with_arguments(function: str, arguments: list[str]) -> str:

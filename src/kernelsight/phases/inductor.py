@@ -6,6 +6,8 @@ from kernelsight.core.taxonomy import Label
 from kernelsight.phases.rules.aten import ATEN
 
 _NAME = re.compile(r"triton_(poi|red|per|spl|tem|for|mix|unk)_(?:fused_?)?(.*)")
+# A kernel that feeds a collective carries its name, whose words are those of other operators.
+_COLLECTIVE = re.compile(r"all_gather|all_reduce|all_to_all|reduce_scatter")
 _LONGEST_OPERATOR = 8  # words
 _LONGEST_LIST = 120  # words
 
@@ -15,7 +17,7 @@ _TEMPLATE_PHASES = ("attention", "conv", "matmul")
 _REDUCING_PHASES = ("loss", "normalization", "softmax", "pooling", "reduction")
 _POINTWISE_PHASES = ("optimizer", "loss", "normalization", "softmax", "pooling", "activation")
 
-# A list of random numbers alone is not yet dropout, and indexing outweighs the arithmetic around it.
+# Indexing and drawing a mask outweigh the arithmetic around them.
 _MINOR_CLASSES = ("memory_movement_embedding", "memory_movement_scatter", "memory_movement_gather", "other_dropout")
 _VIEWS = frozenset({"view", "permute", "transpose", "t", "slice", "select", "expand", "split", "unsqueeze", "squeeze"})
 
@@ -26,7 +28,7 @@ def label_inductor(function: str) -> Label | None:
     if name is None:
         return None
     kind = name.group(1)
-    words = [word for word in name.group(2).lower().split("_") if word][:_LONGEST_LIST]
+    words = [word for word in _COLLECTIVE.sub("", name.group(2).lower()).split("_") if word][:_LONGEST_LIST]
     classes = _fused_classes(words)
     if kind == "for":
         return Label.of("optimizer", "name")

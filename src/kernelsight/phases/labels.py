@@ -21,9 +21,9 @@ def label(kernel: str, operator: Operator | None = None, marker: str | None = No
     if operator is None or named.l1 == "communication":
         return named
     launched = label_operator(operator)
-    if named.l2 in _COPY_CLASSES:
+    if named.l2 in _COPY_CLASSES and not changes_dtype(operator):
         # Hidden in the operator that asked for it, a needless copy would pass for useful work.
-        return launched if is_copy(operator) and launched.l2 in ("memory_movement_copy", "elementwise_cast") else named
+        return launched if is_copy(operator) and launched.l2 == named.l2 else named
     if launched == UNLABELLED:
         return named
     if named.l2 == "elementwise_cast" and launched.l2 == "memory_movement_copy" and changes_dtype(operator) is None:

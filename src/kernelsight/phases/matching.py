@@ -8,6 +8,7 @@ from kernelsight.phases.symbols import words
 
 # Generated names say what they are first, and then list hundreds of tuning parameters.
 _TELLING_LENGTH = 200
+_DIMENSIONS = (("1",), ("2",), ("3",))
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +57,8 @@ class Table:
         found = []
         parts = words(identifier)
         for start, run in enumerate(parts):
+            if run == "d" and parts[start - 1 : start] in _DIMENSIONS:
+                continue  # Or `pool2d_grad` would hold `dgrad`.
             end = start + 1
             while run in self._prefixes:
                 if run in self._vocabulary:

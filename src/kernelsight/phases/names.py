@@ -5,9 +5,9 @@ from functools import lru_cache
 from kernelsight.core.taxonomy import UNLABELLED, Label
 from kernelsight.phases.inductor import label_inductor
 from kernelsight.phases.matching import Rule
-from kernelsight.phases.rules.functors import FUNCTOR_TABLES, LAUNCHERS
+from kernelsight.phases.rules.functors import FLAGS, FUNCTOR_TABLES, LAUNCHERS
 from kernelsight.phases.rules.kernels import KERNELS
-from kernelsight.phases.symbols import parse
+from kernelsight.phases.symbols import Symbol, parse
 
 # Past the real kernel and the wrappers around it come tile shapes, copy atoms and epilogues, which mislead.
 _LEADING_ARGUMENTS = 6
@@ -18,13 +18,28 @@ def label_name(kernel: str) -> Label:
     """The label that a demangled, mangled or plain kernel name supports, else `UNLABELLED`."""
     if fused := label_inductor(kernel):
         return fused
-    rule = matching_rule(kernel)
+    symbol = parse(kernel)
+    if symbol and (chosen := _class_by_flag(symbol)):
+        return Label.of(chosen, "name")
+    rule = _first_rule(kernel, symbol)
     return Label.of(rule.label, "name") if rule else UNLABELLED
 
 
 def matching_rule(kernel: str) -> Rule | None:
-    """The rule that decides this name. Template arguments count only for kernels known to be generic."""
-    symbol = parse(kernel)
+    """The rule in the tables that this name meets first."""
+    return _first_rule(kernel, parse(kernel))
+
+
+def _class_by_flag(symbol: Symbol) -> str | None:
+    if symbol.function not in FLAGS or symbol.mangled:
+        return None
+    position, if_false, if_true = FLAGS[symbol.function]
+    flag = "".join(symbol.arguments.split(",")[position : position + 1]).strip().removeprefix("(bool)")
+    return {"false": if_false, "0": if_false, "true": if_true, "1": if_true}.get(flag)
+
+
+def _first_rule(kernel: str, symbol: Symbol | None) -> Rule | None:
+    # Template arguments count only for kernels known to be generic.
     if symbol is None:
         return KERNELS.match([kernel.partition("(")[0]])
     if table := FUNCTOR_TABLES.get(symbol.function):

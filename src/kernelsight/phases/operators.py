@@ -85,7 +85,7 @@ def _entry(name: str) -> _Entry | None:
         if key in ATEN:
             label = Label.of(ATEN[key], "operator")
             return _Entry(label, key, defers=label.l1 == "matmul" or key in _COPIES or key == "accumulategrad")
-    elif namespace and (rule := KERNELS.match([function])):
+    elif namespace not in ("", "torch::autograd") and (rule := KERNELS.match([function])):
         # A custom operator may be a whole layer, so its name counts only where nothing inside it does.
         return _Entry(Label.of(rule.label, "operator"), defers=True)
     return None

@@ -12,6 +12,7 @@ from kernelsight.phases.symbols import parse
 
 __all__ = ["converts_layout", "gemm_alignment", "gemm_element_bytes", "short_name", "uses_tensor_cores"]
 
+# These labels name execution units, not phases.
 _UNITS = Table(
     Rule(
         "helper",
@@ -22,7 +23,7 @@ _UNITS = Table(
         "tensor",
         "tensor_op wmma gmma wgmma umma hmma imma mfma xdl xdlops tensor_core tensor_cores nvjet marlin machete "
         "warpgroupsize tensor16x8 tensor8x8 s884 h884 d884 s1688 h1688 s16816 h16816 i8816 i16832 cijk+mi16 cijk+mi32 "
-        "cijk+mi4 mma_multistage implicit_gemm_multistage+mma_tensor_op",
+        "cijk+mi4",
     ),
     Rule(
         "scalar",
@@ -32,14 +33,14 @@ _UNITS = Table(
 )
 
 _ALIGNMENT = re.compile(r"_align(\d{1,3})(?![0-9a-z])")
-_OPERATION = re.compile(r"gemm|fprop|dgrad|wgrad|cudnn_")
+_OPERATION = re.compile(r"gem[mv]|fprop|dgrad|wgrad|cudnn_")
 _TYPE_BYTES = {
     spelling: size
     for size, spellings in {
         1: "e4m3 e5m2 fp8 f8 s8 u8 i8 int8 float_e4m3_t float_e5m2_t",
         2: "f16 fp16 bf16 half_t bfloat16_t __half __nv_bfloat16",
-        4: "f32 fp32 tf32 tfloat32_t",
-        8: "f64 fp64",
+        4: "f32 fp32 tf32 tfloat32_t float",
+        8: "f64 fp64 double",
     }.items()
     for spelling in spellings.split()
 }

@@ -86,6 +86,15 @@ _FUNCTIONS = (
 )
 FUNCTOR_TABLES: dict[str, Table] = {name: table for table, names in _FUNCTIONS for name in names.split()}
 
+FLAGS: dict[str, tuple[int, str, str]] = {
+    **dict.fromkeys(("softmax_warp_forward", "softmax_warp_backward"), (4, "softmax_softmax", "softmax_log_softmax")),
+    **dict.fromkeys(
+        ("vectorized_layer_norm_kernel", "LayerNormForwardCUDAKernel", "layer_norm_grad_input_kernel_vectorized"),
+        (2, "normalization_layernorm", "normalization_rmsnorm"),
+    ),
+}
+"""ATen kernels that serve two operators: the position of the flag that chooses, and the classes for false and true."""
+
 LAUNCHERS = frozenset(
     {"Kernel", "Kernel2", "device_kernel", "kernel", "kentry", "trampoline_kernel", "_kernel_agent", "static_kernel"}
 )

@@ -12,7 +12,7 @@ COMMUNICATION = (
     Rule(
         "communication",
         "all_reduce all_gather reduce_scatter all_to_all all2all alltoallv send_recv cross_device_reduce quick_reduce "
-        "multimem",
+        "multimem moe_a2a",
         unless="gemm matmul",
     ),
 )
@@ -21,7 +21,7 @@ LAYOUT = Rule(
     "memory_movement_transpose",
     "nchw_to_nhwc nhwc_to_nchw nchw2nhwc nhwc2nchw ncdhw_to_ndhwc ndhwc_to_ncdhw nchw_to_nchhw nchhw2_to_nchw "
     "nchw_to_ncqhw ncqhw4_to_nchw nchw_to_folded_nhwc nchw2cnhw cnhw2nchw nhwc_tonchw nchw_tonhwc tensor_transform "
-    "transform_tensor+cudnn convert_tensor+cudnn nchw_add_padding nhwc_add_padding nhwc_slice_c "
+    "transform_tensor+cudnn nchw_add_padding nhwc_add_padding nhwc_slice_c "
     "swap_dimension shuffle_in_tensor3 batched_transpose+dword batched_transpose+half batched_transpose+byte",
 )
 
@@ -36,10 +36,11 @@ EXCEPTIONS = (
         "linearize_cache_indices lxu_cache lru_cache+insert lru_cache+uncached pooled_embs",
     ),
     Rule("memory_movement", "fbgemm+permute bucketize_sparse_features jagged+dense", unless="bmm matmul softmax"),
-    # "Linear" interpolation, and cuDNN's and ATen's spatial transformers.
-    Rule("memory_movement", "upsample interpolate grid_sampler grid_sample resize roi_align pixel_shuffle"),
-    # cuDNN clears a convolution's output and workspace with these.
-    Rule("conv", "scale_packed_tensor init_device_workspace+cudnn"),
+    # Resampling an image is neither a "linear" layer nor the sampling of tokens.
+    Rule("memory_movement", "upsample up_sampling interpolate grid_sampler grid_sample resize roi_align pixel_shuffle"),
+    # cuDNN clears a convolution's output and workspace, and converts its inputs' type, with these.
+    Rule("conv", "scale_packed_tensor init_device_workspace+cudnn convert_tensor+cudnn"),
+    Rule("memory_movement_copy", "copy+no_cast chunk_cat"),
     Rule("elementwise_cast", "scaled_fp8_quant scaled_int8_quant per_token_group_quant", unless="norm silu gelu"),
     Rule("elementwise", "lstm_cell gru_cell lstm_element_wise gru_element_wise element_wise_rnn"),
     Rule("reduction", "nms non_max_suppression"),
@@ -62,14 +63,14 @@ SERVING = (
         "alloc_extend alloc_decode cache_locs",
     ),
     # FlashInfer's attention kernels are named after the cache that they read.
-    Rule("attention_scaled_dot_product", "prefill_with decode_with batch_mla"),
+    Rule("attention_scaled_dot_product", "prefill_with decode_with pod_with batch_mla mla_prefill"),
     Rule("kv_cache", "kv_cache", unless="attention attn fmha mha"),
     Rule(
         "moe_routing",
         "moe_align topk_gating topk_softmax topk_sigmoid grouped_topk moe_fused_gate moe_sum expert_tokens "
         "expand_input_rows finalize_moe_routing moe_sorting expert_offsets expert_first_token_offset expert_maps "
         "moe+topk moe+softmax moe+permute moe+unpermute moe+gather moe+scatter moe+routing moe+finalize moe+router "
-        "ep_scatter ep_gather",
+        "ep_scatter ep_gather expert_prefix_sum moe+problem_sizes routing_indices routing_main",
         unless="gemm",
     ),
     Rule(
@@ -86,8 +87,7 @@ ATTENTION = (
         "attention_scaled_dot_product",
         "flash_fwd flash_bwd flash_attn flash_decoding flash_mla fmha sdpa attention attn mha mmha xqa mla_decode "
         "mla+aiter aiter+pa merge_states merge_state flash+prepare_varlen flash+combine fwd_grouped_kernel_stage "
-        "fwd_kernel_stage bwd_kernel_dk_dv bwd_kernel_dq bwd_preprocess compute_dot_do_o convert_dq_to_16bits "
-        "fmha_reduce_head",
+        "fwd_kernel_stage bwd_kernel_dk_dv bwd_kernel_dq bwd_preprocess compute_dot_do_o convert_dq_to_16bits",
         unless="attn_softmax",
     ),
 )
@@ -106,7 +106,7 @@ CONVOLUTIONS = (
         "fprop dgrad wgrad implicit_gemm convolve winograd scudnn hcudnn icudnn 884cudnn 1688cudnn 16816cudnn "
         "8816cudnn cask_cudnn cudnn+cnn cudnn+gemm cudnn+split_k first_layer_fwd kern_precompute_indices "
         "im2col col2im vol2col col2vol im2row",
-        unless="rnn lstm gru norm ln",
+        unless="rnn lstm gru norm ln relu_fprop sigmoid_fprop bias_add_fprop",
     ),
     # cuDNN's FFT convolutions; cuFFT's kernels are named otherwise.
     Rule("conv", "fft2d_r2c fft2d_c2r fft1d_r2c fft1d_c2r dse+fft pointwise_mult_and_sum_complex flip_filter"),
@@ -124,7 +124,7 @@ MATMULS = (
     Rule(
         "matmul_gemm",
         "gemm sgemm dgemm hgemm cgemm zgemm igemm bgemm gemmk1 nvjet cijk marlin machete wv_split_k wv_spltk llmm1 "
-        "matmul mat_mul matrix_mul matrix_multiply matrix_multiplication matmult mm addmm mul_mat myl_fc",
+        "matmul mat_mul matrix_mul matrix_multiply matrix_multiplication matmult mm addmm mul_mat myl_fc tinygemm",
     ),
     # Mixture-of-experts layers spend their time in the experts' products.
     Rule("matmul_gemm", "fused_moe fused_experts fmoe moe_wna16 ck_moe lora_shrink lora_expand bgmv sgmv"),
@@ -143,8 +143,8 @@ LOSSES = (
 
 NORMALIZATIONS = (
     Rule("normalization_rmsnorm", "rms_norm rms_layer_norm"),
-    Rule("normalization_batchnorm", "batch_norm bn_fw bn_bw bn_fwd bn_bwd"),
-    Rule("normalization_groupnorm", "group_norm"),
+    Rule("normalization_batchnorm", "batch_norm bn_fw bn_bw bn_fwd bn_bwd reduce_bn"),
+    Rule("normalization_groupnorm", "group_norm gn_fwd gn_bwd"),
     Rule("normalization_instancenorm", "instance_norm"),
     Rule("normalization_layernorm", "layer_norm ln_fwd ln_bwd"),
     Rule("normalization_l2norm", "l2_normalize l2_norm_fwd l2_norm_bwd"),
@@ -201,12 +201,12 @@ MOVEMENT = (
     Rule("memory_movement_scatter", "scatter index_put index_add index_copy index_func indexing_backward"),
     Rule("memory_movement_gather", "gather index_select"),
     # Transformer Engine's cast_transpose is a quantisation that writes both layouts.
-    Rule("memory_movement_transpose", "transpose permute permutation+trt", unless="cast"),
-    Rule("memory_movement_copy", "copy memcpy concat concatenate cat_array", unless="cast"),
+    Rule("memory_movement_transpose", "transpose permute permutation_kernel", unless="cast"),
+    Rule("memory_movement_copy", "copy memcpy concat concatenate cat_array generic_reformat", unless="cast"),
     Rule(
         "memory_movement",
         "memset fill_buffer pad padding slice roll flip tril triu repeat_interleave compute_cuda_kernel unfold "
-        "split_kernel split_op",
+        "split_kernel split_op d2s s2d",
     ),
 )
 
@@ -219,7 +219,8 @@ REDUCTIONS = (
     Rule(
         "reduction",
         "scan sort argsort top_k histogram bincount unique nonzero searchsorted bucketize device_select "
-        "device_compact device_partition device_rle reduce_by_key fill_reverse_indices fill_index_and_segment",
+        "device_compact device_partition device_rle reduce_by_key unsorted_segment "
+        "fill_reverse_indices fill_index_and_segment",
     ),
     Rule("reduction_mean", "mean"),
     Rule("reduction_sum", "sum", unless="vector_sum"),

@@ -25,3 +25,29 @@ class Operator:
     @property
     def name(self) -> str:
         return self.stack[-1] if self.stack else ""
+
+
+Arguments = tuple[tuple[tuple[int, ...], ...], tuple[str, ...]]
+"""An operator's shapes and dtypes."""
+
+_TORCH_DTYPES = {
+    "float": "float32",
+    "double": "float64",
+    "c10::Half": "float16",
+    "long int": "int64",
+    "long": "int64",
+    "int": "int32",
+    "short int": "int16",
+    "signed char": "int8",
+    "unsigned char": "uint8",
+    "bool": "bool",
+    "c10::complex<float>": "complex64",
+    "c10::complex<double>": "complex128",
+}
+
+
+def torch_dtype(cpp_type: str) -> str:
+    """The dtype behind a type name from PyTorch's profiler; empty for an argument that is no tensor."""
+    if cpp_type in _TORCH_DTYPES:
+        return _TORCH_DTYPES[cpp_type]
+    return cpp_type.removeprefix("c10::").lower() if cpp_type.startswith("c10::") else ""

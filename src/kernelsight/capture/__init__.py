@@ -1,0 +1,1 @@
+"""The Capture: what happened on the GPUs, whichever tool saw it, and its file format."""

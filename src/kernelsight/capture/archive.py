@@ -1,0 +1,151 @@
+"""The zip file that holds a manifest and one Parquet file for each table."""
+
+import io
+import shutil
+import struct
+import tempfile
+import threading
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from kernelsight.capture.manifest import Manifest
+from kernelsight.capture.rows import Rows
+from kernelsight.capture.schema import TIMELINE, arrow_schema
+
+MANIFEST = "manifest.json"
+MAX_MANIFEST_BYTES = 16 << 20
+MAX_GROUP_ROWS = 1 << 25
+MAX_GROUP_BYTES = 2 << 30
+MAX_INFLATION = 200
+
+_DELTA_COLUMNS = ("start", "call_start")
+_PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
+
+
+class ArchiveWriter:
+    """Takes the timeline a slice at a time. Tables wait in unnamed files in `scratch` until the zip is made."""
+
+    def __init__(self, scratch: Path | None) -> None:
+        self._scratch = scratch
+        self._files: dict[str, IO[bytes]] = {}
+        self._writers = {table: self._timeline_writer(table) for table in TIMELINE}
+        self._slices: list[dict[str, int]] = []
+
+    def add_slice(self, tables: dict[str, Rows]) -> None:
+        for table, rows in tables.items():
+            if len(rows):
+                schema = arrow_schema(table)
+                # from_pandas stores a NaN sample as null: it was not measured.
+                columns = [pa.array(rows.columns[field.name], field.type, from_pandas=True) for field in schema]
+                self._writers[table].write_table(pa.table(columns, schema=schema), row_group_size=len(rows))
+        self._slices.append({table: len(tables[table]) for table in TIMELINE})
+
+    def finish(self, out: IO[bytes], manifest: Manifest, lookups: dict[str, pa.Table]) -> None:
+        manifest.slices = self._slices
+        for writer in self._writers.values():
+            writer.close()
+        for table, rows in lookups.items():
+            pq.write_table(rows, self._new_file(table), **_PARQUET)
+        with zipfile.ZipFile(out, "w") as archive:
+            archive.writestr(zipfile.ZipInfo(MANIFEST), manifest.to_json())
+            for table, file in self._files.items():
+                with file, archive.open(zipfile.ZipInfo(f"{table}.parquet"), "w", force_zip64=True) as member:
+                    file.seek(0)
+                    shutil.copyfileobj(file, member, 1 << 20)
+        out.flush()
+
+    def _new_file(self, table: str) -> IO[bytes]:
+        self._files[table] = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
+        return self._files[table]
+
+    def _timeline_writer(self, table: str) -> pq.ParquetWriter:
+        columns = TIMELINE[table]
+        return pq.ParquetWriter(
+            self._new_file(table),
+            arrow_schema(table),
+            use_dictionary=[name for name in columns if name not in _DELTA_COLUMNS],
+            column_encoding={name: "DELTA_BINARY_PACKED" for name in columns if name in _DELTA_COLUMNS},
+            **_PARQUET,
+        )
+
+
+class Archive:
+    """Reads tables in place, a row group at a time. What is damaged or too large raises ValueError."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._lock = threading.Lock()
+        self._zip = zipfile.ZipFile(file)
+        if self._info(MANIFEST).file_size > MAX_MANIFEST_BYTES:
+            raise ValueError(f"its manifest is larger than {MAX_MANIFEST_BYTES >> 20} MiB")
+        self.manifest = Manifest.from_json(self._zip.read(MANIFEST))
+
+    def parquet(self, table: str) -> pq.ParquetFile:
+        parquet = pq.ParquetFile(self._member(f"{table}.parquet"), page_checksum_verification=True, pre_buffer=False)
+        found = parquet.schema_arrow
+        for field in arrow_schema(table):
+            if field.name not in found.names or found.field(field.name).type != field.type:
+                raise ValueError(f"its {table} table has no {field.name} column of type {field.type}")
+        parts = [parquet.metadata.row_group(group) for group in range(parquet.num_row_groups)]
+        sizes = [(part.num_rows, part.total_byte_size) for part in parts]
+        if table not in TIMELINE:
+            sizes = [(sum(rows for rows, _ in sizes), sum(size for _, size in sizes))]
+        if any(rows > MAX_GROUP_ROWS or size > MAX_GROUP_BYTES for rows, size in sizes):
+            raise ValueError(f"its {table} table is past the limit of {MAX_GROUP_ROWS:,} rows or 2 GiB at a time")
+        return parquet
+
+    def copy_to(self, out: IO[bytes]) -> None:
+        shutil.copyfileobj(_Window(self._file, self._lock, 0, self._file.seek(0, io.SEEK_END)), out, 1 << 20)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _info(self, name: str) -> zipfile.ZipInfo:
+        if name not in self._zip.NameToInfo:
+            raise ValueError(f"it has no {name}")
+        return self._zip.getinfo(name)
+
+    def _member(self, name: str) -> Any:
+        info = self._info(name)
+        with self._lock:
+            if info.compress_type == zipfile.ZIP_STORED:
+                # zipfile seeks within a member by reading up to the place, so the bytes are read directly.
+                self._file.seek(info.header_offset + 26)
+                name_size, extra_size = struct.unpack("<HH", self._file.read(4))
+                return _Window(self._file, self._lock, self._file.tell() + name_size + extra_size, info.file_size)
+            # Someone unpacked the capture and zipped it again.
+            if info.file_size > MAX_INFLATION * info.compress_size + (1 << 20):
+                raise ValueError(f"its {name} would grow more than {MAX_INFLATION} times when unpacked")
+            unpacked = tempfile.TemporaryFile()  # noqa: SIM115
+            with self._zip.open(info) as member:
+                shutil.copyfileobj(member, unpacked)
+            return unpacked
+
+
+class _Window(io.RawIOBase):
+    """A stretch of a file that others read too."""
+
+    def __init__(self, file: IO[bytes], lock: threading.Lock, offset: int, size: int) -> None:
+        self._file, self._lock, self._offset, self._size, self._position = file, lock, offset, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
+        self._position = position + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, count: int = -1) -> bytes:
+        left = max(self._size - self._position, 0)
+        with self._lock:
+            self._file.seek(self._offset + self._position)
+            data = self._file.read(left if count < 0 else min(count, left))
+        self._position += len(data)
+        return data

@@ -1,0 +1,174 @@
+"""An open capture."""
+
+import struct
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import IO, Any, Self
+
+import numpy as np
+import pyarrow as pa
+
+from kernelsight.capture.archive import Archive
+from kernelsight.capture.rows import Array, Rows
+from kernelsight.capture.schema import LOOKUP, REFERENCES, TIMELINE, WORK_COLUMNS, WORK_TABLES, arrow_schema, no_rows
+from kernelsight.core.chips import Kernel
+from kernelsight.core.errors import InputError
+from kernelsight.core.files import replacing
+from kernelsight.core.operators import Operator
+
+MAX_TIME_NS = 2**61
+
+_DAMAGE = (ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError, struct.error, zlib.error)
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The rows that start in one stretch of time. Calls and ranges run a little ahead of the GPU's rows."""
+
+    launches: Rows
+    transfers: Rows
+    graphs: Rows
+    calls: Rows
+    ranges: Rows
+    samples: Rows
+
+    @cached_property
+    def work(self) -> Rows:
+        """All that kept a GPU busy, in order of start."""
+        return Rows.concat([getattr(self, table).only(*WORK_COLUMNS) for table in WORK_TABLES]).by_start()
+
+
+class Capture:
+    """What happened on the GPUs. The timeline stays on disk, and is read whole by `table` or in `slices`."""
+
+    def __init__(self, file: IO[bytes], name: str) -> None:
+        self.name = name
+        self._close = weakref.finalize(self, file.close)
+        with self._reading():
+            self._archive = Archive(file)
+            self.manifest = self._archive.manifest
+            self._parquets = {table: self._archive.parquet(table) for table in (*TIMELINE, *LOOKUP)}
+
+    @classmethod
+    def open(cls, path: str | PathLike[str]) -> "Capture":
+        return cls(Path(path).open("rb"), str(path))
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        with replacing(Path(path), overwrite=overwrite) as out:
+            self._archive.copy_to(out)
+
+    def close(self) -> None:
+        self._close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Capture {self.name!r}: {self.count('launches'):,} launches>"
+
+    def table(self, name: str) -> pa.Table:
+        """One whole table, as Arrow. docs/capture-format.md lists them."""
+        if name not in self._parquets:
+            raise InputError(f"A capture has no table {name!r}. It has: {', '.join(self._parquets)}.")
+        with self._reading():
+            return self._parquets[name].read(arrow_schema(name).names)
+
+    def count(self, table: str) -> int:
+        if table in ("devices", "processes"):
+            return len(getattr(self.manifest, table))
+        return int(self._parquets[table].metadata.num_rows)
+
+    def slices(self) -> Iterator[Slice]:
+        """The timeline in order, about a million rows of a table at a time."""
+        for index in range(len(self.manifest.slices)):
+            yield Slice(**{table: self.read(table, index) for table in TIMELINE})
+
+    def read(self, table: str, index: int, *columns: str) -> Rows:
+        """One slice of one timeline table: the columns named, or all."""
+        wanted = {name: TIMELINE[table][name] for name in columns or TIMELINE[table]}
+        if not self.manifest.slices[index][table]:
+            return no_rows(wanted)
+        group = sum(1 for earlier in self.manifest.slices[:index] if earlier[table])
+        with self._reading():
+            return self._checked(self._parquets[table].read_row_group(group, list(wanted)))
+
+    @cached_property
+    def kernels(self) -> list[Kernel]:
+        return [Kernel(**row) for row in self._records("kernels", required=("name",))]
+
+    @cached_property
+    def operators(self) -> list[Operator]:
+        return [Operator(**row) for row in self._records("operators", required=LOOKUP["operators"].names)]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Of calls and ranges."""
+        return list(self.table("names")["name"].fill_null("").to_pylist())
+
+    @cached_property
+    def scopes(self) -> tuple[Array, Array]:
+        """Offsets into one array of names: scope `i` is the ranges `names[offsets[i] : offsets[i + 1]]`."""
+        lists = self.table("scopes")["ranges"].combine_chunks()
+        with self._reading():
+            return lists.offsets.to_numpy(), self._checked(pa.table({"name": lists.values})).name
+
+    def scope(self, number: int) -> tuple[str, ...]:
+        """The names of the ranges around a launch, outermost first."""
+        offsets, names = self.scopes
+        return tuple(self.names[name] for name in names[offsets[number] : offsets[number + 1]]) if number >= 0 else ()
+
+    def numbers(self, table: str, *columns: str) -> Rows:
+        """Numeric columns of a table that is read whole."""
+        with self._reading():
+            return self._checked(self.table(table).select(columns))
+
+    def _records(self, table: str, required: Any) -> list[dict[str, Any]]:
+        rows = self.table(table)
+        with self._reading():
+            if any(rows[name].null_count for name in required):
+                raise ValueError(f"its {table} table has empty cells")
+            return [{name: _frozen(value) for name, value in row.items()} for row in rows.to_pylist()]
+
+    def _checked(self, table: pa.Table) -> Rows:
+        rows = Rows(**{name: table[name].to_numpy() for name in table.column_names})
+        for name, column in rows.columns.items() if table.num_rows else ():
+            low, high = -MAX_TIME_NS, MAX_TIME_NS
+            if name in REFERENCES:
+                target, optional = REFERENCES[name]
+                low, high = -int(optional), self.count(target)
+            elif name == "duration":
+                low = 0
+            elif name not in ("start", "call_start", "call_duration"):
+                if table[name].null_count and not pa.types.is_floating(table[name].type):
+                    raise ValueError(f"its {name} column has empty cells")
+                continue
+            if not low <= column.min() <= column.max() < high:
+                raise ValueError(f"its {name} column holds a value out of range")
+            if name == "start" and np.any(column[1:] < column[:-1]):
+                raise ValueError("its rows are not in order of time")
+        return rows
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (*_DAMAGE, zipfile.BadZipFile, pa.ArrowException) as error:
+            raise InputError(f"{self.name} is not a readable capture: {error}") from error
+
+
+def _frozen(value: Any) -> Any:
+    if not isinstance(value, list):
+        return value
+    if None in value:
+        raise ValueError("a list in it has empty cells")
+    return tuple(_frozen(item) for item in value)

@@ -1,0 +1,77 @@
+"""What a capture says about itself."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kernelsight.capture.schema import FORMAT, TIMELINE, VERSION
+from kernelsight.core.chips import Device
+
+
+@dataclass(frozen=True, slots=True)
+class Process:
+    pid: int
+    rank: int | None = None
+
+
+@dataclass
+class Manifest:
+    source: str
+    """The tool that saw the run: `record`, `nsys`, `ncu` or `torch`."""
+    title: str
+    complete: bool = True
+    exit_code: int | None = None
+    dropped: int = 0
+    """Records that were lost to full buffers or a full disk."""
+    epoch_ns: int | None = None
+    """The Unix time of the capture's time 0."""
+    warnings: list[str] = field(default_factory=list)
+    counter_metrics: dict[str, str] = field(default_factory=dict)
+    """The vendor's metric behind each channel that was sampled."""
+    counters_missing: str | None = None
+    """Why there are no samples."""
+    devices: list[Device] = field(default_factory=list)
+    processes: list[Process] = field(default_factory=list)
+    slices: list[dict[str, int]] = field(default_factory=list)
+    """How many rows of each timeline table are in each slice."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1)
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Manifest":
+        """Raises ValueError, KeyError or TypeError for anything but a manifest that this version reads."""
+        data = _typed(json.loads(text), dict)
+        if data.get("format") != FORMAT:
+            raise ValueError("its manifest is not KernelSight's")
+        if _typed(data["version"], int) > VERSION:
+            raise ValueError(f"it has format version {data['version']}, and this reads {VERSION}: upgrade KernelSight")
+        return cls(
+            source=_typed(data["source"], str),
+            title=_typed(data["title"], str),
+            complete=_typed(data["complete"], bool),
+            exit_code=_typed(data["exit_code"], int | None),
+            dropped=_typed(data["dropped"], int),
+            epoch_ns=_typed(data["epoch_ns"], int | None),
+            warnings=[_typed(warning, str) for warning in data["warnings"]],
+            counter_metrics={
+                name: _typed(metric, str) for name, metric in _typed(data["counter_metrics"], dict).items()
+            },
+            counters_missing=_typed(data["counters_missing"], str | None),
+            devices=[_device(**device) for device in data["devices"]],
+            processes=[Process(_typed(p["pid"], int), _typed(p["rank"], int | None)) for p in data["processes"]],
+            slices=[{table: _typed(piece[table], int) for table in TIMELINE} for piece in data["slices"]],
+        )
+
+
+def _device(name: Any, sms: Any, capability: Any, dram_bytes_per_s: Any, **_later_fields: Any) -> Device:
+    if capability is not None:
+        major, minor = capability
+        capability = (_typed(major, int), _typed(minor, int))
+    return Device(_typed(name, str | None), _typed(sms, int | None), capability, _typed(dram_bytes_per_s, int | None))
+
+
+def _typed(value: Any, kind: Any) -> Any:
+    if not isinstance(value, kind):
+        raise TypeError(f"its manifest has {value!r:.40} where another type belongs")
+    return value

@@ -1,0 +1,61 @@
+"""The live hardware counters. Each is a percentage of the chip's peak, and averages over time."""
+
+from dataclasses import dataclass
+
+METRIC_SUFFIX = ".avg.pct_of_peak_sustained_elapsed"
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    name: str
+    title: str
+    metrics: tuple[str, ...]
+    """NVIDIA's base metrics that measure it, best first. Chips offer different ones."""
+
+
+def _pipe(name: str) -> tuple[str, ...]:
+    return (
+        f"sm__inst_executed_pipe_{name}_realtime",
+        f"sm__pipe_{name}_cycles_active_realtime",
+        f"sm__inst_executed_pipe_{name}",
+        f"sm__pipe_{name}_cycles_active",
+    )
+
+
+_WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem"
+
+# Where one pass cannot hold them all, those that come first win.
+CHANNELS: tuple[Channel, ...] = (
+    Channel("sm_active", "SMs active", ("sm__cycles_active",)),
+    Channel("tensor", "Tensor pipe", ("sm__pipe_tensor_cycles_active_realtime", "sm__pipe_tensor_cycles_active")),
+    Channel("dram_read", "DRAM read", ("dram__read_throughput", "dramc__read_throughput")),
+    Channel("dram_write", "DRAM write", ("dram__write_throughput", "dramc__write_throughput")),
+    Channel(
+        "occupancy",
+        "Occupancy",
+        ("tpc__warps_active_realtime", "tpc__warps_active_shader_cs_realtime", "sm__warps_active_realtime"),
+    ),
+    Channel("issue", "Issue slots", ("sm__inst_executed_realtime", "sm__inst_executed")),
+    Channel("fma", "FMA pipe", (*_pipe("fma"), "sm__inst_executed_pipe_fmaheavy_realtime")),
+    Channel("alu", "ALU pipe", _pipe("alu")),
+    Channel("xu", "XU pipe", _pipe("xu")),
+    Channel("lsu", "LSU pipe", _pipe("lsu")),
+    Channel("shared", "Shared traffic", (f"{_WAVEFRONTS}_shared_realtime", f"{_WAVEFRONTS}_shared")),
+    Channel("global", "Global traffic", (f"{_WAVEFRONTS}_lgds", f"{_WAVEFRONTS}_lg")),
+    Channel("l2", "L2 traffic", ("lts__t_sectors_realtime", "lts__t_sectors")),
+)
+
+CHANNEL_NAMES: tuple[str, ...] = tuple(channel.name for channel in CHANNELS)
+
+_CHANNEL_OF_BASE = {base: channel.name for channel in CHANNELS for base in channel.metrics} | {
+    "dram__bytes_read": "dram_read",
+    "dram__bytes_write": "dram_write",
+    "sm__warps_active": "occupancy",
+}
+
+
+def channel_of_metric(metric: str) -> str | None:
+    """The channel that one of NVIDIA's percent-of-peak metrics measures, with or without its group's prefix."""
+    *names, roll_up, measure = ["", "", *metric.split(".")]
+    is_share = roll_up in ("avg", "sum") and measure.startswith("pct_of_peak_sustained")
+    return _CHANNEL_OF_BASE.get(names[-1]) if is_share else None

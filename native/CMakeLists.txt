@@ -1,0 +1,27 @@
+cmake_minimum_required(VERSION 3.18)
+project(kernelsight LANGUAGES CXX)
+
+# The CUDA, CUPTI and NVTX headers come from NVIDIA's wheels. Nothing of NVIDIA's is linked.
+find_package(Python REQUIRED COMPONENTS Interpreter)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -c "import nvidia; print(*(path + '/cu13/include' for path in nvidia.__path__), sep=';')"
+  OUTPUT_VARIABLE wheel_includes OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_path(cupti_include cupti_pmsampling.h PATHS ${wheel_includes} NO_DEFAULT_PATH REQUIRED)
+find_package(Threads REQUIRED)
+
+function(add_core name)
+  add_library(${name} MODULE ${ARGN})
+  set_target_properties(${name} PROPERTIES CXX_STANDARD 17 CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+  target_compile_options(${name} PRIVATE -Wall -Wextra)
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_include_directories(${name} SYSTEM PRIVATE ${cupti_include})
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  # Callbacks and a thread outlive any dlclose by the driver or by NVTX.
+  target_link_options(${name} PRIVATE -Wl,-z,nodelete)
+  install(TARGETS ${name} DESTINATION kernelsight/record/lib)
+endfunction()
+
+add_core(kernelsight_collector
+  collector/activity.cpp collector/calls.cpp collector/find_cupti.cpp collector/host.cpp collector/nvtx.cpp
+  collector/session.cpp collector/spool.cpp collector/torch.cpp)
+add_core(kernelsight_sampler sampler/sampler.cpp)

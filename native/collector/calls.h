@@ -1,0 +1,16 @@
+// The CUDA calls that launch work or can hold up the host. Following every call would double the cost of a launch.
+#pragma once
+
+#include "common/library.h"
+
+namespace ks::calls {
+
+// Takes the process's one CUPTI subscription, which makes later profilers stand aside.
+void begin(const Library& cupti);
+void end();
+
+uint64_t launches();
+bool waiting();           // whether a thread is waiting for the GPU
+bool profiler_started();  // between cudaProfilerStart and cudaProfilerStop
+
+}  // namespace ks::calls

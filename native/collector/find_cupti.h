@@ -1,0 +1,17 @@
+#pragma once
+
+#include "common/library.h"
+
+namespace ks {
+
+struct Cupti {
+  Library library;
+  std::string path;
+  uint32_t version;
+};
+
+// A process has room for one CUPTI, so the program's own comes first: one that is loaded, else one installed beside
+// its CUDA libraries, which it may load later. `fallback` is the recorder's choice, and may be empty.
+Cupti find_cupti(const std::string& fallback);
+
+}  // namespace ks

@@ -1,0 +1,234 @@
+#include "collector/host.h"
+
+#include <pthread.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "collector/session.h"
+#include "common/library.h"
+
+namespace ks::host {
+namespace {
+
+constexpr size_t kMaxStrings = 1 << 16;  // names such as "step 81234" must not grow the table without end
+constexpr size_t kMaxOpen = 1 << 14;     // nor may pushes that are never popped
+constexpr size_t kSequenceSlots = 1 << 17;
+constexpr uint64_t kNotableNs = 100'000;  // a shorter operator that never calls CUDA explains nothing
+
+struct Frame {
+  Span span;
+  uint64_t key;
+  uint64_t calls_before;
+  bool announced, triggers;
+};
+
+struct ForwardModule {
+  int64_t sequence = -1;
+  uint32_t name, type;
+};
+
+// One lock serves all threads: it is held for tens of nanoseconds, and a launch takes thousands.
+struct Host {
+  std::mutex mutex;
+  std::deque<std::string> texts;
+  std::unordered_map<std::string_view, uint32_t> ids;
+  uint32_t last_id = 0, spool_number = 0;
+  std::string new_strings, trigger;
+  std::vector<Frame> frames;
+  std::vector<Span> spans;
+  std::vector<ForwardModule> forward;
+  uint64_t dropped = 0;
+  bool recording = false;
+};
+
+struct Thread {
+  uint32_t id, named_in_spool;
+  uint64_t calls;
+};
+thread_local Thread thread{};
+
+uint32_t thread_id() { return thread.id ? thread.id : thread.id = syscall(SYS_gettid); }
+
+Host& host();
+
+// Only the forking thread lives on in the child, which records again only if it starts CUDA itself.
+void after_fork_in_child() {
+  auto& h = host();
+  const uint32_t before = thread_id();
+  thread = {};
+  auto elsewhere = [&](const Frame& frame) { return frame.span.thread != before || frame.span.kind == SpanKind::Window; };
+  h.frames.erase(std::remove_if(h.frames.begin(), h.frames.end(), elsewhere), h.frames.end());
+  for (auto& frame : h.frames) frame.span.thread = thread_id();
+  h.spans.clear();
+  h.recording = false;
+  h.mutex.unlock();
+}
+
+// Never destroyed: static destructors call CUDA and NVTX too.
+Host& host() {
+  static Host* instance = [] {
+    pthread_atfork([] { host().mutex.lock(); }, [] { host().mutex.unlock(); }, after_fork_in_child);
+    auto* made = new Host;
+    if (const char* range = getenv(kRangeVariable)) made->trigger = range;
+    return made;
+  }();
+  return *instance;
+}
+
+void emit_string(Host& h, uint32_t id, std::string_view text) {
+  const uint32_t header[2] = {id, uint32_t(text.size())};
+  h.new_strings.append(reinterpret_cast<const char*>(header), sizeof header).append(text);
+}
+
+uint32_t intern(Host& h, std::string_view text) {
+  if (text.empty()) return 0;
+  if (auto found = h.ids.find(text); found != h.ids.end()) return found->second;
+  if (h.ids.size() >= kMaxStrings) {
+    h.ids.clear();
+    h.texts.clear();
+  }
+  h.ids.emplace(h.texts.emplace_back(text), ++h.last_id);
+  if (h.spool_number && h.new_strings.size() < 32 * kMaxPending) emit_string(h, h.last_id, text);
+  return h.last_id;
+}
+
+void emit(Host& h, const Span& span) {
+  if (h.spans.size() < kMaxPending) {
+    h.spans.push_back(span);
+  } else {
+    ++h.dropped;
+  }
+}
+
+// Says which spans are open, so that they are known even if the process dies inside them.
+void announce(Host& h) {
+  for (auto& frame : h.frames) {
+    if (!std::exchange(frame.announced, true)) emit(h, frame.span);
+  }
+}
+
+void push(Host& h, SpanKind kind, uint64_t key, uint32_t name, uint32_t detail, bool triggers = false) {
+  if (thread.named_in_spool != h.spool_number) {
+    char text[17] = "";
+    prctl(PR_GET_NAME, text);
+    emit(h, {0, 0, intern(h, text), thread_id(), 0, SpanKind::ThreadName});
+    thread.named_in_spool = h.spool_number;
+  }
+  if (h.frames.size() >= kMaxOpen) {
+    h.frames.erase(h.frames.begin() + kMaxOpen / 2);
+    ++h.dropped;
+  }
+  h.frames.push_back({{now_ns(), 0, name, thread_id(), detail, kind}, key, thread.calls, false, triggers});
+}
+
+}  // namespace
+
+uint32_t intern(std::string_view text) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  return intern(h, text);
+}
+
+void open(SpanKind kind, uint64_t key, std::string_view name, std::string_view detail) {
+  auto& h = host();
+  std::unique_lock lock(h.mutex);
+  const bool triggers = kind == SpanKind::Range && !name.empty() && name == h.trigger;
+  push(h, kind, key, intern(h, name), intern(h, detail), triggers);
+  lock.unlock();
+  if (triggers) session::update_window();
+}
+
+void open_call(SpanKind kind, const char* name, uint32_t correlation) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  ++thread.calls;
+  push(h, kind, 0, intern(h, name), correlation);
+}
+
+void close(SpanKind kind, uint64_t key, Pairing pairing) {
+  auto& h = host();
+  std::unique_lock lock(h.mutex);
+  const auto found = std::find_if(h.frames.rbegin(), h.frames.rend(), [&](const Frame& frame) {
+    return frame.span.kind == kind && frame.key == key &&
+           (pairing == Pairing::AnyThread || frame.span.thread == thread_id());
+  });
+  if (found == h.frames.rend()) return;
+  Frame frame = *found;
+  h.frames.erase(std::next(found).base());
+  frame.span.end = now_ns();
+  const bool trivial = (kind == SpanKind::Operator || kind == SpanKind::Module) &&
+                       frame.calls_before == thread.calls && frame.span.end - frame.span.start < kNotableNs;
+  if (frame.announced || (h.recording && !trivial)) emit(h, frame.span);
+  lock.unlock();
+  if (frame.triggers) session::update_window();
+}
+
+void remember_module(int64_t sequence) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  const auto found = std::find_if(h.frames.rbegin(), h.frames.rend(), [](const Frame& frame) {
+    return frame.span.kind == SpanKind::Module && frame.span.thread == thread_id();
+  });
+  h.forward.resize(kSequenceSlots);
+  // An operator outside any module still overwrites: earlier ones that made no autograd node share its number.
+  h.forward[sequence % kSequenceSlots] =
+      found == h.frames.rend() ? ForwardModule{} : ForwardModule{sequence, found->span.name, found->span.detail};
+}
+
+void reopen_module(int64_t sequence, uint64_t key) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  h.forward.resize(kSequenceSlots);
+  const auto& module = h.forward[sequence % kSequenceSlots];
+  if (module.sequence == sequence) push(h, SpanKind::Module, key, module.name, module.type);
+}
+
+void note(std::string_view text) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  emit(h, {0, 0, intern(h, text), thread_id(), 0, SpanKind::Note});
+}
+
+void set_recording(bool recording) {
+  if (recording) open(SpanKind::Window, 0, "");
+  if (!recording) close(SpanKind::Window, 0, Pairing::AnyThread);
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  if (!recording) announce(h);
+  h.recording = recording;
+}
+
+bool trigger_range_open() {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  return std::any_of(h.frames.begin(), h.frames.end(), [](const Frame& frame) { return frame.triggers; });
+}
+
+void begin_spool(std::string_view trigger_range) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  if (h.spool_number++) h.spans.clear();
+  h.trigger = trigger_range;
+  h.new_strings.clear();
+  for (const auto& [text, id] : h.ids) emit_string(h, id, text);
+  for (auto& frame : h.frames) frame.announced = false;
+}
+
+void drain(Batch& batch) {
+  auto& h = host();
+  std::lock_guard lock(h.mutex);
+  if (h.recording) announce(h);
+  // Swapping hands back the batch's emptied vectors, so launches seldom wait for an allocation.
+  batch.strings.swap(h.new_strings);
+  batch.spans.swap(h.spans);
+  batch.dropped += std::exchange(h.dropped, 0);
+}
+
+}  // namespace ks::host

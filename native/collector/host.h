@@ -1,0 +1,36 @@
+// What the host threads are doing: the spans now open, those closed since the last flush, and their names.
+//
+// Spans are followed from the first NVTX call, which can come long before CUDA starts, but kept only while recording.
+#pragma once
+
+#include <string_view>
+
+#include "collector/records.h"
+
+namespace ks::host {
+
+// Push and pop pair up on one thread. A span with a handle of its own may end on any.
+enum class Pairing { SameThread, AnyThread };
+
+uint32_t intern(std::string_view text);
+
+// `key` tells apart spans of one kind that need not nest: an NVTX domain, a handle.
+void open(SpanKind kind, uint64_t key, std::string_view name, std::string_view detail = {});
+void open_call(SpanKind kind, const char* name, uint32_t correlation);
+void close(SpanKind kind, uint64_t key, Pairing pairing = Pairing::SameThread);
+
+// Ties a backward operator to the module whose forward operator had the same autograd sequence number.
+void remember_module(int64_t sequence);
+void reopen_module(int64_t sequence, uint64_t key);
+
+// A message for the report.
+void note(std::string_view text);
+
+void set_recording(bool recording);
+bool trigger_range_open();
+
+// Makes the next drain repeat every string, for a new spool.
+void begin_spool(std::string_view trigger_range);
+void drain(Batch& batch);
+
+}  // namespace ks::host

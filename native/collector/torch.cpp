@@ -1,0 +1,181 @@
+// PyTorch's operators, through the observer interface that its own profiler uses.
+//
+// Nothing here is compiled against PyTorch. Functions are found by their mangled names, which spell out their types;
+// the one structure that crosses is checked against the installed header (record/inject/torch_hooks.py); and the one
+// field that is read is located by experiment.
+#include "collector/torch.h"
+
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <variant>
+
+#include "collector/host.h"
+#include "common/library.h"
+
+namespace ks::torch {
+namespace {
+
+struct RecordFunction;
+struct ObserverContext {
+  virtual ~ObserverContext() = default;
+};
+using Context = std::unique_ptr<ObserverContext>;
+
+enum Scope : uint8_t { kFunction = 0, kBackward = 1, kTorchScript = 2, kUser = 7, kScopes = 10 };
+
+struct Callback {  // at::RecordFunctionCallback
+  Context (*start)(const RecordFunction&);
+  void (*end)(const RecordFunction&, ObserverContext*);
+  double sampling = 1.0;
+  bool scopes[kScopes] = {};
+  bool needs_inputs = false, needs_outputs = false, needs_ids = false;
+};
+
+struct Api {
+  uint64_t (*add_callback)(Callback);
+  void (*remove_callback)(uint64_t);
+  const char* (*name)(const RecordFunction*);
+  bool (*is_async)(const RecordFunction*);
+  std::vector<std::vector<int64_t>> (*input_sizes)(const RecordFunction&, bool);
+  std::vector<std::string> (*input_types)(const RecordFunction&);
+  size_t sequence_index;
+  uint64_t handles[2];
+} api;
+
+constexpr std::string_view kBackwardStep = "autograd::engine::evaluate_function";
+thread_local int backward_depth;
+
+Library libtorch() { return {"libtorch_cpu.so", RTLD_NOLOAD}; }
+
+template <typename Function>
+void resolve(Function*& function, const char* symbol) {
+  function = libtorch().get<Function>(symbol);
+}
+
+// Gives a scratch RecordFunction a known sequence number, and sees where it lands.
+size_t locate_sequence_number() {
+  using Name = std::variant<std::string_view, std::reference_wrapper<const int>>;
+  void (*construct)(void*, Scope), (*before)(void*, Name, int64_t), (*destroy)(void*);
+  resolve(construct, "_ZN2at14RecordFunctionC1ENS_11RecordScopeE");
+  resolve(destroy, "_ZN2at14RecordFunctionD1Ev");
+  resolve(before,
+       "_ZN2at14RecordFunction6beforeESt7variantIJSt17basic_string_viewIcSt11char_traitsIcEESt17reference_wrapperIKN3c10"
+       "14FunctionSchemaEEEEl");
+  constexpr int64_t kMark = 0x4B53'5345'514E'5221;
+  std::vector<int64_t> scratch(1024);
+  construct(scratch.data(), kUser);
+  before(scratch.data(), std::string_view("kernelsight"), kMark);
+  const size_t index = std::find(scratch.begin(), scratch.end(), kMark) - scratch.begin();
+  destroy(scratch.data());
+  if (index == scratch.size()) throw Error(CUPTI_ERROR_NOT_COMPATIBLE, "its sequence numbers could not be found");
+  return index;
+}
+
+// "float:8,64;Scalar:" for a float tensor of 8 x 64 and a scalar.
+std::string arguments(const RecordFunction& call) {
+  std::string text;
+  try {
+    const auto types = api.input_types(call);
+    const auto sizes = api.input_sizes(call, false);
+    for (size_t i = 0; i < std::min(types.size(), sizes.size()); ++i) {
+      text.append(i ? ";" : "").append(types[i]).append(":");
+      for (size_t axis = 0; axis < sizes[i].size(); ++axis) {
+        text.append(axis ? "," : "").append(std::to_string(sizes[i][axis]));
+      }
+    }
+  } catch (const std::exception&) {
+    // The fake tensors that torch.compile traces with may have no concrete sizes.
+  }
+  return text;
+}
+
+uint64_t key_of(const RecordFunction& call) { return reinterpret_cast<uint64_t>(&call); }
+bool starts_with(std::string_view text, std::string_view prefix) { return text.substr(0, prefix.size()) == prefix; }
+
+Context start_operator(const RecordFunction& call) {
+  const std::string_view name = api.name(&call);
+  const int64_t sequence = reinterpret_cast<const int64_t*>(&call)[api.sequence_index];
+  if (starts_with(name, kBackwardStep)) {
+    ++backward_depth;
+    if (sequence >= 0) host::reopen_module(sequence, key_of(call));
+  } else if (sequence >= 0 && !backward_depth) {
+    host::remember_module(sequence);
+  }
+  host::open(SpanKind::Operator, key_of(call), name, arguments(call));
+  return nullptr;
+}
+
+void end_operator(const RecordFunction& call, ObserverContext*) {
+  host::close(SpanKind::Operator, key_of(call), host::Pairing::AnyThread);
+  if (starts_with(api.name(&call), kBackwardStep)) {
+    --backward_depth;
+    host::close(SpanKind::Module, key_of(call));
+  }
+}
+
+// record_function blocks are the user's ranges, except the one that PyTorch puts around an optimiser.
+SpanKind kind_of_block(const RecordFunction& call) {
+  return starts_with(api.name(&call), "Optimizer.") ? SpanKind::Operator : SpanKind::Range;
+}
+
+Context start_block(const RecordFunction& call) {
+  // An asynchronous block lasts until a collective finishes, and does not enclose what is launched meanwhile.
+  if (!api.is_async(&call)) host::open(kind_of_block(call), key_of(call), api.name(&call));
+  return nullptr;
+}
+
+void end_block(const RecordFunction& call, ObserverContext*) {
+  host::close(kind_of_block(call), key_of(call), host::Pairing::AnyThread);
+}
+
+}  // namespace
+
+void look_for_profiler() {
+  enum ProfilerType { kKineto = 2 };
+  static int (*const profiler_type)() = []() -> int (*)() {
+    try {
+      return libtorch().get<int()>("_ZN5torch8profiler4impl12profilerTypeEv");
+    } catch (const Error&) {
+      return nullptr;
+    }
+  }();
+  static std::atomic<bool> noted;
+  if (profiler_type && !noted && profiler_type() == kKineto && !noted.exchange(true)) {
+    host::note(
+        "The program ran torch.profiler, which conflicts with recording: a process has room for one CUPTI client. "
+        "KernelSight kept it, so torch.profiler's own trace has no GPU events.");
+  }
+}
+
+// Returns why operators cannot be followed, or an empty string.
+KS_EXPORT const char* ks_watch_operators() {
+  thread_local std::string failure;
+  try {
+    resolve(api.add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
+    resolve(api.remove_callback, "_ZN2at14removeCallbackEm");
+    resolve(api.name, "_ZNK2at14RecordFunction4nameEv");
+    resolve(api.is_async, "_ZNK2at14RecordFunction7isAsyncEv");
+    resolve(api.input_sizes, "_ZN5torch8profiler4impl10inputSizesERKN2at14RecordFunctionEb");
+    resolve(api.input_types, "_ZN5torch8profiler4impl10inputTypesB5cxx11ERKN2at14RecordFunctionE");
+    api.sequence_index = locate_sequence_number();
+  } catch (const Error& error) {
+    return (failure = error.what()).c_str();
+  }
+  Callback operators{start_operator, end_operator}, blocks{start_block, end_block};
+  operators.scopes[kFunction] = operators.scopes[kBackward] = operators.scopes[kTorchScript] = true;
+  operators.needs_inputs = blocks.scopes[kUser] = true;
+  api.handles[0] = api.add_callback(operators);
+  api.handles[1] = api.add_callback(blocks);
+  return "";
+}
+
+KS_EXPORT void ks_unwatch_operators() {
+  for (uint64_t handle : api.handles) api.remove_callback(handle);
+}
+
+KS_EXPORT void ks_enter_module(const char* path, const char* type) { host::open(SpanKind::Module, 0, path, type); }
+KS_EXPORT void ks_leave_module() { host::close(SpanKind::Module, 0); }
+
+}  // namespace ks::torch

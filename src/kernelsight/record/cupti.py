@@ -1,0 +1,147 @@
+"""Finds a CUPTI that suits the driver, and reaches its PM sampling through the native sampler library."""
+
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from ctypes import byref, c_char_p, c_size_t, c_uint32, c_uint64, c_void_p
+from enum import IntEnum
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelsight.core.errors import MachineError
+from kernelsight.record.native import library_path
+
+PATH_VARIABLE = "KERNELSIGHT_CUPTI"
+
+# Before CUDA 13, CUPTI counted the versions of its interface.
+_RELEASES = {19: "12.0", 20: "12.2", 21: "12.3", 22: "12.4", 23: "12.5", 24: "12.6", 26: "12.8", 27: "12.9", 28: "12.9"}
+_FIRST_WITH_SAMPLING = 26
+
+# A guess that errs high: a full hardware buffer loses the whole batch.
+_HARDWARE_BYTES_PER_SAMPLE = 64 << 10
+
+
+class Status(IntEnum):
+    """The values of CUptiResult that have a remedy of their own."""
+
+    OUT_OF_MEMORY = 8
+    NOT_IMPLEMENTED = 11
+    HARDWARE_BUSY = 26
+    VIRTUAL_GPU = 33
+    NO_PRIVILEGE = 35
+    VIRTUAL_GPU_NO_PRIVILEGE = 40
+    CONFIDENTIAL_COMPUTING = 41
+    MIG = 43
+    WSL = 45
+    UNKNOWN_CHIP = 46
+
+
+class CuptiError(MachineError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def find_cupti(driver_major: int) -> Path | None:
+    """The newest major version that the driver runs, from this Python's wheels or a CUDA toolkit."""
+    if chosen := os.environ.get(PATH_VARIABLE):
+        return Path(chosen).absolute()
+    names = [f"libcupti.so.{major}" for major in (13, 12) if major <= driver_major]
+    return next((path for name in names for folder in _folders() if (path := folder / name).is_file()), None)
+
+
+def install_advice(driver_major: int) -> str:
+    if driver_major < 12:
+        return "Upgrade the NVIDIA driver to 525 or later, which runs CUDA 12."
+    package = "'nvidia-cuda-cupti>=13,<14'" if driver_major >= 13 else "'nvidia-cuda-cupti-cu12>=12.8'"
+    return f"Run `pip install {package}` beside KernelSight, or set {PATH_VARIABLE} to a libcupti.so."
+
+
+def _folders() -> Iterator[Path]:
+    for entry in filter(None, sys.path):
+        yield from (Path(entry, "nvidia", package, "lib") for package in ("cu13", "cuda_cupti"))
+    nvcc = shutil.which("nvcc")
+    roots = [os.environ.get(name) for name in ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")]
+    for root in filter(None, [*roots, nvcc and Path(nvcc).resolve().parent.parent, "/usr/local/cuda"]):
+        yield from (Path(root, folder) for folder in ("extras/CUPTI/lib64", "lib64", "lib"))
+    yield from (Path(entry).absolute() for entry in os.environ.get("LD_LIBRARY_PATH", "").split(":") if entry)
+    yield from Path("/usr/lib").glob("*-linux-gnu")
+
+
+class Cupti:
+    """One for each process. To sample, load it after `cuInit` and ask for `chip` before anything else."""
+
+    def __init__(self, path: Path) -> None:
+        self._library = ctypes.CDLL(str(library_path("sampler")))
+        self._library.ks_error.restype = c_char_p
+        version = c_uint32()
+        self.call("ks_load_cupti", os.fsencode(path), byref(version))
+        self.version = version.value
+
+    @property
+    def release(self) -> str:
+        if self.version >= 130000:
+            return f"{self.version // 10000}.{self.version // 100 % 100}"
+        return _RELEASES.get(self.version, f"interface {self.version}")
+
+    def require_sampling(self) -> None:
+        if self.version < _FIRST_WITH_SAMPLING:
+            raise CuptiError(Status.NOT_IMPLEMENTED, f"CUPTI {self.release} cannot sample counters; 12.8 and later can")
+
+    def chip(self, ordinal: int) -> str:
+        """Such as `GH100`."""
+        name = c_char_p()
+        self.call("ks_chip_name", c_size_t(ordinal), byref(name))
+        return (name.value or b"").decode()
+
+    def base_metrics(self, chip: str) -> list[str]:
+        names = c_char_p()
+        self.call("ks_list_metrics", chip.encode(), byref(names))
+        return (names.value or b"").decode().split()
+
+    def passes(self, chip: str, metrics: Sequence[str]) -> int:
+        count = c_size_t()
+        self.call("ks_count_passes", chip.encode(), *_strings(metrics), byref(count))
+        return count.value
+
+    def call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self._library, function)(*arguments):
+            raise CuptiError(status, self._library.ks_error().decode(errors="replace"))
+
+
+class Sampler:
+    """The counters of one GPU, held until `close`. `read` takes up to `capacity` samples, and loses any beyond."""
+
+    def __init__(
+        self, cupti: Cupti, ordinal: int, chip: str, metrics: Sequence[str], interval_ns: int, capacity: int
+    ) -> None:
+        self._cupti, self._handle = cupti, c_void_p()
+        self._times = np.empty((capacity, 2), np.int64)
+        self._values = np.empty((capacity, len(metrics)), np.float64)
+        sizes = c_uint64(interval_ns), c_uint32(capacity), c_size_t(capacity * _HARDWARE_BYTES_PER_SAMPLE)
+        cupti.call("ks_sampler_open", c_size_t(ordinal), chip.encode(), *_strings(metrics), *sizes, byref(self._handle))
+
+    def start(self) -> None:
+        self._cupti.call("ks_sampler_start", self._handle)
+
+    def stop(self) -> None:
+        self._cupti.call("ks_sampler_stop", self._handle)
+
+    def read(self) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The (start, end) and the values of each sample since the last read."""
+        count = c_size_t()
+        self._cupti.call("ks_sampler_read", self._handle, self._times.ctypes, self._values.ctypes, byref(count))
+        return self._times[: count.value].copy(), self._values[: count.value].copy()
+
+    def close(self) -> None:
+        self._cupti.call("ks_sampler_close", self._handle)
+        self._handle = c_void_p()
+
+
+def _strings(texts: Sequence[str]) -> tuple[Any, c_size_t]:
+    return (c_char_p * len(texts))(*(text.encode() for text in texts)), c_size_t(len(texts))

@@ -1,0 +1,59 @@
+"""The GPUs that the CUDA driver shows this process. Asking makes no context, and takes no GPU memory."""
+
+import ctypes
+from dataclasses import dataclass
+from uuid import UUID
+
+from kernelsight.core.errors import MachineError
+
+_NO_DEVICE = 100
+_WITHOUT_A_GPU = "`kernelsight report` needs no GPU, and opens captures made elsewhere."
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    ordinal: int
+    uuid: UUID
+    name: str
+
+
+def cuda_version() -> tuple[int, int]:
+    """The newest CUDA that the driver runs."""
+    version = ctypes.c_int()
+    _driver().cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000, version.value % 1000 // 10
+
+
+def visible_gpus() -> list[Gpu]:
+    """At least one, or MachineError."""
+    cuda, count = _driver(), ctypes.c_int()
+    status = cuda.cuInit(0) or cuda.cuDeviceGetCount(ctypes.byref(count))
+    if status not in (0, _NO_DEVICE):
+        name = ctypes.c_char_p()
+        cuda.cuGetErrorName(status, ctypes.byref(name))
+        raise MachineError(
+            f"The NVIDIA driver did not start ({(name.value or b'').decode() or f'error {status}'}). "
+            f"Check that `nvidia-smi` works; after a driver upgrade, reboot. {_WITHOUT_A_GPU}"
+        )
+    if not count.value:
+        raise MachineError(
+            "No NVIDIA GPU is visible. Check CUDA_VISIBLE_DEVICES, and start a container with `--gpus all`. "
+            + _WITHOUT_A_GPU
+        )
+    gpus = []
+    for ordinal in range(count.value):
+        uuid, text = ctypes.create_string_buffer(16), ctypes.create_string_buffer(256)
+        cuda.cuDeviceGetUuid_v2(uuid, ordinal)
+        cuda.cuDeviceGetName(text, len(text), ordinal)
+        gpus.append(Gpu(ordinal, UUID(bytes=uuid.raw), text.value.decode(errors="replace")))
+    return gpus
+
+
+def _driver() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise MachineError(
+            "No NVIDIA GPU driver was found (libcuda.so.1). Record on a machine with an NVIDIA GPU and its driver, "
+            f"and start a container with `--gpus all`. {_WITHOUT_A_GPU}"
+        ) from None

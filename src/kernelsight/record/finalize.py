@@ -1,0 +1,250 @@
+"""Turns a spool into a capture, a chunk at a time."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import UUID
+
+import numpy as np
+
+from kernelsight.capture.builder import CaptureBuilder
+from kernelsight.capture.manifest import Manifest
+from kernelsight.capture.rows import Array, factorize
+from kernelsight.capture.schema import TransferKind
+from kernelsight.core import units
+from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.chips import Device, Kernel
+from kernelsight.core.errors import InputError
+from kernelsight.core.operators import Arguments, torch_dtype
+from kernelsight.core.progress import Progress, silent
+from kernelsight.record.spool import LAYOUTS, MEMSET, VERSION, Folder, SpanKind, Spool, State
+
+_TRANSFER_KINDS = np.array([TransferKind.MEMSET if n == MEMSET else TransferKind.of_cupti(n) for n in range(256)])
+
+
+@dataclass(frozen=True, slots=True)
+class Ending:
+    """What the recorder saw of a recording's end."""
+
+    exit_code: int | None = None
+    """None while the program is still running."""
+    cut_short: str | None = None
+    """Why the recording is incomplete, if the recorder knows it to be."""
+    since: int = 0
+    """When the window opened, on CLOCK_MONOTONIC. Earlier windows are in captures of their own."""
+
+
+ABANDONED = Ending(cut_short="The recorder did not finish: it was killed, or is still running.")
+
+
+def read_spool(spool: Spool, ending: Ending, scratch: Path | None, progress: Progress = silent) -> CaptureBuilder:
+    header = spool.header()
+    origin = max(header["started"], ending.since)
+    manifest = Manifest("record", header["title"], exit_code=ending.exit_code, epoch_ns=origin + header["epoch_offset"])
+    builder = CaptureBuilder(manifest, scratch=scratch)
+    if ending.cut_short:
+        _incomplete(builder, ending.cut_short)
+
+    processes = spool.states()
+    total, done = sum(folder.count(name) for folder, _ in processes for name in ("launches", "spans")), 0
+
+    def advance(records: int) -> None:
+        nonlocal done
+        done += records
+        progress("Reading the recording", done / max(total, done))
+
+    gpus: dict[UUID, int] = {}
+    readers = [_ProcessReader(builder, folder, state, origin, advance) for folder, state in processes]
+    for reader in readers:
+        try:
+            gpus |= reader.read(program_ended=ending.exit_code is not None or ending is ABANDONED)
+        except (IndexError, KeyError) as error:
+            raise InputError(
+                f"{spool.path} is not a readable spool: a record refers to one that is missing."
+            ) from error
+
+    if not spool.processes():
+        builder.warn("No process used CUDA. The program, or whatever starts it, must keep CUDA_INJECTION64_PATH.")
+    elif len(processes) < len(spool.processes()):
+        _incomplete(builder, "A process wrote nothing at all, which happens when the disk is full.")
+    elif not builder.windows and not any(reader.saw_notes for reader in readers):
+        builder.warn("The recording window never opened.")
+    if header["ops"] and gpus and not any(reader.saw_operators for reader in readers):
+        builder.warn("No PyTorch operator was seen. Operators need PyTorch, in a Python started without -I, -E or -S.")
+    _read_counters(builder, spool, gpus, origin, wanted=header["counters"])
+    return builder
+
+
+def _incomplete(builder: CaptureBuilder, why: str) -> None:
+    builder.manifest.complete = False
+    builder.warn(why)
+
+
+class _ProcessReader:
+    def __init__(
+        self, builder: CaptureBuilder, folder: Folder, state: State, origin: int, advance: Callable[[int], None]
+    ) -> None:
+        if state.version != VERSION:
+            raise InputError(f"{folder.path} has spool version {state.version}, and this KernelSight reads {VERSION}.")
+        self._builder, self._folder, self._state, self._origin, self._advance = builder, folder, state, origin, advance
+        self._last_answered = self._unanswered = 0
+        self._open = np.empty(0, LAYOUTS["spans"])
+        self.saw_operators = self.saw_notes = False
+
+    def read(self, program_ended: bool) -> dict[UUID, int]:
+        """Returns the number of each GPU that the process used."""
+        builder, folder, state = self._builder, self._folder, self._state
+        # A process that is still running writes what a record refers to before the record. So count these first.
+        counts = {name: folder.count(name) for name in ("transfers", "launches", "spans")}
+        devices, shapes = folder.records("devices"), folder.records("shapes")
+        self._strings = folder.strings()
+        self._process = builder.process(folder.path, state.pid, state.rank if state.rank >= 0 else None)
+        gpus = {UUID(bytes=device["uuid"].tobytes()): device for device in devices}
+        numbers = {uuid: builder.device(uuid, self._device(device)) for uuid, device in gpus.items()}
+        self._devices = {int(device["ordinal"]): numbers[uuid] for uuid, device in gpus.items()}
+
+        kernels = builder.kernels.ids(self._kernel(shape) for shape in shapes)
+        for chunk in folder.chunks("launches", counts["launches"]):
+            self._advance(len(chunk))
+            work = chunk[chunk["start"] >= self._origin]
+            builder.add("launches", **self._work(work), kernel=kernels[work["shape"]])
+        for chunk in folder.chunks("transfers", counts["transfers"]):
+            work = chunk[chunk["start"] >= self._origin]
+            kind = _TRANSFER_KINDS[work["kind"]]
+            builder.add("transfers", **self._work(work), kind=kind, bytes=work["bytes"], pageable=work["pageable"])
+        for chunk in folder.chunks("spans", counts["spans"]):
+            self._advance(len(chunk))
+            self._add_spans(self._closed(chunk))
+        self._open["end"] = np.maximum(self._open["start"], state.flushed)
+        self._add_spans(self._open)
+        self._report_losses(program_ended)
+        return numbers
+
+    def _report_losses(self, program_ended: bool) -> None:
+        builder, state = self._builder, self._state
+        who = f"Process {state.pid}"
+        builder.manifest.dropped += state.dropped + state.unwritten
+        if state.dropped:
+            advice = "A larger --buffer-mb keeps them, unless the disk is too slow."
+            _incomplete(
+                builder, f"{who} overflowed its buffers and dropped {units.counted(state.dropped, 'record')}. {advice}"
+            )
+        if state.write_error:
+            lost = f"It dropped {units.counted(state.unwritten, 'record')}, and ran on unrecorded."
+            _incomplete(builder, f"{who} could not write its spool: {os.strerror(state.write_error)}. {lost}")
+        elif program_ended and not state.finished and state.tracing and (state.launches or self._devices):
+            _incomplete(builder, f"{who} did not exit in order, so its last 0.1 s may be missing.")
+        if self._unanswered and not (state.dropped or state.write_error):
+            builder.warn(
+                f"{who} ended with {units.counted(self._unanswered, 'launch')} that the GPU never reported: "
+                "still queued or running, failed, or taken by another profiler."
+            )
+
+    def _work(self, records: Array) -> dict[str, Array | int]:
+        self._last_answered = max(self._last_answered, int(records["correlation"].max(initial=0)))
+        return {
+            "start": records["start"] - self._origin,
+            "duration": records["end"] - records["start"],
+            "device": _mapped(records["device"], self._devices.__getitem__),
+            "process": self._process,
+            **{name: records[name] for name in ("stream", "graph", "correlation")},
+        }
+
+    def _closed(self, chunk: Array) -> Array:
+        """Takes in names, notes and the notices of open spans. Returns the spans that have ended."""
+        for span in chunk[chunk["kind"] == SpanKind.THREAD_NAME]:
+            self._builder.thread(self._process, int(span["thread"]), self._text(span["name"]))
+        for span in chunk[chunk["kind"] == SpanKind.NOTE]:
+            self._builder.warn(self._text(span["name"]))
+            self.saw_notes = True
+        timed = chunk[chunk["kind"] <= SpanKind.WINDOW]
+        closed: Array = timed[timed["end"] != 0]
+        still_open = np.concatenate([self._open, timed[timed["end"] == 0]])
+        key = ["start", "thread", "kind"]
+        ended = set(closed[np.isin(closed["start"], still_open["start"])][key].tolist())
+        self._open = still_open[np.array([span not in ended for span in still_open[key].tolist()], bool)]
+        return closed
+
+    def _add_spans(self, spans: Array) -> None:
+        builder = self._builder
+        spans = spans[spans["end"] > self._origin]
+        kind, start = spans["kind"], np.maximum(spans["start"] - self._origin, 0)
+        end = spans["end"] - self._origin
+        windows = kind == SpanKind.WINDOW
+        builder.windows += zip(start[windows].tolist(), end[windows].tolist(), strict=True)
+        self._unanswered += int(((kind == SpanKind.LAUNCH) & (spans["detail"] > self._last_answered)).sum())
+        self.saw_operators |= bool((kind == SpanKind.OPERATOR).any())
+
+        def common(which: Array) -> dict[str, Array]:
+            return {
+                "start": start[which],
+                "duration": end[which] - start[which],
+                "name": _mapped(spans["name"][which], lambda number: builder.names.id(self._text(number))),
+                "thread": _mapped(spans["thread"][which], lambda tid: builder.thread(self._process, tid)),
+            }
+
+        calls, ranges = (kind == SpanKind.CALL) | (kind == SpanKind.LAUNCH), kind <= SpanKind.MODULE
+        builder.add("calls", **common(calls), correlation=spans["detail"][calls])
+        details = _mapped(
+            2 * spans["detail"][ranges].astype(np.int64) + (kind[ranges] == SpanKind.MODULE), self._detail
+        )
+        builder.add("ranges", **common(ranges), kind=kind[ranges], detail=details)
+
+    def _detail(self, code: int) -> int:
+        number, is_module = divmod(code, 2)
+        text = self._text(number)
+        return self._builder.details.id(text if is_module else _arguments(text)) if text else -1
+
+    def _text(self, number: int) -> str:
+        return self._strings.get(int(number), "")
+
+    def _device(self, record: Array) -> Device:
+        bandwidth = int(record["memory_khz"]) * 1000 * 2 * int(record["bus_bits"]) // 8
+        capability = (int(record["major"]), int(record["minor"]))
+        return Device(self._text(int(record["name"])), int(record["sms"]), capability, bandwidth or None)
+
+    def _kernel(self, shape: Array) -> Kernel:
+        name, symbol, grid, block, cluster, registers, static, dynamic, local = shape.tolist()
+        grid, block, cluster = (tuple(sizes.tolist()) for sizes in (grid, block, cluster))
+        cluster = cluster if all(cluster) else None
+        return Kernel(self._text(name), grid, block, registers, static + dynamic, local, cluster, self._text(symbol))
+
+
+def _mapped(column: Array, translate: Callable[[int], int]) -> Array:
+    codes, examples = factorize(column)
+    mapped: Array = np.array([translate(value) for value in column[examples].tolist()], np.int32)[codes]
+    return mapped
+
+
+def _arguments(text: str) -> Arguments:
+    """Reads `float:8,64;Scalar:`."""
+    parts = [argument.rpartition(":") for argument in text.split(";")]
+    shapes = tuple(tuple(int(size) for size in sizes.split(",") if size.isdecimal()) for _, _, sizes in parts)
+    return shapes, tuple(torch_dtype(kind) for kind, _, _ in parts)
+
+
+def _read_counters(builder: CaptureBuilder, spool: Spool, gpus: dict[UUID, int], origin: int, wanted: bool) -> None:
+    reasons = [] if wanted else ["Counters were switched off with --no-counters."]
+    for uuid, device in gpus.items() if wanted else ():
+        folder, kept = spool.sampler(uuid), 0
+        for chunk in folder.chunks("samples"):
+            samples = chunk[chunk["start"] >= origin]
+            kept += len(samples)
+            # A tenth of a percent is finer than the counters' own error, and compresses several times better.
+            values = {name: samples[name].round(1) for name in CHANNEL_NAMES}
+            times = {"start": samples["start"] - origin, "duration": samples["end"] - samples["start"]}
+            builder.add("samples", **times, device=device, **values)
+        status = folder.status()
+        if kept:
+            builder.manifest.counter_metrics |= status.get("metrics", {})
+        if status.get("lost"):
+            builder.warn(f"GPU {device} lost {units.counted(status['lost'], 'burst')} of samples to a full buffer.")
+        if "failure" in status or not kept:
+            why = status.get("failure", "Its work was over before a burst of samples began.")
+            reasons.append(f"GPU {device}: {why}" if len(gpus) > 1 else why)
+    if builder.manifest.counter_metrics:
+        for reason in reasons:
+            builder.warn(f"Some counters are missing. {reason}")
+    elif reasons:
+        builder.manifest.counters_missing = " ".join(reasons)

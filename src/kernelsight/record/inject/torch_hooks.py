@@ -1,0 +1,76 @@
+"""Tells the collector which PyTorch operators and modules are running."""
+
+import ctypes
+import functools
+import os
+import re
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+# What native/collector/torch.cpp assumes of ATen/record_function.h, with comments and white space removed.
+_LAYOUT = (
+    r"enumclass\w*RecordScope:uint8_t\{FUNCTION=0,BACKWARD_FUNCTION,TORCHSCRIPT_FUNCTION,(\w+,){4}USER_SCOPE,"
+    r"(\w+,){2}NUM_SCOPES",
+    r"private:StartCallbackstart_;EndCallbackend_;doublesampling_prob_=1.0;std::array<bool,[^;]*scopes_=\{\};"
+    r"boolneeds_inputs_=false;boolneeds_outputs_=false;boolneeds_ids_=false;\};",
+)
+
+
+def watch(torch: Any, collector: ctypes.CDLL) -> Callable[[], None]:
+    """Starts following operators and modules. Returns what stops it. A failure is a note in the report."""
+    collector.ks_watch_operators.restype = ctypes.c_char_p
+    failure = _layout_mismatch(torch) or collector.ks_watch_operators().decode()
+    if failure:
+        collector.ks_note(f"Operators were not recorded for torch {torch.__version__}: {failure}.".encode())
+        return lambda: None
+    original = torch.nn.Module.__call__
+    torch.nn.Module.__call__ = _announcing(original, torch, collector)
+
+    def stop() -> None:
+        torch.nn.Module.__call__ = original
+        collector.ks_unwatch_operators()
+
+    return stop
+
+
+def _layout_mismatch(torch: Any) -> str:
+    try:
+        with open(os.path.join(torch.__path__[0], "include", "ATen", "record_function.h"), encoding="utf-8") as file:
+            header = re.sub(r"//.*|\s", "", file.read())
+    except OSError:
+        return "it was installed without its headers, against which its observer interface is checked"
+    return "" if all(re.search(part, header) for part in _LAYOUT) else "its observer interface has changed"
+
+
+def _announcing(call: Callable[..., Any], torch: Any, collector: ctypes.CDLL) -> Callable[..., Any]:
+    """Wraps Module.__call__. Global module hooks would be simpler, but torch.compile breaks its graphs at them."""
+    names: dict[int, tuple[bytes, bytes]] = {}
+    enter, leave, is_compiling = (
+        collector.ks_enter_module,
+        collector.ks_leave_module,
+        torch.compiler.is_dynamo_compiling,
+    )
+
+    def learn(root: Any) -> tuple[bytes, bytes]:
+        for path, module in root.named_modules(prefix=type(root).__name__):
+            if id(module) not in names:
+                names[id(module)] = (path.encode(errors="replace"), type(module).__name__.encode())
+                weakref.finalize(module, names.pop, id(module), None).atexit = False
+        return names.get(id(root), (b"", b""))
+
+    def announced(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if is_compiling():
+            return call(self, *args, **kwargs)
+        enter(*(names.get(id(self)) or learn(self)))
+        try:
+            return call(self, *args, **kwargs)
+        finally:
+            leave()
+
+    # Under torch.compile, these frames must run as they are, and not be taken for the user's code.
+    frames = torch._C._dynamo.eval_frame
+    skip, default = frames._FrameAction.SKIP, frames._FrameAction.DEFAULT
+    frames.set_code_exec_strategy(announced.__code__, frames._FrameExecStrategy(skip, default))
+    frames.set_code_exec_strategy(learn.__code__, frames._FrameExecStrategy(skip, skip))
+    return functools.wraps(call)(announced)

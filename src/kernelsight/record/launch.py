@@ -1,0 +1,186 @@
+"""Runs a command with the collector injected, opens and closes its window, and writes the captures."""
+
+import os
+import shutil
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
+from uuid import UUID
+
+from kernelsight.capture.privacy import command_title
+from kernelsight.core.errors import InputError, KernelSightError, MachineError
+from kernelsight.core.files import check_output, replacing
+from kernelsight.core.progress import Progress, silent
+from kernelsight.record import driver, outputs
+from kernelsight.record.cupti import PATH_VARIABLE, find_cupti
+from kernelsight.record.finalize import Ending, read_spool
+from kernelsight.record.native import library_path
+from kernelsight.record.options import Options
+from kernelsight.record.samplers import Samplers, expected_gpus
+from kernelsight.record.signals import Relay
+from kernelsight.record.spool import Spool, is_running
+
+POLL_S = 0.01
+FOLLOW_S = 0.2
+DRAIN_PATIENCE_S = 5
+
+
+class Recorder:
+    """One run of one command. Whatever goes wrong with the recording, the program runs to its end."""
+
+    def __init__(
+        self,
+        command: Sequence[str],
+        output: Path,
+        options: Options,
+        *,
+        overwrite: bool = False,
+        stdout: int | None = None,
+        on_capture: Callable[[Path], None] = lambda path: None,
+        say: Callable[[str], None] = lambda message: None,
+        progress: Callable[[], AbstractContextManager[Progress]] = lambda: nullcontext(silent),
+    ) -> None:
+        """`stdout` is a file descriptor for the program's output. `on_capture` is called as each is written."""
+        if not shutil.which(command[0]):
+            problem = "is not executable" if os.path.lexists(command[0]) else "was not found"
+            hint = f" To run a script: kernelsight record -- python {command[0]}" if command[0].endswith(".py") else ""
+            raise InputError(f"The command {command[0]} {problem}.{hint}")
+        check_output(output, overwrite=overwrite)
+        self._collector = library_path("collector")
+        self._gpus = driver.visible_gpus()
+        self._cupti = find_cupti(driver.cuda_version()[0])
+        self._command, self._output, self._options, self._overwrite = command, output, options, overwrite
+        self._stdout, self._on_capture, self._say, self._progress = stdout, on_capture, say, progress
+        self._opened: int | None = None
+        self._captures = 0
+        self.failures: list[KernelSightError] = []
+        """Why a capture could not be written."""
+
+    def run(self) -> int:
+        """Returns the program's exit code, or 128 plus the signal that ended it, unless that was our own."""
+        options = self._options
+        self._spool = Spool.create(
+            outputs.spool_beside(self._output),
+            title=command_title(self._command),
+            counters=options.sampling is not None,
+            ops=options.ops,
+        )
+        self._samplers = Samplers(self._spool, options.sampling, self._gpus, self._cupti)
+        with Relay(toggle=options.window.paused) as relay:
+            try:
+                status = self._supervise(self._start(), relay)
+            finally:
+                self._spool.set_gate(False)
+                self._samplers.stop()
+            code = 128 - status if status < 0 else status
+            if options.window.then_stop and self._captures and status == -signal.SIGTERM:
+                code = 0
+            # Still inside the relay: a launcher that ends its ranks sends more than one signal.
+            if self._opened is not None or not self._captures:
+                self._drain()
+                self._save(Ending(code, _cut_short(status, relay), self._opened or 0))
+        if not self.failures:
+            self._spool.remove()
+        return code
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        window = self._options.window
+        if window.paused:
+            self._say(f"Paused. Start and stop recording with: kill -USR1 {os.getpid()}")
+        else:
+            self._samplers.start(expected_gpus(self._gpus))
+        if not (window.paused or window.delay_ns):
+            self._open()
+        try:
+            # The program inherits what it would have from the shell, such as the descriptors of a job server.
+            return subprocess.Popen(self._command, env=self._environment(), stdout=self._stdout, close_fds=False)
+        except OSError as error:
+            self._samplers.stop()
+            self._spool.remove()
+            raise InputError(f"Cannot run {self._command[0]}: {error.strerror}.") from error
+
+    def _environment(self) -> dict[str, str]:
+        options = self._options
+        added = {
+            "CUDA_INJECTION64_PATH": self._collector,
+            "NVTX_INJECTION64_PATH": self._collector,
+            "KERNELSIGHT_SPOOL": self._spool.path,
+            "KERNELSIGHT_BUFFER_BYTES": options.buffer_bytes,
+            "KERNELSIGHT_RANGE": options.window.range or "",
+            "KERNELSIGHT_PROFILER_API": "1" if options.window.profiler_api else "",
+            PATH_VARIABLE: self._cupti or "",
+        }
+        if options.ops:
+            paths = [str(Path(__file__).with_name("inject")), os.environ.get("PYTHONPATH")]
+            added["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return {**os.environ, **{name: str(value) for name, value in added.items()}}
+
+    def _supervise(self, program: subprocess.Popen[bytes], relay: Relay) -> int:
+        window, followed, toggles = self._options.window, 0.0, 0
+        open_at = time.monotonic_ns() + window.delay_ns if window.delay_ns else None
+        while (status := program.poll()) is None:
+            relay.deliver(program)
+            now, toggled = time.monotonic_ns(), relay.toggles > toggles
+            toggles += toggled
+            if self._opened is None:
+                if toggled or (open_at and now >= open_at):
+                    self._samplers.start(self._used_gpus() or expected_gpus(self._gpus))
+                    self._open()
+                    self._say("Recording.")
+                    open_at = None
+            elif toggled or (window.duration_ns and now >= self._opened + window.duration_ns):
+                self._close(program)
+            elif time.monotonic() > followed + FOLLOW_S:
+                self._samplers.follow()
+                followed = time.monotonic()
+            time.sleep(POLL_S)
+        return status
+
+    def _used_gpus(self) -> list[UUID]:
+        return [gpu for process in self._spool.processes() for gpu in process.gpus()]
+
+    def _open(self) -> None:
+        self._opened = time.monotonic_ns()
+        self._spool.set_gate(True)
+
+    def _close(self, program: subprocess.Popen[bytes]) -> None:
+        self._spool.set_gate(False)
+        self._samplers.stop()
+        self._drain()
+        if self._options.window.then_stop:
+            program.terminate()
+        self._save(Ending(since=self._opened or 0))
+        self._opened = None
+        if not self._options.window.then_stop:
+            self._say("The window has closed, and the program is still running.")
+
+    def _drain(self) -> None:
+        """Waits until every living process has stopped tracing and written what it launched."""
+        deadline, stopped = time.monotonic() + DRAIN_PATIENCE_S, None
+        while time.monotonic() < deadline:
+            living = [state for _, state in self._spool.states() if not state.finished and is_running(state.pid)]
+            if not any(state.tracing for state in living):
+                stopped = stopped or time.monotonic_ns()
+                if all(state.drained and state.flushed > stopped for state in living):
+                    return
+            time.sleep(POLL_S)
+
+    def _save(self, ending: Ending) -> None:
+        path = outputs.next_window(self._output) if self._captures else self._output
+        self._captures += 1
+        try:
+            with self._progress() as progress, replacing(path, overwrite=self._overwrite) as out:
+                read_spool(self._spool, ending, path.parent, progress).write(out, progress)
+        except KernelSightError as error:
+            self.failures.append(MachineError(f"{error} The recording is kept: kernelsight report {self._spool.path}"))
+        else:
+            self._on_capture(path)
+
+
+def _cut_short(status: int, relay: Relay) -> str | None:
+    if status < 0:
+        return f"The program was ended by a signal: {signal.strsignal(-status)}."
+    return f"The recording was interrupted by {relay.interrupted_by}." if relay.interrupted_by else None

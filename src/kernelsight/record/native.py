@@ -1,0 +1,21 @@
+"""Finds the two native libraries, which a machine without a compiler does not have."""
+
+import sys
+from pathlib import Path
+
+import kernelsight
+from kernelsight.core.errors import MachineError
+
+
+def library_path(name: str) -> Path:
+    """Of `collector` or `sampler`."""
+    if sys.platform != "linux":
+        raise MachineError("Recording needs Linux. Record there, and open the capture here with `kernelsight report`.")
+    # An editable install keeps what it built apart from the source.
+    for root in (*map(Path, kernelsight.__path__), *(Path(entry, "kernelsight") for entry in sys.path)):
+        if (path := Path(root, "record", "lib", f"libkernelsight_{name}.so")).is_file():
+            return path.resolve()
+    raise MachineError(
+        "KernelSight was installed without its native core, which recording needs. "
+        "Install a C++17 compiler (such as g++), then reinstall KernelSight with `pip install --no-cache-dir`."
+    )

@@ -1,0 +1,59 @@
+"""The names of the files that a recording writes."""
+
+import itertools
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernelsight.capture.privacy import command_title
+
+SUFFIX = ".ksight"
+
+# Each launcher's variable for a process's rank, and one that tells a job of several from a stray value.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+)
+
+
+def own_rank() -> int | None:
+    """This recorder's rank, when a launcher has started one for each."""
+    for rank, size in _LAUNCHERS:
+        if os.environ.get(rank, "").isdecimal() and os.environ.get(size, "1") != "1":
+            return int(os.environ[rank])
+    return None
+
+
+def with_rank(path: Path) -> Path:
+    """`run.ksight` becomes `run.rank3.ksight` inside a launcher."""
+    rank = own_rank()
+    return path if rank is None else path.with_name(f"{path.stem}.rank{rank}{path.suffix}")
+
+
+def default_output(command: Sequence[str]) -> Path:
+    """`train.ksight` for `python train.py`, or `train-2.ksight` if that is taken."""
+    script = command_title(command).split(" ")[-1].removesuffix(".py").removesuffix(".sh")
+    stem = re.sub(r"[^\w.-]", "_", script).lstrip(".-") or "run"
+    names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return next(path for name in names if _is_free(path := with_rank(Path(name + SUFFIX))))
+
+
+def next_window(first: Path) -> Path:
+    """A name for the capture of a later window: `run.2.ksight`."""
+    paths = (first.with_name(f"{first.stem}.{number}{first.suffix}") for number in itertools.count(2))
+    return next(filter(_is_free, paths))
+
+
+def spool_beside(capture: Path) -> Path:
+    """Not in the temporary folder, which is often memory, and is gone with a killed job's container."""
+    return capture.with_name(capture.name + ".spool")
+
+
+def page_beside(capture: Path) -> Path:
+    return capture.with_name(capture.name.removesuffix(SUFFIX) + ".html")
+
+
+def _is_free(capture: Path) -> bool:
+    return not any(os.path.lexists(path) for path in (capture, spool_beside(capture), page_beside(capture)))

@@ -1,0 +1,171 @@
+"""The process that samples one GPU's counters into the spool, until its standard input closes.
+
+It is apart from the program, whose one CUPTI client is the collector, and from the recorder, which must outlive a crash
+in the driver's profiling library.
+"""
+
+import select
+import socket
+import sys
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import IO
+from uuid import UUID
+
+import numpy as np
+
+from kernelsight.core.errors import MachineError
+from kernelsight.record import denial, driver
+from kernelsight.record.cupti import Cupti, CuptiError, Sampler, Status
+from kernelsight.record.metrics import one_pass_metrics
+from kernelsight.record.options import Sampling
+from kernelsight.record.spool import LAYOUTS, Folder, Spool
+
+POLL_S = 0.002
+RESCAN_S = 0.05
+CONTINUOUS_READ_S = 0.25
+STOP_LATENCY_NS = 6_000_000
+"""Samples go on while the call that stops them is under way, and need room too."""
+
+
+def rest_after(bursts: int, cost_s: float) -> float:
+    """Bursts thin out as they add up, so that a short run is well covered and an hour stays small."""
+    return cost_s * bursts / 20
+
+
+class Workload:
+    """Tells from the recorded processes' state whether there is anything to sample."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool, self._scanned, self._launches = spool, 0.0, 0
+        self._processes: list[Folder] = []
+        self.tracing = False
+
+    def busy(self) -> bool:
+        """Whether recorded work has been launched since the last call, or is still running."""
+        if time.monotonic() - self._scanned > RESCAN_S:
+            self._processes, self._scanned = self._spool.processes(), time.monotonic()
+        states = [state for process in self._processes if (state := process.state())]
+        tracing = [state for state in states if state.tracing]
+        before, self._launches = self._launches, sum(state.launches for state in states)
+        self.tracing = bool(tracing)
+        return self.tracing and (self._launches != before or any(s.waiting or not s.drained for s in tracing))
+
+
+class Session:
+    def __init__(self, sampler: Sampler, channels: list[str], sampling: Sampling, folder: Folder, out: IO[bytes]):
+        self._sampler, self._channels, self._sampling, self._folder, self._out = (
+            sampler,
+            channels,
+            sampling,
+            folder,
+            out,
+        )
+        self._lost = 0
+
+    def in_bursts(self, workload: Workload) -> None:
+        bursts, rest = 0, 0.0
+        while not _told_to_stop(rest):
+            workload.busy()  # what was launched during the rest is over
+            while not workload.busy():
+                if _told_to_stop(POLL_S):
+                    return
+            began = time.monotonic()
+            self._sampler.start()
+            _told_to_stop(self._sampling.burst_samples * self._sampling.interval_ns / 1e9)
+            self._sampler.stop()
+            self._save()
+            bursts += 1
+            rest = rest_after(bursts, time.monotonic() - began)
+
+    def continuously(self, workload: Workload) -> None:
+        self._sampler.start()
+        was_tracing, done = False, False
+        while not done:
+            done = _told_to_stop(CONTINUOUS_READ_S)
+            was_tracing, active = workload.tracing, workload.busy()
+            self._save(keep=active or was_tracing or workload.tracing or done)
+        self._sampler.stop()
+
+    def _save(self, keep: bool = True) -> None:
+        try:
+            times, values = self._sampler.read()
+        except CuptiError as error:
+            if error.status != Status.OUT_OF_MEMORY:
+                raise
+            self._lost += 1
+            self._folder.set_status(lost=self._lost)
+            return
+        # The first sample after a start reaches back to long before it.
+        width = times[:, 1] - times[:, 0]
+        sound = keep & (width > 0) & (width < 2 * self._sampling.interval_ns)
+        samples = np.empty(int(sound.sum()), LAYOUTS["samples"])
+        samples["start"], samples["end"] = (times[sound] - _realtime_offset()).T
+        for name in samples.dtype.names[2:] if samples.dtype.names else ():
+            samples[name] = values[sound, self._channels.index(name)] if name in self._channels else np.nan
+        self._out.write(samples.tobytes())
+        self._out.flush()
+
+
+def _realtime_offset() -> int:
+    """How far CUPTI's clock for samples is ahead of the collector's."""
+    readings = [(time.monotonic_ns(), time.time_ns(), time.monotonic_ns()) for _ in range(5)]
+    before, real, after = min(readings, key=lambda reading: reading[2] - reading[0])
+    return real - (before + after) // 2
+
+
+def _told_to_stop(timeout_s: float) -> bool:
+    return bool(select.select([sys.stdin], [], [], timeout_s)[0])
+
+
+def _claim(gpu: UUID) -> socket.socket | None:
+    """A name in the abstract namespace is a lock that needs no file, and that the kernel frees with its holder."""
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(f"\0kernelsight-sampler-{gpu}")
+    except OSError:
+        lock.close()
+        return None
+    return lock
+
+
+def sample(spool: Spool, gpu: UUID, cupti_path: Path, sampling: Sampling) -> denial.Denial | None:
+    """Returns why it could not sample, or could not go on."""
+    folder = spool.sampler(gpu)
+    if not (lock := _claim(gpu)):
+        return denial.SHARED
+    try:
+        with ExitStack() as stack:
+            stack.enter_context(lock)
+            ordinal = next(found.ordinal for found in driver.visible_gpus() if found.uuid == gpu)
+            cupti = Cupti(cupti_path)
+            folder.set_status(cupti=cupti.release)
+            cupti.require_sampling()
+            chip = cupti.chip(ordinal)
+            metrics = one_pass_metrics(cupti, chip)
+            folder.set_status(chip=chip, offered=metrics)
+            capacity = sampling.burst_samples * 5 // 4 + STOP_LATENCY_NS // sampling.interval_ns
+            sampler = Sampler(cupti, ordinal, chip, list(metrics.values()), sampling.interval_ns, capacity)
+            stack.enter_context(closing(sampler))
+            out = stack.enter_context((folder.path / "samples").open("ab"))
+            session = Session(sampler, list(metrics), sampling, folder, out)
+            folder.set_status(metrics=metrics)
+            (session.continuously if sampling.continuous else session.in_bursts)(Workload(spool))
+    except CuptiError as error:
+        return denial.explain(error, denial.Host.inspect(gpu))
+    except (MachineError, OSError) as error:
+        return denial.Denial("failed", f"Sampling failed: {error}.", "`kernelsight doctor` may say why.")
+    return None
+
+
+def main(spool: str, gpu: str, cupti: str, interval_ns: str, burst_ns: str) -> None:
+    place, uuid = Spool(Path(spool)), UUID(gpu)
+    if denied := sample(place, uuid, Path(cupti), Sampling(int(interval_ns), int(burst_ns) or None)):
+        place.sampler(uuid).set_status(
+            failure=str(denied), cause=denied.cause, reason=denied.reason, remedy=denied.remedy
+        )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

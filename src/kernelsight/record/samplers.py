@@ -1,0 +1,90 @@
+"""Keeps one sampler running for each GPU that the recorded processes use."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterable
+from pathlib import Path
+from uuid import UUID
+
+import kernelsight
+from kernelsight.record import driver
+from kernelsight.record.cupti import install_advice
+from kernelsight.record.options import Sampling
+from kernelsight.record.spool import Spool
+
+START_PATIENCE_S = 20
+STOP_PATIENCE_S = 10
+
+
+def expected_gpus(gpus: list[driver.Gpu]) -> list[UUID]:
+    """The GPU that a program is sure to use, if there is one. Others may be someone else's until it does use them."""
+    local_rank = os.environ.get("LOCAL_RANK", "")
+    ordinal = 0 if len(gpus) == 1 else int(local_rank) if local_rank.isdecimal() else None
+    return [gpu.uuid for gpu in gpus if gpu.ordinal == ordinal]
+
+
+class Samplers:
+    def __init__(self, spool: Spool, sampling: Sampling | None, gpus: list[driver.Gpu], cupti: Path | None) -> None:
+        self._spool, self._sampling, self._cupti = spool, sampling, cupti
+        self._visible = {gpu.uuid for gpu in gpus}
+        self._running: dict[UUID, subprocess.Popen[bytes]] = {}
+
+    def start(self, gpus: Iterable[UUID]) -> None:
+        """Starts sampling these GPUs, and waits until it has begun or failed."""
+        for gpu in gpus if self._cupti else ():
+            self._spawn(gpu, self._cupti)
+        deadline = time.monotonic() + START_PATIENCE_S
+        for gpu, process in self._running.items():
+            while process.poll() is None and "metrics" not in self._spool.sampler(gpu).status():
+                if time.monotonic() > deadline:
+                    process.kill()
+                time.sleep(0.01)
+
+    def follow(self) -> None:
+        """Starts sampling any GPU that has newly run recorded work."""
+        for process, state in self._spool.states() if self._sampling else ():
+            own_cupti = os.fsdecode(state.cupti_path.rstrip(b"\0"))
+            for gpu in process.gpus():
+                self._spawn(gpu, self._cupti or (Path(own_cupti) if own_cupti else None))
+
+    def stop(self) -> None:
+        """Lets each sampler write its last burst, and frees the counters."""
+        for process in self._running.values():
+            assert process.stdin
+            process.stdin.write(b"stop")  # a forked child of this process may hold the pipe open
+        for gpu, process in self._running.items():
+            try:
+                process.communicate(timeout=STOP_PATIENCE_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+            if process.returncode:
+                failure = f"The sampler ended unexpectedly, with status {process.returncode}."
+                self._spool.sampler(gpu).set_status(failure=failure)
+        self._running.clear()
+
+    def _spawn(self, gpu: UUID, cupti: Path | None) -> None:
+        if gpu in self._running or not self._sampling:
+            return
+        folder = self._spool.sampler(gpu)
+        if not cupti:
+            folder.set_status(failure=f"No CUPTI was found. {install_advice(driver.cuda_version()[0])}")
+            return
+        (folder.path / "status.json").unlink(missing_ok=True)
+        environment = {name: value for name, value in os.environ.items() if "INJECTION64" not in name}
+        environment["OPENBLAS_NUM_THREADS"] = "1"
+        environment["PYTHONPATH"] = os.pathsep.join(
+            [str(Path(kernelsight.__file__).parent.parent), *filter(None, sys.path)]
+        )
+        if gpu not in self._visible:
+            environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
+        arguments = [self._spool.path, gpu, cupti, self._sampling.interval_ns, self._sampling.burst_ns or 0]
+        self._running[gpu] = subprocess.Popen(
+            [sys.executable, "-P", "-m", "kernelsight.record.sampler", *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the program
+        )

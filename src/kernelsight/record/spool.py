@@ -1,0 +1,206 @@
+"""The folder that a recording grows in. Each process and sampler appends to files of its own.
+
+The layouts mirror native/collector/records.h.
+"""
+
+import json
+import os
+import shutil
+import struct
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.errors import InputError, MachineError
+
+VERSION = 1
+HEADER = "recording.json"
+MEMSET = 255
+CHUNK_RECORDS = 1 << 20
+
+
+class SpanKind(IntEnum):
+    RANGE = 0
+    OPERATOR = 1
+    MODULE = 2
+    CALL = 3
+    LAUNCH = 4
+    WINDOW = 5
+    THREAD_NAME = 6
+    NOTE = 7
+
+
+def _fields(dtype: str, names: str) -> list[tuple[str, str]]:
+    return [(name, dtype) for name in names.split()]
+
+
+_TIMES = _fields("<i8", "start end")
+_WORK = [*_TIMES, *_fields("<u4", "correlation stream graph device")]
+LAYOUTS: dict[str, np.dtype[Any]] = {
+    "spans": np.dtype([*_TIMES, *_fields("<u4", "name thread detail kind")]),
+    "shapes": np.dtype(
+        _fields("<u4", "name symbol")
+        + _fields("3<u4", "grid block cluster")
+        + _fields("<u4", "registers static dynamic local")
+    ),
+    "launches": np.dtype([*_WORK, ("shape", "<u4")]),
+    "transfers": np.dtype([*_WORK, ("bytes", "<i8"), *_fields("<u4", "kind pageable")]),
+    "devices": np.dtype(
+        [*_fields("<u4", "ordinal name"), ("uuid", "V16"), *_fields("<i4", "sms major minor memory_khz bus_bits")]
+    ),
+    "samples": np.dtype([*_TIMES, *((name, "<f4") for name in CHANNEL_NAMES)]),
+}
+_STATE = struct.Struct("<5Q3I2i4?1024s")
+
+
+class State(NamedTuple):
+    """What a recorded process last said of itself. Times are on CLOCK_MONOTONIC."""
+
+    started: int
+    flushed: int
+    launches: int
+    dropped: int
+    unwritten: int
+    version: int
+    pid: int
+    cupti_version: int
+    rank: int
+    write_error: int
+    tracing: bool
+    waiting: bool
+    drained: bool
+    finished: bool
+    cupti_path: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Folder:
+    """The files of one process or one sampler."""
+
+    path: Path
+
+    def chunks(self, name: str, limit: int | None = None) -> Iterator[NDArray[Any]]:
+        """The whole records in a file, up to `limit`. A torn last one is left out."""
+        layout = LAYOUTS[name]
+        with suppress(FileNotFoundError), (self.path / name).open("rb") as file:
+            left = self.count(name) if limit is None else limit
+            while left > 0 and (data := file.read(min(left, CHUNK_RECORDS) * layout.itemsize)):
+                yield np.frombuffer(data, layout, len(data) // layout.itemsize)
+                left -= CHUNK_RECORDS
+
+    def count(self, name: str) -> int:
+        try:
+            return (self.path / name).stat().st_size // LAYOUTS[name].itemsize
+        except FileNotFoundError:
+            return 0
+
+    def records(self, name: str) -> NDArray[Any]:
+        return np.concatenate([np.empty(0, LAYOUTS[name]), *self.chunks(name)])
+
+    def strings(self) -> dict[int, str]:
+        data, offset, strings = self._bytes("strings"), 0, {0: ""}
+        while offset + 8 <= len(data):
+            number, size = struct.unpack_from("<II", data, offset)
+            offset += 8 + size
+            strings[number] = data[offset - size : offset].decode(errors="replace")
+        return strings
+
+    def state(self) -> State | None:
+        data = self._bytes("state")
+        return State(*_STATE.unpack(data)) if len(data) == _STATE.size else None
+
+    def gpus(self) -> list[UUID]:
+        """Those that have run work of this process."""
+        return [UUID(bytes=device["uuid"].tobytes()) for device in self.records("devices")]
+
+    def status(self) -> dict[str, Any]:
+        """A sampler's: `metrics` once it is sampling, `failure` if it cannot, `lost` bursts."""
+        with suppress(ValueError):
+            return dict(json.loads(self._bytes("status.json")))
+        return {}
+
+    def set_status(self, **changes: Any) -> None:
+        with suppress(OSError):
+            self.path.mkdir(exist_ok=True)
+            _write_json(self.path / "status.json", {**self.status(), **changes})
+
+    def _bytes(self, name: str) -> bytes:
+        try:
+            return (self.path / name).read_bytes()
+        except FileNotFoundError:
+            return b""
+
+
+@dataclass(frozen=True, slots=True)
+class Spool:
+    path: Path
+
+    @classmethod
+    def create(cls, path: Path, *, title: str, counters: bool, ops: bool) -> "Spool":
+        spool = cls(path.absolute())
+        clock = {"started": time.monotonic_ns(), "epoch_offset": time.time_ns() - time.monotonic_ns()}
+        try:
+            path.mkdir(mode=0o700)
+        except FileExistsError:
+            raise InputError(
+                f"{path} belongs to a recording that is running, or was cut short. "
+                "`kernelsight report` opens it; delete it, or choose another output."
+            ) from None
+        except OSError as error:
+            raise MachineError(f"Cannot create {path}: {error.strerror}. Choose another output.") from error
+        try:
+            _write_json(path / HEADER, {"version": VERSION, "title": title, "counters": counters, "ops": ops, **clock})
+            (path / "gate").write_bytes(b"0")
+        except OSError as error:
+            spool.remove()
+            raise MachineError(f"Cannot write in {path}: {error.strerror}. Choose another output.") from error
+        return spool
+
+    def header(self) -> dict[str, Any]:
+        try:
+            header = json.loads((self.path / HEADER).read_bytes())
+            if header["version"] != VERSION:
+                raise ValueError(f"it has format version {header['version']}, and this KernelSight reads {VERSION}")
+            kinds = {"title": str, "counters": bool, "ops": bool, "started": int, "epoch_offset": int}
+            return {key: kind(header[key]) for key, kind in kinds.items()}
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{self.path} is not a readable spool: {error}") from error
+
+    def set_gate(self, is_open: bool) -> None:
+        """Tells every process whether to record."""
+        with suppress(OSError), (self.path / "gate").open("r+b") as gate:
+            gate.write(b"1" if is_open else b"0")
+
+    def processes(self) -> list[Folder]:
+        return [Folder(path) for path in sorted(self.path.glob("process-*"))]
+
+    def states(self) -> list[tuple[Folder, State]]:
+        return [(process, state) for process in self.processes() if (state := process.state())]
+
+    def sampler(self, gpu: UUID) -> Folder:
+        return Folder(self.path / f"gpu-{gpu}")
+
+    def remove(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in (b"Z", b"X")
+    except OSError:
+        return False
+
+
+def _write_json(path: Path, data: dict[str, Any]) -> None:
+    draft = path.with_suffix(f".{os.getpid()}")
+    draft.write_text(json.dumps(data))
+    draft.replace(path)

@@ -1,0 +1,61 @@
+"""What the recorded test programs import. RIG_LIBRARY is the real backend or the fake one."""
+
+import ctypes
+import os
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+library = ctypes.CDLL(os.environ["RIG_LIBRARY"])
+library.rig_start.restype = ctypes.c_uint64
+KERNELS = ("alpha", "beta", "delta")
+
+
+def init(device=0):
+    library.rig_init(device)
+
+
+def launch(kernel="alpha", count=1, us=1, stream=0):
+    for _ in range(count):
+        library.rig_launch(KERNELS.index(kernel), ctypes.c_uint64(int(us * 1000)), stream)
+
+
+def sync(stream=0):
+    library.rig_sync(stream)
+
+
+def graph(replays):
+    library.rig_graph(replays)
+
+
+def copy(size):
+    library.rig_copy(ctypes.c_uint64(size))
+
+
+def memset(size):
+    library.rig_memset(ctypes.c_uint64(size))
+
+
+def profiler(on):
+    library.rig_profiler(on)
+
+
+@contextmanager
+def nvtx(name):
+    library.rig_push(name.encode())
+    yield
+    library.rig_pop()
+
+
+def keep_busy(kernel="alpha", seconds=60, until=None):
+    """Launches until the time is up, or a file named `until` exists."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline and not (until and Path(until).exists()):
+        launch(kernel, 10, us=200)
+        sync()
+
+
+def tell(name):
+    """Lets the test know how far the program has come."""
+    Path(f"{name}.part").write_text(str(os.getpid()))
+    Path(f"{name}.part").rename(name)

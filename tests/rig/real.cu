@@ -1,0 +1,71 @@
+// The rig on a real GPU. fake.cpp offers the same calls without one.
+#include <cuda_runtime.h>
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <vector>
+
+#include "ranges.h"
+
+extern "C" cudaError_t cudaProfilerStart();
+extern "C" cudaError_t cudaProfilerStop();
+
+__device__ void spin(uint64_t ns) {
+  constexpr uint64_t kLongest = 8'000'000'000;
+  uint64_t start, now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
+  do {
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  } while (now - start < min(ns, kLongest));
+}
+
+__global__ void alpha(uint64_t ns) { spin(ns); }
+__global__ void beta(uint64_t ns) { spin(ns); }
+__global__ void delta(uint64_t ns) { spin(ns); }
+
+namespace {
+
+cudaStream_t streams[2];
+void* memory;
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  fprintf(stderr, "%s\n", cudaGetErrorString(status));
+  exit(99);
+}
+
+}  // namespace
+
+extern "C" void rig_init(int device) {
+  check(cudaSetDevice(device));
+  for (auto& stream : streams) check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  check(cudaMalloc(&memory, 1 << 24));
+  // Loading a kernel at its first launch would wait for any that is running.
+  cudaFuncAttributes attributes;
+  for (auto kernel : {alpha, beta, delta}) check(cudaFuncGetAttributes(&attributes, kernel));
+}
+
+extern "C" void rig_launch(int kernel, uint64_t ns, int stream) {
+  (kernel == 0 ? alpha : kernel == 1 ? beta : delta)<<<dim3(3, 2), 64, 128, streams[stream]>>>(ns);
+  check(cudaGetLastError());
+}
+
+extern "C" void rig_graph(int replays) {
+  cudaGraph_t graph;
+  cudaGraphExec_t runnable;
+  check(cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal));
+  for (int kernel = 0; kernel < 3; ++kernel) rig_launch(kernel, 1000, 0);
+  check(cudaStreamEndCapture(streams[0], &graph));
+  check(cudaGraphInstantiate(&runnable, graph));
+  for (int i = 0; i < replays; ++i) check(cudaGraphLaunch(runnable, streams[0]));
+}
+
+extern "C" void rig_copy(uint64_t bytes) {
+  std::vector<char> pageable(bytes);
+  check(cudaMemcpyAsync(memory, pageable.data(), bytes, cudaMemcpyHostToDevice, streams[0]));
+}
+
+extern "C" void rig_memset(uint64_t bytes) { check(cudaMemsetAsync(memory, 0, bytes, streams[0])); }
+extern "C" void rig_sync(int stream) { check(cudaStreamSynchronize(streams[stream])); }
+extern "C" void rig_profiler(int on) { check(on ? cudaProfilerStart() : cudaProfilerStop()); }

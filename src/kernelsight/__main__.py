@@ -1,0 +1,3 @@
+from kernelsight.cli.main import main
+
+main()

@@ -1,0 +1,95 @@
+"""One pass over a capture, which gathers all that the summary and the rules draw on."""
+
+from collections import Counter
+
+import numpy as np
+
+from kernelsight.analysis.fusion import FusionRuns
+from kernelsight.analysis.idle import IdleLedger
+from kernelsight.analysis.ranks import Ranks
+from kernelsight.analysis.scopes import Families
+from kernelsight.analysis.sites import SiteNames
+from kernelsight.analysis.steps import find_steps
+from kernelsight.analysis.usage import Usage, grown
+from kernelsight.capture.capture import MAX_TIME_NS, Capture, Slice
+from kernelsight.capture.rows import Rows, sum_by
+from kernelsight.capture.schema import TransferKind
+from kernelsight.core.channels import channel_of_metric
+from kernelsight.core.progress import Progress
+from kernelsight.phases.groups import Labeller
+
+
+class Evidence:
+    def __init__(self, capture: Capture, progress: Progress) -> None:
+        self.capture = capture
+        self.labeller = Labeller(capture)
+        self.groups = self.labeller.groups
+        self.families = Families(capture)
+        self.sites = SiteNames(capture, self.families)
+        self.steps = find_steps(capture, self.labeller.name_of_kernel)
+        self.usage = Usage()
+        self.idle = IdleLedger(capture, self.families, self.steps.steady_from if self.steps else None)
+        self.fusion = FusionRuns(self.labeller)
+        self.ranks = Ranks(capture.manifest.processes)
+        self.transfers = {kind: Counter[str]() for kind in TransferKind}
+        self.graphs = Counter[str]()
+        self.scope_launches, self.scope_time = (np.zeros(len(self.families) + 1, np.int64) for _ in range(2))
+        """By family of scope, after a first entry for launches in none."""
+        self.deviations: dict[int, float] = {}
+        """For a source with only totals: the standard deviation of a launch's time, by group."""
+
+        self._running: list[Rows] = []
+        self._done_until = -MAX_TIME_NS
+        count = len(capture.manifest.slices)
+        for index, piece in enumerate(capture.slices()):
+            progress("Analysing", index / count)
+            self._add(piece, last=index == count - 1)
+        self._add_totals()
+
+    @property
+    def kernel_time_ns(self) -> int:
+        return int(self.usage.time.sum())
+
+    def _add(self, piece: Slice, last: bool) -> None:
+        launches = self.labeller.labelled(piece.launches)
+        self.usage.add(launches, len(self.groups))
+        self.idle.add(piece)
+        self.fusion.add(launches)
+        self.ranks.add(launches)
+        if self.steps:
+            self.steps.add(launches)
+        scope = self.families.of_scopes(launches.scope) + 1
+        self.scope_launches += np.bincount(scope, minlength=len(self.scope_time))
+        self.scope_time += sum_by(scope, launches.duration, len(self.scope_time))
+        for rows in piece.transfers.split("kind"):
+            kind = TransferKind(rows.kind[0]) if rows.kind[0] in list(TransferKind) else TransferKind.OTHER
+            self.transfers[kind].update(
+                count=len(rows),
+                time_ns=int(rows.duration.sum()),
+                bytes=int(np.maximum(rows.bytes, 0).sum()),
+                pageable=int(rows.pageable.sum()),
+            )
+        self.graphs.update(launches=len(piece.graphs), time_ns=int(piece.graphs.duration.sum()))
+
+        # A launch may run on into later slices.
+        running = Rows.concat(
+            [*self._running, launches.only("start", "duration", "group", "phase", "process", "device")]
+        )
+        until = MAX_TIME_NS if last else int(launches.start.max(initial=self._done_until))
+        self.usage.add_samples(piece.samples, running)
+        self.ranks.add_overlap(running, self._done_until, until)
+        self._running, self._done_until = [running[running.end > until]], until
+
+    def _add_totals(self) -> None:
+        totals = self.capture.numbers("totals", "kernel", "launches", "time", "deviation")
+        none = np.full(len(totals), -1)
+        totals = self.labeller.labelled(totals.having(operator=none, scope=none, device=none))
+        self.usage.add_totals(totals, len(self.groups))
+        self.fusion.time_in_runs = grown(self.fusion.time_in_runs, len(self.groups))
+        known = totals[~np.isnan(totals.deviation)]
+        self.deviations = dict(zip(known.group.tolist(), known.deviation.tolist(), strict=True))
+
+        group_of_kernel = dict(zip(totals.kernel.tolist(), totals.group.tolist(), strict=True))
+        for row in self.capture.table("metrics").drop_null().to_pylist():
+            if (channel := channel_of_metric(row["metric"])) and row["kernel"] in group_of_kernel:
+                self.usage.add_measurement(group_of_kernel[row["kernel"]], channel, row["value"])

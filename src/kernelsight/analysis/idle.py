@@ -1,0 +1,243 @@
+"""Divides the time that each GPU stood idle among its causes. Each nanosecond goes to one."""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from kernelsight.analysis.blockers import Blocker, blocker_of_names, find_blockers
+from kernelsight.analysis.covers import CALL, LONG_GAP_NS, Covers
+from kernelsight.analysis.scopes import Families
+from kernelsight.capture.capture import Capture, Slice
+from kernelsight.capture.intervals import Intervals
+from kernelsight.capture.rows import Array, Rows, argmax_by, factorize, look_up, sum_by
+from kernelsight.capture.schema import RangeKind
+from kernelsight.core.findings import Place
+
+QUEUE_DEPTH = 1024
+"""About how many launches the host can run ahead of the GPU."""
+STRETCH_GAPS = 10
+STRETCH_SPACING = 4
+LARGEST_GAPS = 20
+CARRIED_BLOCKERS = 4096
+
+
+class Cause(IntEnum):
+    START_UP = 0
+    """Before the first steady step."""
+    HOST_WORK = 1
+    """A long gap that ended when the host sent more work."""
+    DEPENDENCY = 2
+    """A long gap although the work was queued: it waited for an event, a peer or another process."""
+    BLOCKED = 3
+    """The host was late because it had been waiting for the GPU."""
+    LAUNCH_BOUND = 4
+    """One of many short gaps in a row, each ended by a launch."""
+    LATENCY = 5
+    """Any other short gap."""
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """Where the host was. Each number is a position in the capture's or the families' tables, or -1."""
+
+    cause: Cause
+    kind: int
+    """A Blocker if the cause is BLOCKED. Otherwise a RangeKind or CALL, for what covers the gap."""
+    name: int
+    operator: int
+    scope: int
+
+
+@dataclass(slots=True)
+class Tally:
+    time_ns: int = 0
+    gaps: int = 0
+    place: Place = Place(0, 0, 0)
+    """The longest gap or stretch."""
+
+
+@dataclass(slots=True)
+class DeviceTime:
+    first_ns: int
+    last_ns: int
+    unrecorded_ns: int = 0
+    """Between recording windows."""
+    idle: dict[Cause, int] = field(default_factory=dict)
+    window: int = 0
+
+    @property
+    def span_ns(self) -> int:
+        return self.last_ns - self.first_ns - self.unrecorded_ns
+
+    @property
+    def idle_ns(self) -> int:
+        return sum(self.idle.values())
+
+    @property
+    def busy_ns(self) -> int:
+        return self.span_ns - self.idle_ns
+
+
+class IdleLedger:
+    def __init__(self, capture: Capture, families: Families, steady_from: int | None) -> None:
+        self.devices: dict[int, DeviceTime] = {}
+        self.sites: dict[Site, Tally] = {}
+        self.largest: list[tuple[Place, Site]] = []
+        self._families, self._steady_from = families, steady_from
+        self._process_of_thread = capture.numbers("threads", "process").process
+        self._window_starts = capture.numbers("windows", "start").start
+        self._blocker_of_name = blocker_of_names(capture.names)
+        self._covers = Covers(self._process_of_thread)
+        self._blockers: list[Rows] = []
+
+    def add(self, piece: Slice) -> None:
+        needed_from = min((device.last_ns for device in self.devices.values()), default=np.iinfo(np.int64).min)
+        self._covers.advance(piece, needed_from)
+        carried = [rows[-CARRIED_BLOCKERS:] for rows in self._blockers]
+        self._blockers = [Rows.concat([*carried, find_blockers(piece, self._blocker_of_name)]).by_start()]
+        for work in piece.work.split("device"):
+            self._divide(self._gaps(work), work)
+
+    def _gaps(self, work: Rows) -> Rows:
+        """Each gap, with the columns of the work that ended it, and its `position` in that work."""
+        device = self.devices.setdefault(int(work.device[0]), DeviceTime(int(work.start[0]), int(work.start[0])))
+        reach = np.maximum.accumulate(np.concatenate([[device.last_ns], work.end]))
+        device.last_ns = int(reach[-1])
+        work = work.having(start=reach[:-1], duration=work.start - reach[:-1], position=np.arange(len(work)))
+        idle = work.duration > 0
+        if len(self._window_starts) > 1:
+            window = np.searchsorted(self._window_starts, work.call_start, side="right")
+            reopened = idle & (window != np.concatenate([[device.window], window[:-1]]))
+            device.window = int(window[-1])
+            device.unrecorded_ns += int(work.duration[reopened].sum())
+            idle &= ~reopened
+        return work.only("start", "duration", "position", "call_start", "call_duration", "process", "thread", "scope")[
+            idle
+        ]
+
+    def _divide(self, gaps: Rows, work: Rows) -> None:
+        device, spans = int(work.device[0]), self._covers.spans
+        known = gaps.call_duration >= 0
+        late = known & (gaps.call_start + gaps.call_duration > gaps.start)
+        early = gaps.start < self._steady_from if self._steady_from is not None else np.zeros(len(gaps), bool)
+        long = np.flatnonzero(gaps.duration >= LONG_GAP_NS)
+
+        cover = np.where(known[long] & ~late[long], -1, self._covers.of(gaps[long]))
+        kind, name = look_up(spans.kind, cover), look_up(spans.name, cover)
+        # A range around the whole step says where a gap is, not why.
+        explains = (
+            (kind == CALL) | (kind == RangeKind.OPERATOR) | (look_up(spans.duration, cover) <= 2 * gaps.duration[long])
+        )
+        explains &= cover >= 0
+
+        blockers, blocked, blocker = self._blocked(gaps, work)
+        staging = (kind == CALL) & (look_up(blockers.kind, blocker[long]) == Blocker.PAGEABLE)
+        blocked[long[explains & ~staging]] = 0
+        blocked[early | ~late] = 0
+        hit = np.flatnonzero(blocked)
+        waits = blockers[blocker[hit]]
+        self._tally(
+            device,
+            Cause.BLOCKED,
+            gaps[hit].having(time=blocked[hit], **waits.only("kind", "name", "operator", "scope").columns),
+        )
+
+        gaps = gaps.having(time=gaps.duration - blocked)
+        cause = np.where(
+            early[long], Cause.START_UP, np.where(known[long] & ~late[long], Cause.DEPENDENCY, Cause.HOST_WORK)
+        )
+        in_call = (kind == CALL) & (look_up(spans.scope, cover) >= 0)
+        scope = np.where(in_call, look_up(spans.scope, cover), -1)
+        longs = gaps[long].having(
+            kind=kind, name=name, operator=look_up(spans.operator, cover), scope=scope, cause=cause
+        )
+        for rows in longs.split("cause"):
+            self._tally(device, Cause(rows.cause[0]), rows)
+        self._keep_largest(
+            device, longs, waits=blockers, blocker=np.where(2 * blocked[long] > longs.duration, blocker[long], -1)
+        )
+
+        short = gaps.duration < LONG_GAP_NS
+        self._charge(device, Cause.START_UP, int(gaps.time[short & early].sum()))
+        stretched = self._stretches(
+            device, gaps.only("start", "duration", "position", "scope", "time")[short & ~early & late]
+        )
+        self._charge(device, Cause.LATENCY, int(gaps.time[short & ~early].sum()) - stretched)
+
+    def _blocked(self, gaps: Rows, work: Rows) -> tuple[Rows, Array, Array]:
+        """The blocking calls; and for each gap, how much of it one of them caused, and which.
+
+        Without the wait, the host would have been ahead by as long as it waited on a busy GPU, but by no more launches
+        than the queue holds. So the call answers for the idle time from its start until that long after its end.
+        """
+        blockers = self._blockers[0]
+        time, which = np.zeros(len(gaps), np.int64), np.full(len(gaps), -1)
+        process = self._process_of_thread[blockers.thread]
+        for owner in np.unique(process):
+            rows, at = np.flatnonzero(process == owner), np.flatnonzero(gaps.process == owner)
+            starts, ends = blockers.start[rows], blockers.end[rows]
+            idle = Intervals(gaps.start[at], gaps.start[at] + gaps.duration[at])
+            horizon = ends + (ends - starts) - idle.time_within(starts, ends)
+            full = np.searchsorted(work.start, ends) + QUEUE_DEPTH
+            limit = look_up(work.start, np.where(full < len(work), full, -1), np.iinfo(np.int64).max)
+            reach = Intervals(starts, np.minimum(horizon, limit))
+            latest = reach.last_reaching(np.searchsorted(starts, idle.ends) - 1, idle.starts)
+            near = np.flatnonzero(latest >= 0)
+            at, begins, finishes = at[near], idle.starts[near], idle.ends[near]
+            for found in (latest[near], reach.innermost(begins)):
+                overlap = np.minimum(reach.ends[found], finishes) - np.maximum(starts[found], begins)
+                better = (found >= 0) & (overlap > time[at])
+                time[at[better]], which[at[better]] = overlap[better], rows[found[better]]
+        return blockers, time, which
+
+    def _stretches(self, device: int, gaps: Rows) -> int:
+        """Tallies the gaps that come in long runs. Returns their time."""
+        firsts = np.flatnonzero(np.diff(gaps.position, prepend=-2 * STRETCH_SPACING) > STRETCH_SPACING)
+        counts = np.diff(firsts, append=len(gaps))
+        lasts = firsts + counts - 1
+        length = gaps.start[lasts] + gaps.duration[lasts] - gaps.start[firsts]
+        gaps = gaps.having(start=np.repeat(gaps.start[firsts], counts), duration=np.repeat(length, counts))
+        gaps = gaps[np.repeat(counts >= STRETCH_GAPS, counts)]
+        none = np.broadcast_to(-1, len(gaps))
+        self._tally(device, Cause.LAUNCH_BOUND, gaps.having(kind=none, name=none, operator=none))
+        return int(gaps.time.sum())
+
+    def _site_columns(self, rows: Rows) -> tuple[Array, ...]:
+        return (
+            rows.kind,
+            look_up(self._families.of_name, rows.name),
+            rows.operator,
+            self._families.of_scopes(rows.scope),
+        )
+
+    def _tally(self, device: int, cause: Cause, gaps: Rows) -> None:
+        """Adds each row's `time` to its site."""
+        gaps = gaps[gaps.time > 0]
+        columns = self._site_columns(gaps)
+        codes, examples = factorize(*columns)
+        times, counts = sum_by(codes, gaps.time, len(examples)), np.bincount(codes)
+        longest = gaps[argmax_by(codes, gaps.duration, len(examples))]
+        keys = zip(*(column[examples].tolist() for column in columns), strict=True)
+        for key, time, count, start, end in zip(keys, times, counts, longest.start, longest.end, strict=True):
+            tally = self.sites.setdefault(Site(cause, *key), Tally())
+            tally.time_ns += int(time)
+            tally.gaps += int(count)
+            if end - start > tally.place.end_ns - tally.place.start_ns:
+                tally.place = Place(int(start), int(end), device)
+        self._charge(device, cause, int(times.sum()))
+
+    def _charge(self, device: int, cause: Cause, time: int) -> None:
+        idle = self.devices[device].idle
+        idle[cause] = idle.get(cause, 0) + time
+
+    def _keep_largest(self, device: int, gaps: Rows, waits: Rows, blocker: Array) -> None:
+        for row in np.argsort(-gaps.duration)[:LARGEST_GAPS]:
+            gap = gaps[row : row + 1]
+            cause, where = Cause(gap.cause[0]), gap
+            if blocker[row] >= 0:
+                cause, where = Cause.BLOCKED, waits[blocker[row : row + 1]]
+            site = Site(cause, *(int(column[0]) for column in self._site_columns(where)))
+            self.largest.append((Place(int(gap.start[0]), int(gap.end[0]), device), site))
+        self.largest.sort(key=lambda entry: entry[0].start_ns - entry[0].end_ns)
+        del self.largest[LARGEST_GAPS:]

@@ -1,0 +1,33 @@
+"""The rules that turn evidence into findings. Each is a function of one shape."""
+
+from collections.abc import Callable, Iterable
+
+from kernelsight.analysis.evidence import Evidence
+from kernelsight.analysis.rules import communication, idle, kernels
+from kernelsight.core.findings import Finding, ranked
+
+MIN_SHARE = 0.005
+"""A finding with less than this share of the kernel time at stake is noise."""
+
+Rule = Callable[[Evidence, kernels.Claims], Iterable[Finding]]
+
+# Where two rules fit one kernel, the earlier takes its time.
+RULES: tuple[Rule, ...] = (
+    idle.idle_gaps,
+    idle.blocking_calls,
+    idle.launch_bound,
+    idle.start_up,
+    communication.communication,
+    kernels.layout_conversion,
+    kernels.misaligned_matmul,
+    kernels.no_tensor_cores,
+    kernels.fusable_runs,
+    kernels.small_grid,
+    kernels.last_wave,
+)
+
+
+def find(evidence: Evidence) -> list[Finding]:
+    claims, floor = kernels.Claims(evidence), MIN_SHARE * evidence.kernel_time_ns
+    findings = (finding for rule in RULES for finding in rule(evidence, claims))
+    return ranked(finding for finding in findings if finding.time_ns is None or finding.time_ns > floor)

@@ -1,0 +1,70 @@
+"""Findings about a job of several GPUs."""
+
+from collections.abc import Iterator
+
+from kernelsight.analysis.evidence import Evidence
+from kernelsight.analysis.ranks import RankTime
+from kernelsight.analysis.rules.kernels import SHOWN, Claims
+from kernelsight.core.findings import Finding
+from kernelsight.core.units import duration, percent
+
+MIN_LAG = 0.05
+"""As a share of a rank's kernel time. Ranks that do equal work differ by less."""
+
+
+def straggler(ranks: list[RankTime]) -> RankTime | None:
+    """The rank that the others wait for. A collective ends on all together, so it is shortest on the last to arrive."""
+    if len(ranks) < 2:
+        return None
+    talking = [rank for rank in ranks if rank.communication_ns]
+    if len(talking) >= 2:
+        last, *others = sorted(talking, key=lambda rank: rank.communication_ns)
+        lag = others[(len(others) - 1) // 2].communication_ns - last.communication_ns
+    elif all(rank.rank is not None for rank in ranks):
+        last, *others = sorted(ranks, key=lambda rank: -rank.compute_ns)
+        lag = last.compute_ns - others[(len(others) - 1) // 2].compute_ns
+    else:
+        return None
+    return last if lag > MIN_LAG * (last.compute_ns + last.communication_ns) else None
+
+
+def communication(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    claims.take(lambda group, _: (1.0, "") if group.label.l1 == "communication" else None)
+    ranks, waiting = evidence.ranks.active, 0
+    exposed, total = sum(rank.exposed_ns for rank in ranks), sum(rank.communication_ns for rank in ranks)
+    worst = sorted(ranks, key=lambda rank: -rank.exposed_ns)
+    details = tuple(
+        f"{rank.title}: {duration(rank.compute_ns)} of compute, {duration(rank.communication_ns)} of communication, "
+        f"{duration(rank.exposed_ns)} of it exposed"
+        for rank in worst[:SHOWN]
+    )
+    if last := straggler(ranks):
+        others = [rank for rank in ranks if rank is not last]
+        waiting = sum(min(max(rank.communication_ns - last.communication_ns, 0), rank.exposed_ns) for rank in others)
+        compute = sum(rank.compute_ns for rank in others) / len(others)
+        busier = last.compute_ns > (1 + MIN_LAG) * compute
+        waits = f" The others wait {duration(waiting)} for it in collectives." if waiting else ""
+        yield Finding(
+            "straggler",
+            f"{last.title.capitalize()} is the straggler: it computes for {duration(last.compute_ns)}, and the others "
+            f"for {duration(compute)} each.{waits}",
+            "Even out the work (batch or sequence lengths, layers, experts), and check that GPU for throttling."
+            if busier
+            else "Its kernels are not the cause, so look at its host: data loading, logging, checkpoints, CPU binding.",
+            time_ns=waiting or None,
+            evidence={"rank": last.rank, "pid": last.pid, "compute_ns": last.compute_ns, "waiting_ns": waiting},
+            details=details,
+            place=worst[0].longest_exposed,
+        )
+    if exposed > waiting:
+        yield Finding(
+            "exposed-communication",
+            f"Compute does not hide {duration(exposed)} of communication, {percent(exposed, total)} of all there is"
+            + (f"; {duration(waiting)} of that is the wait for the straggler." if waiting else "."),
+            "Start collectives earlier and wait for them later (async_op=True, smaller DDP buckets, FSDP prefetch), or "
+            "send less by reducing in bf16.",
+            time_ns=exposed - waiting,
+            evidence={"communication_ns": total, "exposed_ns": exposed},
+            details=details,
+            place=worst[0].longest_exposed,
+        )

@@ -1,0 +1,233 @@
+"""Findings about kernels that take longer than they need to."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelsight.analysis.evidence import Evidence
+from kernelsight.core.chips import Device
+from kernelsight.core.findings import Finding
+from kernelsight.core.units import counted, duration, percent
+from kernelsight.phases import traits
+from kernelsight.phases.groups import Group
+
+SHOWN = 5
+LONG_KERNEL_NS = 20_000
+"""A shorter kernel is mostly latency, which a better grid would not change."""
+VECTOR_BYTES = 16
+MIN_TAIL_LOSS = 0.15
+
+Verdict = tuple[float, str] | None
+"""The share of a group's time that is at stake, and what is wrong with it."""
+
+
+@dataclass(slots=True)
+class Case:
+    group: int
+    kernel: str
+    note: str
+    time_ns: int
+    launches: int
+
+
+class Claims:
+    """Hands each group of launches to the first rule that wants it, so that no time is counted twice."""
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+        self._free = np.argsort(-evidence.usage.time, kind="stable").tolist()
+
+    def take(self, judge: Callable[[Group, int], Verdict]) -> list[Case]:
+        """The cases, largest first. Groups with one kernel and one note are one case."""
+        usage, cases, free = self._evidence.usage, dict[tuple[str, str], Case](), []
+        for number in self._free:
+            group = self._evidence.groups[number]
+            if not (verdict := judge(group, number)):
+                free.append(number)
+                continue
+            share, note = verdict
+            case = cases.setdefault((group.kernel.name, note), Case(number, group.kernel.name, note, 0, 0))
+            case.time_ns += int(share * (usage.time[number] - self._evidence.fusion.time_in_runs[number]))
+            case.launches += int(usage.launches[number])
+        self._free = free
+        return sorted((case for case in cases.values() if case.time_ns), key=lambda case: -case.time_ns)
+
+
+def layout_conversion(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    if cases := claims.take(lambda group, _: (1.0, "") if traits.converts_layout(group.kernel.name) else None):
+        yield _finding(
+            evidence,
+            "layout-conversion",
+            f"Converting tensor layouts around convolutions takes {_share(evidence, cases)}.",
+            "Keep tensors channels-last: model.to(memory_format=torch.channels_last), and the same for its inputs.",
+            cases,
+        )
+
+
+def misaligned_matmul(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    def judge(group: Group, _: int) -> Verdict:
+        name = group.kernel.name
+        alignment, width = traits.gemm_alignment(name), traits.gemm_element_bytes(name)
+        # Kernels that do without tensor cores are `align1` whatever the sizes.
+        if group.label.l1 != "matmul" or not alignment or not width or traits.uses_tensor_cores(name) is False:
+            return None
+        return (1.0, _padding(group, VECTOR_BYTES // width)) if alignment * width < VECTOR_BYTES else None
+
+    if cases := claims.take(judge):
+        yield _finding(
+            evidence,
+            "misaligned-matmul",
+            f"Matmuls whose rows are not aligned to 16 bytes fall back to slow kernels, for {_share(evidence, cases)}.",
+            f"{cases[0].note[0].upper()}{cases[0].note[1:]}.",
+            cases,
+        )
+
+
+def _padding(group: Group, multiple: int) -> str:
+    shapes = group.operator.shapes if group.operator else ()
+    matrices = [shape[-2:] for shape in shapes if len(shape) >= 2]
+    odd = sorted({size for shape in matrices for size in shape if size % multiple and size > 1}, reverse=True)
+    if not odd:
+        return f"pad the matrices' sizes, strides and offsets to multiples of {multiple} elements"
+    return (
+        "pad "
+        + ", ".join(f"{size} to {-(-size // multiple) * multiple}" for size in odd)
+        + f" (multiples of {multiple})"
+    )
+
+
+def no_tensor_cores(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    def judge(group: Group, number: int) -> Verdict:
+        label, name, capability = group.label, group.kernel.name, _device(evidence, group).capability
+        if label.l1 not in ("matmul", "conv") or label.l2 in ("matmul_matvec", "conv_conv2d_depthwise"):
+            return None
+        if (capability and capability < (7, 0)) or traits.gemm_element_bytes(name) == 8:
+            return None
+        measured = evidence.usage.utilisation([number])
+        if measured and measured.tensor is not None and measured.tensor >= 2:
+            return None
+        if traits.uses_tensor_cores(name) is False:
+            return 1.0, ""
+        if measured and measured.tensor is not None and (fma := measured.channels.get("fma", 0)) >= 15:
+            return 1.0, f"tensor pipe {measured.tensor:.0f}%, FMA pipe {fma:.0f}%"
+        return None
+
+    if cases := claims.take(judge):
+        yield _finding(
+            evidence,
+            "no-tensor-cores",
+            f"Matmuls or convolutions run without tensor cores, for {_share(evidence, cases)}.",
+            "Use bf16 (torch.autocast), or allow TF32 with torch.set_float32_matmul_precision('high'). Both round more.",
+            cases,
+        )
+
+
+def fusable_runs(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    fusion = evidence.fusion
+    patterns = sorted(fusion.patterns.values(), key=lambda pattern: -pattern.saving_ns)[:SHOWN]
+    if not patterns:
+        return
+
+    def step(number: int) -> str:
+        group = evidence.groups[number]
+        return (group.operator and group.operator.name) or group.label.l2 or group.label.l1
+
+    details = tuple(
+        f"{duration(pattern.saving_ns)} in {counted(pattern.runs, 'run')} of {pattern.length}: "
+        + ", ".join([*map(step, pattern.first_groups), *["..."] * (pattern.length > len(pattern.first_groups))])
+        for pattern in patterns
+    )
+    yield Finding(
+        "fusable-run",
+        f"{counted(fusion.launches, 'small memory-bound kernel')} run back to back, in {counted(fusion.runs, 'run')}.",
+        "Fuse each run: torch.compile, fused=True on the optimiser, or one Triton kernel.",
+        time_ns=fusion.saving_ns,
+        evidence={"runs": fusion.runs, "launches": fusion.launches},
+        details=details,
+        kernel=evidence.groups[patterns[0].first_groups[0]].kernel.name,
+        place=patterns[0].place,
+    )
+
+
+def small_grid(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    def judge(group: Group, number: int) -> Verdict:
+        blocks, sms = group.kernel.blocks, _device(evidence, group).sms
+        if not (blocks and sms and 2 * blocks <= sms and (alone := _alone_and_long(evidence, number))):
+            return None
+        return alone * (1 - blocks / sms), f"{counted(blocks, 'block')} for {sms} SMs"
+
+    if cases := claims.take(judge):
+        yield _finding(
+            evidence,
+            "small-grid",
+            f"Grids too small for the chip leave SMs unused: {_first(cases)}.",
+            "Split the work into more blocks (smaller tiles, split-K, a larger batch), or run other work beside it.",
+            cases,
+        )
+
+
+def last_wave(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    def judge(group: Group, number: int) -> Verdict:
+        device, blocks = _device(evidence, group), group.kernel.blocks
+        resident = device.resident_blocks(group.kernel)
+        if not (blocks and device.sms and resident and blocks > device.sms * resident):
+            return None
+        # The busiest SM sets the time. Blocks that share an SM speed up as their neighbours finish.
+        loss = 1 - blocks / device.sms / math.ceil(blocks / device.sms)
+        if loss < MIN_TAIL_LOSS or not (alone := _alone_and_long(evidence, number)):
+            return None
+        wave = device.sms * resident
+        return alone * loss, f"{counted(blocks, 'block')} are {blocks / wave:.2f} waves of {wave}"
+
+    if cases := claims.take(judge):
+        yield _finding(
+            evidence,
+            "last-wave",
+            f"A nearly empty last wave of blocks leaves SMs unused: {_first(cases)}.",
+            "Choose the size or the tile so that blocks fill whole waves, or use a persistent or stream-K kernel.",
+            cases,
+        )
+
+
+def _alone_and_long(evidence: Evidence, number: int) -> float:
+    """The share of the group's time in which nothing else could have used the SMs; 0 for a short kernel."""
+    usage = evidence.usage
+    is_long = usage.time[number] >= LONG_KERNEL_NS * max(usage.launches[number], 1)
+    return float(usage.alone[number] / usage.time[number]) if is_long else 0.0
+
+
+def _device(evidence: Evidence, group: Group) -> Device:
+    devices = evidence.capture.manifest.devices
+    return devices[max(group.device, 0)] if devices else Device()
+
+
+def _share(evidence: Evidence, cases: list[Case]) -> str:
+    time = sum(case.time_ns for case in cases)
+    return (
+        f"{percent(time, evidence.kernel_time_ns)} of kernel time ({counted(sum(c.launches for c in cases), 'launch')})"
+    )
+
+
+def _first(cases: list[Case]) -> str:
+    return f"in {traits.short_name(cases[0].kernel)}, {cases[0].note}"
+
+
+def _finding(evidence: Evidence, identity: str, message: str, remedy: str, cases: list[Case]) -> Finding:
+    def detail(case: Case) -> str:
+        operator = evidence.groups[case.group].operator
+        where = f" in {operator.module or operator.name}" if operator else ""
+        return f"{duration(case.time_ns)}: {traits.short_name(case.kernel)}{where}" + (case.note and f": {case.note}")
+
+    listed = [{"kernel": c.kernel, "time_ns": c.time_ns, "launches": c.launches, "note": c.note} for c in cases[:SHOWN]]
+    return Finding(
+        identity,
+        message,
+        remedy,
+        time_ns=sum(case.time_ns for case in cases),
+        evidence={"launches": sum(case.launches for case in cases), "cases": listed},
+        details=tuple(map(detail, cases[:SHOWN])),
+        kernel=cases[0].kernel,
+        place=evidence.usage.place(cases[0].group),
+    )

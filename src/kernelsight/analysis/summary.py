@@ -1,0 +1,257 @@
+"""What a report says: totals, phases, kernels, steps, idle time and findings."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from kernelsight.analysis import rules
+from kernelsight.analysis.evidence import Evidence
+from kernelsight.analysis.idle import DeviceTime
+from kernelsight.analysis.ranks import RankTime
+from kernelsight.analysis.rules.communication import straggler
+from kernelsight.analysis.steps import Steps
+from kernelsight.analysis.usage import Utilisation
+from kernelsight.capture.capture import Capture
+from kernelsight.capture.manifest import Manifest
+from kernelsight.core.findings import Finding, Place
+from kernelsight.core.progress import Progress, silent
+from kernelsight.core.taxonomy import PHASES, Label
+from kernelsight.phases.groups import Group
+from kernelsight.phases.traits import short_name
+
+MAX_LISTED = 200
+"""Of operators, modules and ranges. Kernels and phases are listed whole."""
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+@dataclass(frozen=True, slots=True)
+class Total:
+    """The kernels of one phase, operator, module or range."""
+
+    name: str
+    launches: int
+    time_ns: int
+    utilisation: Utilisation | None
+
+
+@dataclass(frozen=True, slots=True)
+class KernelTotal(Total):
+    """All launches of one name. The label is the one with most time, and `example` the shape and operator with most."""
+
+    label: Label
+    example: Group
+    place: Place | None
+
+    @property
+    def short_name(self) -> str:
+        return short_name(self.name)
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    place: Place
+    cause: str
+    cover: str | None
+    """The name of the host call, operator or range over it."""
+    description: str
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Each list has the largest first."""
+
+    manifest: Manifest
+    launches: int
+    kernel_time_ns: int
+    phases: list[Total]
+    kernels: list[KernelTotal]
+    operators: list[Total]
+    modules: list[Total]
+    ranges: list[Total]
+    label_sources: dict[str, int]
+    devices: dict[int, DeviceTime]
+    transfers: dict[str, dict[str, int]]
+    graphs: dict[str, int]
+    """Graph launches that the source timed as a whole, without their kernels."""
+    gaps: list[Gap]
+    ranks: list[RankTime]
+    steps: Steps | None
+    samples: int
+    findings: list[Finding]
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        """What `report --json` prints. docs/report.md describes it."""
+        manifest, last = self.manifest, straggler(self.ranks)
+        return {
+            "title": manifest.title,
+            "source": manifest.source,
+            "complete": manifest.complete,
+            "exit_code": manifest.exit_code,
+            "dropped": manifest.dropped,
+            "launches": self.launches,
+            "kernel_time_ns": self.kernel_time_ns,
+            "gpu_time_ns": sum(device.busy_ns for device in self.devices.values()) or self.kernel_time_ns,
+            "idle_ns": sum(device.idle_ns for device in self.devices.values()) if self.devices else None,
+            "phases": self._shares({phase.name: phase.time_ns for phase in self.phases}),
+            "phase_totals": [_total(phase) for phase in self.phases],
+            "label_sources": self._shares(self.label_sources),
+            "kernels": [_kernel(kernel) for kernel in self.kernels],
+            **{name: [_total(row) for row in getattr(self, name)] for name in ("operators", "modules", "ranges")},
+            "transfers": self.transfers,
+            "graphs": self.graphs,
+            "devices": [_device(number, manifest, self.devices.get(number)) for number in range(len(manifest.devices))],
+            "gaps": [
+                {**asdict(gap.place), "cause": gap.cause, "cover": gap.cover, "description": gap.description}
+                for gap in self.gaps
+            ],
+            "ranks": [{**asdict(rank), "straggler": rank is last} for rank in self.ranks],
+            "steps": self.steps and _steps(self.steps),
+            "counters": {
+                "samples": self.samples,
+                "metrics": manifest.counter_metrics,
+                "missing": manifest.counters_missing,
+            },
+            "findings": [asdict(finding) for finding in self.findings],
+            "warnings": self.warnings,
+        }
+
+    def _shares(self, times: dict[str, int]) -> dict[str, float]:
+        return {name: time / self.kernel_time_ns for name, time in times.items()} if self.kernel_time_ns else {}
+
+
+def summarize(capture: Capture, progress: Progress = silent) -> Summary:
+    """Reads the capture once, in bounded memory."""
+    return summary_of(Evidence(capture, progress))
+
+
+def summary_of(evidence: Evidence) -> Summary:
+    capture, usage = evidence.capture, evidence.usage
+    launches, sources = int(usage.launches.sum()), Counter[str]()
+    for group, time in zip(evidence.groups, usage.time.tolist(), strict=True):
+        sources[group.label.source] += time
+    return Summary(
+        manifest=capture.manifest,
+        launches=launches,
+        kernel_time_ns=evidence.kernel_time_ns,
+        phases=_totals(evidence, lambda group: group.label.l1),
+        kernels=[_kernel_total(evidence, *entry) for entry in _grouped(evidence, lambda group: group.kernel.name)],
+        operators=_totals(evidence, lambda group: group.operator.name if group.operator else None),
+        modules=_totals(evidence, lambda group: group.operator.module if group.operator else None),
+        ranges=_ranges(evidence),
+        label_sources=dict(sources.most_common()),
+        devices=dict(sorted(evidence.idle.devices.items())),
+        transfers={kind.name.lower(): dict(total) for kind, total in evidence.transfers.items() if total},
+        graphs={name: evidence.graphs[name] for name in ("launches", "time_ns")},
+        gaps=[
+            Gap(place, site.cause.name.lower(), evidence.sites.cover(site), evidence.sites.describe(site))
+            for place, site in evidence.idle.largest
+        ],
+        ranks=evidence.ranks.active,
+        steps=evidence.steps,
+        samples=capture.count("samples"),
+        findings=rules.find(evidence),
+        warnings=_warnings(capture.manifest, launches),
+    )
+
+
+def _warnings(manifest: Manifest, launches: int) -> list[str]:
+    warnings = list(manifest.warnings)
+    if not manifest.complete:
+        warnings.insert(0, "This capture is incomplete.")
+    if not launches:
+        warnings.append("There are no kernels in this capture.")
+    elif manifest.counters_missing:
+        warnings.append(f"Counters are missing. {manifest.counters_missing}")
+    return warnings
+
+
+def _grouped(evidence: Evidence, key: Callable[[Group], Key | None]) -> list[tuple[Key, list[int]]]:
+    """The groups for each key, by falling time at both levels."""
+    times = evidence.usage.time.tolist()
+    members: dict[Key, list[int]] = {}
+    for number in sorted(range(len(times)), key=lambda number: -times[number]):
+        if (name := key(evidence.groups[number])) is not None:
+            members.setdefault(name, []).append(number)
+    return sorted(members.items(), key=lambda item: -sum(times[number] for number in item[1]))
+
+
+def _sums(evidence: Evidence, members: list[int]) -> tuple[int, int, Utilisation | None]:
+    usage = evidence.usage
+    return int(usage.launches[members].sum()), int(usage.time[members].sum()), usage.utilisation(members)
+
+
+def _totals(evidence: Evidence, key: Callable[[Group], str | None]) -> list[Total]:
+    return [Total(name, *_sums(evidence, members)) for name, members in _grouped(evidence, key)[:MAX_LISTED] if name]
+
+
+def _kernel_total(evidence: Evidence, name: str, members: list[int]) -> KernelTotal:
+    labels = Counter[Label]()
+    for number in members:
+        labels[evidence.groups[number].label] += int(evidence.usage.time[number])
+    [(label, _)] = labels.most_common(1)
+    example = next(number for number in members if evidence.groups[number].label == label)
+    return KernelTotal(name, *_sums(evidence, members), label, evidence.groups[example], evidence.usage.place(example))
+
+
+def _ranges(evidence: Evidence) -> list[Total]:
+    """A kernel counts toward every range around its launch."""
+    launches, times = Counter[str](), Counter[str]()
+    for entry in np.argsort(-evidence.scope_time[1:], kind="stable")[: 100 * MAX_LISTED] + 1:
+        for name in dict.fromkeys(evidence.families.path(entry - 1)) if evidence.scope_launches[entry] else ():
+            launches[name] += int(evidence.scope_launches[entry])
+            times[name] += int(evidence.scope_time[entry])
+    return [Total(name, launches[name], time, None) for name, time in times.most_common(MAX_LISTED)]
+
+
+def _total(total: Total) -> dict[str, Any]:
+    measured = total.utilisation
+    return {
+        "name": total.name,
+        "launches": total.launches,
+        "time_ns": total.time_ns,
+        "tensor_pct": measured and measured.tensor,
+        "dram_pct": measured and measured.dram,
+        "utilisation": measured and asdict(measured),
+    }
+
+
+def _kernel(kernel: KernelTotal) -> dict[str, Any]:
+    shape = {key: value for key, value in asdict(kernel.example.kernel).items() if key not in ("name", "symbol")}
+    operator = kernel.example.operator
+    return {
+        **_total(kernel),
+        "short_name": kernel.short_name,
+        "l1": kernel.label.l1,
+        "l2": kernel.label.l2,
+        "label_source": kernel.label.source,
+        **shape,
+        "operator": operator and {"name": operator.name, **asdict(operator)},
+        "place": kernel.place and asdict(kernel.place),
+    }
+
+
+def _device(number: int, manifest: Manifest, time: DeviceTime | None) -> dict[str, Any]:
+    times = {name: time and getattr(time, name) for name in ("span_ns", "busy_ns", "idle_ns")}
+    causes = time and {cause.name.lower(): ns for cause, ns in sorted(time.idle.items()) if ns}
+    return {"device": number, **asdict(manifest.devices[number]), **times, "idle_by_cause": causes}
+
+
+def _steps(steps: Steps) -> dict[str, Any]:
+    phases = np.median(steps.by_phase, axis=0).astype(int)
+    return {
+        "count": len(steps),
+        "warm_up": steps.warm_up,
+        "warm_up_ns": steps.steady_from - int(steps.edges[0]),
+        "launches": steps.launches,
+        "typical_ns": steps.typical_ns,
+        "p10_ns": int(np.percentile(steps.durations, 10)),
+        "p90_ns": int(np.percentile(steps.durations, 90)),
+        "kernel_time_ns": steps.typical_kernel_ns,
+        "phase_time_ns": {PHASES[phase]: int(phases[phase]) for phase in np.argsort(-phases) if phases[phase]},
+        "device": steps.lane.device,
+    }

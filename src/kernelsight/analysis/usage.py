@@ -1,0 +1,121 @@
+"""Time and hardware utilisation for each group of launches."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelsight.capture.intervals import Intervals
+from kernelsight.capture.rows import Array, Rows, argmax_by, sum_by
+from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.findings import Place
+
+INSIDE = 0.8
+"""A sample speaks for a kernel when this much of it lies inside the kernel, and as much is clear of any other."""
+
+
+@dataclass(frozen=True, slots=True)
+class Utilisation:
+    """Percentages of the chip's peak. A channel that was not measured is absent."""
+
+    channels: dict[str, float]
+    samples: int
+    coverage: float
+    """The share of the time that belongs to kernel shapes with a measurement."""
+
+    @property
+    def tensor(self) -> float | None:
+        return self.channels.get("tensor")
+
+    @property
+    def dram(self) -> float | None:
+        read, write = self.channels.get("dram_read"), self.channels.get("dram_write")
+        return None if read is None or write is None else round(read + write, 1)
+
+
+class Usage:
+    """Arrays indexed by group, which grow as `add` meets new ones."""
+
+    def __init__(self) -> None:
+        self.launches, self.time, self.samples = (np.zeros(0, np.int64) for _ in range(3))
+        self.alone = np.zeros(0, np.int64)
+        """The time of launches that had the GPU to themselves."""
+        self._longest = np.zeros((0, 3), np.int64)
+        self._sums, self._weights = (np.zeros((0, len(CHANNEL_NAMES))) for _ in range(2))
+
+    def add(self, launches: Rows, count: int) -> None:
+        self._grow(count)
+        self.launches += np.bincount(launches.group, minlength=count)
+        self.time += sum_by(launches.group, launches.duration, count)
+        for on_device in launches.only("start", "duration", "group", "device").split("device"):
+            self.alone += sum_by(on_device.group, on_device.duration * _alone(on_device), count)
+        rows = argmax_by(launches.group, launches.duration, count)
+        longest = launches[rows[rows >= 0]]
+        longest = longest[longest.duration >= self._longest[longest.group, 1]]
+        self._longest[longest.group] = np.column_stack([longest.start, longest.duration, longest.device])
+
+    def add_totals(self, totals: Rows, count: int) -> None:
+        """For a source that has sums and no timeline."""
+        self._grow(count)
+        self.launches += sum_by(totals.group, totals.launches, count)
+        self.time += sum_by(totals.group, totals.time, count)
+        self.alone += sum_by(totals.group, totals.time, count)
+
+    def add_measurement(self, group: int, channel: str, value: float) -> None:
+        """A figure for a whole kernel, from replay."""
+        self._sums[group, CHANNEL_NAMES.index(channel)] += value
+        self._weights[group, CHANNEL_NAMES.index(channel)] += 1
+
+    def add_samples(self, samples: Rows, running: Rows) -> None:
+        """`running` has every launch that overlaps the samples. Counters are for a whole GPU, not for one kernel."""
+        for taken in samples.split("device"):
+            launches = running[running.device == taken.device[0]]
+            if not len(launches):
+                continue
+            intervals = Intervals(launches.start, launches.end)
+            owner = intervals.innermost(taken.start + taken.duration // 2)
+            inside = np.minimum(intervals.ends[owner], taken.end) - np.maximum(intervals.starts[owner], taken.start)
+            others = intervals.time_within(taken.start, taken.end) - inside
+            own = (owner >= 0) & (inside >= INSIDE * taken.duration) & (others <= (1 - INSIDE) * taken.duration)
+            group = launches.group[owner[own]]
+            self.samples += np.bincount(group, minlength=len(self.samples))
+            for column, name in enumerate(CHANNEL_NAMES):
+                values = taken.columns[name][own]
+                self._sums[:, column] += np.bincount(group, np.nan_to_num(values), len(self.samples))
+                self._weights[:, column] += np.bincount(group, ~np.isnan(values), len(self.samples))
+
+    def utilisation(self, members: Sequence[int]) -> Utilisation | None:
+        """The mean over these groups, each weighted by its time and not by how often sampling happened on it."""
+        weights = self._weights[members]
+        if not weights.any():
+            return None
+        time = np.maximum(self.time[members], 1)[:, None] * (weights > 0)
+        totals = (self._sums[members] / np.maximum(weights, 1) * time).sum(axis=0)
+        measured = time.sum(axis=0)
+        channels = {
+            name: round(float(totals[i] / measured[i]), 1) for i, name in enumerate(CHANNEL_NAMES) if measured[i]
+        }
+        coverage = min(float(measured.max() / max(self.time[members].sum(), 1)), 1.0)
+        return Utilisation(channels, int(self.samples[members].sum()), round(coverage, 3))
+
+    def place(self, group: int) -> Place | None:
+        """Of the group's longest launch."""
+        start, duration, device = self._longest[group].tolist()
+        return Place(start, start + duration, device) if duration else None
+
+    def _grow(self, count: int) -> None:
+        for name, column in vars(self).items():
+            setattr(self, name, grown(column, count))
+
+
+def grown(column: Array, count: int) -> Array:
+    return np.concatenate([column, np.zeros((count - len(column), *column.shape[1:]), column.dtype)])
+
+
+def _alone(launches: Rows) -> Array:
+    # Programmatic dependent launch lets neighbours on one stream overlap slightly.
+    ends, slack = launches.end, launches.duration // 10
+    alone = np.ones(len(launches), bool)
+    alone[1:] = np.maximum.accumulate(ends)[:-1] <= launches.start[1:] + slack[1:]
+    alone[:-1] &= ends[:-1] - slack[:-1] <= launches.start[1:]
+    return alone

@@ -1,0 +1,89 @@
+"""What `import kernelsight` offers."""
+
+import html
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Self
+
+from rich.console import Console
+
+from kernelsight.analysis.summary import Summary, summarize
+from kernelsight.capture.capture import Capture
+from kernelsight.core.errors import InputError
+from kernelsight.core.findings import Finding
+from kernelsight.importers.detect import load
+from kernelsight.record.block import BlockRecorder
+from kernelsight.record.options import Options, Sampling
+from kernelsight.report.html import render_page, write_page
+from kernelsight.report.terminal import print_summary
+
+__all__ = ["Capture", "Finding", "Run", "Summary", "load", "summarize", "write_html"]
+
+
+def write_html(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    """Writes the capture's report as one page."""
+    write_page(capture, summarize(capture), Path(path), overwrite=overwrite)
+
+
+class Run:
+    """What `kernelsight.record(...)` returns. It records a `with` block, and then holds the result.
+
+    Printing it gives the summary, and a notebook shows it as the page.
+    """
+
+    def __init__(
+        self,
+        output: str | PathLike[str] | None = None,
+        *,
+        ops: bool = True,
+        counters: bool = True,
+        interval: str | None = None,
+        burst: str | None = None,
+        overwrite: bool = False,
+    ) -> None:
+        """The capture is also saved to `output`, if that is given. The rest are as the flags of `record`."""
+        self._options = Options(ops=ops, sampling=Sampling.parse(interval, burst) if counters else None)
+        self._output, self._overwrite = None if output is None else Path(output), overwrite
+        self._capture: Capture | None = None
+
+    def __enter__(self) -> Self:
+        if self._capture:
+            raise InputError("This run has been recorded. Call kernelsight.record() again for another.")
+        self._recorder = BlockRecorder(self._output, self._options, overwrite=self._overwrite)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._capture = self._recorder.stop()
+
+    @property
+    def capture(self) -> Capture:
+        if not self._capture:
+            raise InputError("A run has no result until its `with` block has ended.")
+        return self._capture
+
+    @cached_property
+    def summary(self) -> Summary:
+        return summarize(self.capture)
+
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        self.capture.save(path, overwrite=overwrite)
+
+    def write_html(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+        write_page(self.capture, self.summary, Path(path), overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        if not self._capture:
+            return "<Run, not yet recorded>"
+        console = Console(width=110, force_jupyter=False, force_terminal=False)
+        with console.capture() as text:
+            print_summary(console, self.summary)
+        return text.get()
+
+    def _repr_html_(self) -> str | None:
+        if not self._capture:
+            return None
+        page = html.escape(render_page(self.capture, self.summary))
+        return (
+            f'<iframe sandbox="allow-scripts" style="width: 100%; height: 800px; border: 0" srcdoc="{page}"></iframe>'
+        )

@@ -1,0 +1,61 @@
+"""Results go to standard output. Messages and progress go to standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from kernelsight.core.progress import Progress
+from kernelsight.report.text import plain
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
+Force = Annotated[bool, typer.Option("--force", "-f", help="Replace outputs that exist.")]
+Top = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="Show N rows of every table and all findings, past one screen.")
+]
+
+
+def results() -> Console:
+    return Console(highlight=False, width=None if sys.stdout.isatty() else 120)
+
+
+def say(message: str, style: str = "") -> None:
+    Console(stderr=True, highlight=False).print(plain(f"kernelsight: {message}", style), soft_wrap=True)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    print(json.dumps(result, allow_nan=False), flush=True)
+
+
+@contextmanager
+def progress_line() -> Iterator[Progress]:
+    """A bar on a terminal, which is gone when the work is done. In a log, a line for each tenth of long work."""
+    console, began = Console(stderr=True), time.monotonic()
+    shown: tuple[str, int] | None = None
+
+    def update(task: str, share: float) -> None:
+        nonlocal shown
+        state = (task, int(share * (30 if console.is_terminal else 10)))
+        if state == shown or time.monotonic() - began < (0.3 if console.is_terminal else 10):
+            return
+        shown = state
+        if console.is_terminal:
+            print(
+                f"\r\x1b[K{task} [{'#' * state[1]:<30}] {share:.0%}"[: console.width + 3],
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
+        else:
+            say(f"{task}: {share:.0%}")
+
+    try:
+        yield update
+    finally:
+        if shown and console.is_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)

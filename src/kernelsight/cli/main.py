@@ -1,0 +1,55 @@
+"""The `kernelsight` command."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+import kernelsight
+from kernelsight.cli import demo, doctor, record, report
+from kernelsight.cli.console import say
+from kernelsight.core.errors import KernelSightError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+# Everything from the program's name on is the program's, with or without `--`.
+app.command(context_settings={"allow_interspersed_args": False})(record.record)
+app.command()(report.report)
+app.command()(doctor.doctor)
+app.command()(demo.demo)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"kernelsight {kernelsight.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """What your GPU is doing, moment by moment, and what to fix first.
+
+    Start with: kernelsight record -- python train.py
+    """
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
+    try:
+        app(prog_name="kernelsight")
+    except KernelSightError as error:
+        say(str(error), "red")
+        sys.exit(error.exit_code)
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,94 @@
+"""`kernelsight record`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kernelsight.cli.console import Force, Json, Top, print_json, progress_line, say
+from kernelsight.cli.report import show
+from kernelsight.core.errors import InputError, KernelSightError
+from kernelsight.core.units import parse_duration
+
+
+def _time(text: str) -> Any:
+    return typer.Option(metavar="TIME", help=text, show_default=False)
+
+
+def record(
+    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program, unmodified.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", metavar="OUT", help="The capture. By default, named after the program."),
+    ] = None,
+    ops: Annotated[bool, typer.Option("--ops", help="Tie kernels to PyTorch operators, modules and shapes.")] = False,
+    delay: Annotated[str | None, _time("Start recording this long after the program starts, such as 30s.")] = None,
+    duration: Annotated[str | None, _time("Stop after this long, and report while the program runs on.")] = None,
+    nvtx_range: Annotated[
+        str | None, typer.Option("--range", metavar="NAME", help="Record only inside NVTX ranges of this name.")
+    ] = None,
+    profiler_api: Annotated[
+        bool, typer.Option("--profiler-api", help="Record only between cudaProfilerStart and cudaProfilerStop.")
+    ] = False,
+    paused: Annotated[
+        bool, typer.Option("--paused", help="Wait. Each SIGUSR1 then starts or stops a capture.")
+    ] = False,
+    then_stop: Annotated[bool, typer.Option("--then-stop", help="End the program when the window closes.")] = False,
+    counters: Annotated[bool, typer.Option(help="Sample hardware counters.")] = True,
+    interval: Annotated[
+        str | None, _time("Between samples: 4us by default, 2us at least, without breaks from 1ms.")
+    ] = None,
+    burst: Annotated[str | None, _time("The length of each burst of samples: 1,000 samples by default.")] = None,
+    buffer_mb: Annotated[
+        int, typer.Option(min=1, max=65536, metavar="MB", help="The most that a process buffers.")
+    ] = 256,
+    html: Annotated[Path | None, typer.Option(metavar="OUT", help="The page. By default, beside the capture.")] = None,
+    no_html: Annotated[bool, typer.Option("--no-html", help="Write no page.")] = False,
+    as_json: Json = False,
+    top: Top = None,
+    force: Force = False,
+) -> None:
+    """Run a CUDA program once, and report what its GPUs did. Returns the program's exit code."""
+    from kernelsight.record import outputs
+    from kernelsight.record.launch import Recorder
+    from kernelsight.record.options import Options, Sampling, Window
+    from kernelsight.report.html import check_page
+
+    window = Window(
+        delay_ns=0 if delay is None else parse_duration(delay),
+        duration_ns=None if duration is None else parse_duration(duration),
+        range=nvtx_range,
+        profiler_api=profiler_api,
+        paused=paused,
+        then_stop=then_stop,
+    )
+    options = Options(ops, Sampling.parse(interval, burst) if counters else None, window, buffer_mb << 20)
+    first = outputs.with_rank(output) if output else outputs.default_output(command)
+    first_page = outputs.with_rank(html) if html else outputs.page_beside(first)
+    if first_page.absolute() == first.absolute():
+        raise InputError(f"The capture and the page cannot both be {first}.")
+    reports: list[dict[str, Any]] = []
+    failures: list[KernelSightError] = []
+
+    def report(capture: Path) -> None:
+        page = None if no_html else first_page if capture == first else outputs.page_beside(capture)
+        try:
+            result = show(capture, as_json=as_json, html=page, top=top, force=force)
+            reports.append({**result, "capture": str(capture), "html": page and str(page)})
+        except KernelSightError as error:
+            failures.append(error)
+        say(f"The capture is in {capture}")
+
+    stdout = sys.stderr.fileno() if as_json else None
+    recorder = Recorder(
+        command, first, options, overwrite=force, stdout=stdout, on_capture=report, say=say, progress=progress_line
+    )
+    if not no_html:
+        check_page(first_page, overwrite=force)
+    code = recorder.run()
+    if as_json and reports:
+        print_json({**reports[-1], "exit_code": code, "captures": [result["capture"] for result in reports]})
+    for failure in (failures := [*failures, *recorder.failures]):
+        say(str(failure), "red")
+    raise typer.Exit(code or (failures[0].exit_code if failures else 0))

@@ -1,0 +1,1 @@
+"""The programs that `kernelsight demo` records, and a capture of one for machines without a GPU."""

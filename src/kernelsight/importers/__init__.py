@@ -1,0 +1,1 @@
+"""Reads a profile, from this tool or another, as a capture."""

@@ -1,0 +1,63 @@
+"""Labels a capture's launches. Launches of one kernel shape, operator and marker are a group, labelled once."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelsight.capture.capture import Capture
+from kernelsight.capture.rows import Array, Catalog, Rows, factorize, look_up
+from kernelsight.core.chips import Kernel
+from kernelsight.core.operators import Operator
+from kernelsight.core.taxonomy import PHASES, Label
+from kernelsight.phases.labels import label, marker_of
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    kernel: Kernel
+    operator: Operator | None
+    device: int
+    label: Label
+
+
+class Labeller:
+    def __init__(self, capture: Capture) -> None:
+        self.groups: list[Group] = []
+        self.kernel_names = Catalog[str]()
+        self.name_of_kernel = self.kernel_names.ids(kernel.name for kernel in capture.kernels)
+        self.phase_of_group = np.empty(0, np.int8)
+        self._capture = capture
+        self._keys = Catalog[tuple[int, ...]]()
+        self._markers = Catalog[str]()
+        self._marker_of_scope = self._find_markers()
+
+    def labelled(self, launches: Rows) -> Rows:
+        """The launches with `group`, `phase` (a position in PHASES) and `name` (one in `kernel_names`)."""
+        marker = look_up(self._marker_of_scope, launches.scope)
+        key = (launches.kernel, launches.operator, launches.device, marker)
+        codes, examples = factorize(*key)
+        numbers = self._keys.ids(zip(*(column[examples].tolist() for column in key), strict=True))
+        new = [self._group(*key) for key in self._keys.values[len(self.groups) :]]
+        self.groups += new
+        phases = np.array([PHASES.index(group.label.l1) for group in new], np.int8)
+        self.phase_of_group = np.concatenate([self.phase_of_group, phases])
+        group = numbers.astype(np.intp)[codes]
+        return launches.having(group=group, phase=self.phase_of_group[group], name=self.name_of_kernel[launches.kernel])
+
+    def _group(self, kernel: int, operator: int, device: int, marker: int) -> Group:
+        shape = self._capture.kernels[kernel]
+        launcher = self._capture.operators[operator] if operator >= 0 else None
+        return Group(
+            shape, launcher, device, label(shape.name, launcher, self._markers[marker] if marker >= 0 else None)
+        )
+
+    def _find_markers(self) -> Array:
+        """For each scope, the innermost marker in it, or -1."""
+        offsets, names = self._capture.scopes
+        marker_of_name = np.full(len(self._capture.names), -1, np.int32)
+        for number, name in enumerate(self._capture.names):
+            if "phase:" in name and (marker := marker_of([name])):
+                marker_of_name[number] = self._markers.id(marker)
+        marked = np.flatnonzero(marker_of_name[names] >= 0)
+        last = look_up(marked, np.searchsorted(marked, offsets[1:]) - 1)
+        return look_up(marker_of_name[names], np.where(last >= offsets[:-1], last, -1))

@@ -1,0 +1,95 @@
+"""The report as one HTML file that needs nothing else."""
+
+from dataclasses import asdict
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from kernelsight.analysis.summary import KernelTotal, Summary, Total
+from kernelsight.capture.capture import Capture
+from kernelsight.core import units
+from kernelsight.core.channels import CHANNELS
+from kernelsight.core.files import check_output, replacing
+from kernelsight.core.progress import Progress, silent
+from kernelsight.report.headline import hardware, headline
+from kernelsight.report.palette import COLOURS
+from kernelsight.report.timeline import Timeline, describe_operator
+
+_SIGNATURE = b'<meta name="generator" content="KernelSight">'
+_SCRIPTS = ("format.js", "data.js", "lanes.js", "timeline.js", "tables.js", "main.js")
+
+
+def check_page(path: Path, *, overwrite: bool) -> None:
+    """Raises unless a page can be written here. An earlier page is replaced freely, since a capture remakes it."""
+    check_output(path, overwrite=overwrite or _is_page(path))
+
+
+def write_page(capture: Capture, summary: Summary, path: Path, *, overwrite: bool, progress: Progress = silent) -> None:
+    with replacing(path, overwrite=overwrite or _is_page(path)) as out:
+        out.write(render_page(capture, summary, progress).encode(errors="replace"))
+
+
+def render_page(capture: Capture, summary: Summary, progress: Progress = silent) -> str:
+    data = {
+        "kernelTime": summary.kernel_time_ns,
+        "colours": list(COLOURS.items()),
+        "channels": [[channel.name, channel.title] for channel in CHANNELS],
+        "phases": [_row(total) for total in summary.phases],
+        "kernels": [_kernel_row(kernel) for kernel in summary.kernels],
+        **{name: [_row(total) for total in getattr(summary, name)] for name in ("operators", "modules", "ranges")},
+        "gaps": [{"name": gap.description, "cause": gap.cause, "place": asdict(gap.place)} for gap in summary.gaps],
+        "ranks": [{"name": rank.title, **asdict(rank)} for rank in summary.ranks],
+        "timeline": Timeline(capture, summary).to_json(progress),
+    }
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(duration=units.duration, percent=units.percent)
+    return environment.from_string(_asset("page.html")).render(
+        summary=summary,
+        hardware=hardware(summary),
+        headline=headline(summary),
+        colours=COLOURS,
+        data=data,
+        style=Markup(_asset("style.css")),
+        script=Markup("\n".join(map(_asset, _SCRIPTS))),
+    )
+
+
+def _row(total: Total) -> dict[str, Any]:
+    measured = total.utilisation
+    return {
+        "name": total.name,
+        "launches": total.launches,
+        "time": total.time_ns,
+        "tensor": measured and measured.tensor,
+        "dram": measured and measured.dram,
+        "counters": measured and measured.channels,
+    }
+
+
+def _kernel_row(kernel: KernelTotal) -> dict[str, Any]:
+    return {
+        **_row(kernel),
+        "name": kernel.short_name,
+        "fullName": kernel.name,
+        "phase": kernel.label.l1,
+        "source": kernel.label.source,
+        "operator": " in ".join(describe_operator(kernel.example.operator)),
+        "place": kernel.place and asdict(kernel.place),
+    }
+
+
+def _asset(name: str) -> str:
+    return files("kernelsight.report").joinpath("page", name).read_text(encoding="utf-8")
+
+
+def _is_page(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return _SIGNATURE in file.read(512)
+    except OSError:
+        return False

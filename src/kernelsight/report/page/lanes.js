@@ -1,0 +1,216 @@
+// The rows of the timeline. Each has a title and a height, draws itself into a frame, and describes a pixel column.
+
+const MISSING = 255;
+const HOST_KINDS = [["ranges", [0], 6], ["modules", [2], 4], ["operators", [1], 4], ["CUDA calls", [3], 1]];
+const RAMP = [[0, 226, 232, 240], [12, 165, 205, 240], [35, 72, 150, 220], [65, 130, 70, 190], [100, 225, 45, 75]];
+const DARK_RAMP = [[0, 38, 45, 60], [12, 40, 75, 130], [35, 45, 140, 190], [65, 110, 205, 130], [100, 250, 230, 70]];
+
+function heatColours(dark) {
+  const stops = dark ? DARK_RAMP : RAMP;
+  return Array.from({ length: 101 }, (_, value) => {
+    const high = Math.max(1, stops.findIndex(([at]) => at >= value)), [from, to] = [stops[high - 1], stops[high]];
+    const mix = (value - from[0]) / (to[0] - from[0]);
+    return `rgb(${[1, 2, 3].map((i) => Math.round(from[i] + mix * (to[i] - from[i])))})`;
+  });
+}
+
+// One fillRect for each run of columns that look the same.
+function fillRuns(frame, top, height, colourAt) {
+  for (let x = 0, from = 0, current = null; x <= frame.columns; x++) {
+    const colour = x < frame.columns ? colourAt(x) : null;
+    if (colour === current) continue;
+    if (current) {
+      frame.context.fillStyle = current;
+      frame.context.fillRect(from, top, x - from, height);
+    }
+    [from, current] = [x, colour];
+  }
+}
+
+class PhaseLane {
+  title = "Phases";
+  height = 56;
+
+  constructor(report, device) {
+    this.report = report;
+    this.exact = timeBeforeByColour(device.streams, report.timeline.items);
+    this.rough = device.overview && overviewByColour(device.overview, report.timeline.first);
+  }
+
+  // Leaves in `shares`, for each colour, the part of each column's time that it takes.
+  measure(frame) {
+    const [from, to] = [frame.time(0), frame.time(frame.columns)];
+    const exact = !this.rough || this.report.timeline.detail.some(([start, end]) => start <= from && to <= end);
+    this.shares = (exact ? this.exact : this.rough).map(([colour, before]) => {
+      const edges = Float64Array.from({ length: frame.columns + 1 }, (_, x) => before(frame.time(x)));
+      return [colour, edges.subarray(1).map((edge, x) => (edge - edges[x]) / frame.columnNs)];
+    });
+    this.totals = new Float64Array(frame.columns);
+    for (const [, share] of this.shares) share.forEach((part, x) => { this.totals[x] += part; });
+  }
+
+  draw(frame, top) {
+    this.measure(frame);
+    const filled = new Float64Array(frame.columns);
+    for (const [colour, share] of this.shares) {
+      frame.context.fillStyle = this.report.colours[colour][1];
+      frame.context.beginPath();
+      for (let x = 0; x < frame.columns; x++) {
+        if (share[x] < 1e-6) continue;
+        // Kernels that run at once share the height. A nearly idle column still shows that something ran.
+        const total = this.totals[x], height = this.height * share[x] / total * Math.min(Math.max(total, 0.03), 1);
+        filled[x] += height;
+        frame.context.rect(x, top + this.height - filled[x], 1, height);
+      }
+      frame.context.fill();
+    }
+  }
+
+  describe(frame, x) {
+    const parts = this.shares.map(([colour, share]) => [this.report.colours[colour][0], share[x]]);
+    parts.push(["idle", 1 - this.totals[x]]);
+    const lines = parts.filter(([, share]) => share > 5e-4).sort((a, b) => b[1] - a[1]);
+    return [`${formatDuration(frame.columnNs)} here`, ...lines.map(([name, share]) => `${name} ${formatPercent(100 * share)}`)];
+  }
+}
+
+// What the counter lanes of one GPU share: the samples under each column, and what ran there.
+class Samples {
+  constructor(report, device, phases, streams) {
+    const byName = new Map(report.phases.map((phase) => [phase.name, phase.counters]));
+    Object.assign(this, { report, phases, streams, track: new Track(device.samples.start, device.samples.duration) });
+    this.phaseCounters = report.colours.map(([name]) => byName.get(name));
+  }
+
+  at(frame) {
+    if (this.frame !== frame) {
+      this.frame = frame;
+      this.columns = Array.from({ length: frame.columns }, (_, x) => this.column(frame, x));
+    }
+    return this.columns;
+  }
+
+  column(frame, x) {
+    const [from, to] = [frame.time(x), frame.time(x + 1)], [first, last] = this.track.between(from, to);
+    if (first < last) return { first, last };
+    const inside = this.streams.map((track) => [track, ...track.between(from, to)]).filter(([, a, b]) => a < b);
+    if (inside.length === 1 && inside[0][2] - inside[0][1] === 1) {
+      const kernel = this.report.kernels[this.report.timeline.items[inside[0][0].ids[inside[0][1]]].kernel];
+      return { mix: [[kernel?.counters, Math.min(this.phases.totals[x], 1)]] };
+    }
+    const scale = Math.max(this.phases.totals[x], 1), running = this.phases.shares.filter(([, share]) => share[x] > 1e-6);
+    return { mix: running.map(([colour, share]) => [this.phaseCounters[colour], share[x] / scale]) };
+  }
+}
+
+class CounterLane {
+  height = 12;
+
+  constructor(samples, [name, title], values) {
+    Object.assign(this, { samples, name, title });
+    this.sums = runningSum(values.map((value) => (value === MISSING ? 0 : value)));
+    this.counts = runningSum(values.map((value) => (value === MISSING ? 0 : 1)));
+  }
+
+  measured({ first, last }) {
+    return (this.sums[last] - this.sums[first]) / (this.counts[last] - this.counts[first]);
+  }
+
+  inferred({ mix }) {
+    let sum = 0, known = 0, busy = 0;
+    for (const [counters, share] of mix ?? []) {
+      busy += share;
+      if (counters?.[this.name] === undefined) continue;
+      sum += share * counters[this.name];
+      known += share;
+    }
+    return known > 0.5 * busy ? sum * busy / known : NaN;
+  }
+
+  draw(frame, top) {
+    const columns = this.samples.at(frame), colour = (value) => frame.heat[Math.round(Math.min(value, 100))] ?? null;
+    fillRuns(frame, top, this.height, (x) => colour(this.measured(columns[x])));
+    fillRuns(frame, top + 4, 4, (x) => colour(this.inferred(columns[x])));
+  }
+
+  describe(frame, x) {
+    const column = this.samples.at(frame)[x], [measured, inferred] = [this.measured(column), this.inferred(column)];
+    if (measured >= 0) return [`${this.title} ${formatPercent(measured)}`, `measured, ${column.last - column.first} sampled`];
+    if (inferred >= 0) return [`${this.title} about ${formatPercent(inferred)}`, "inferred from other launches"];
+    return [this.title, "not sampled here"];
+  }
+}
+
+// `style` gives a span's colour, caption and tooltip lines from its id.
+class SpanLane {
+  height = 17;
+
+  constructor(title, track, style) { Object.assign(this, { title, track, style }); }
+
+  draw(frame, top) {
+    const { track, style } = this, { context } = frame;
+    const shown = Int32Array.from({ length: frame.columns }, (_, x) => track.dominant(frame.time(x), frame.time(x + 1)));
+    fillRuns(frame, top, this.height, (x) => (shown[x] < 0 ? null : style.colour(track.ids[shown[x]])));
+    for (let x = 0, from = 0; x <= frame.columns; x++) {
+      if (shown[x] === shown[from]) continue;
+      if (shown[from] >= 0 && x - from > 5) context.clearRect(x - 1, top, 1, this.height);
+      if (shown[from] >= 0 && x - from > 28) {
+        context.fillStyle = style.ink;
+        context.fillText(clipped(context, style.caption(track.ids[shown[from]]), x - from - 7), from + 3, top + 9);
+      }
+      from = x;
+    }
+  }
+
+  spanAt(frame, x) {
+    const i = this.track.dominant(frame.time(x), frame.time(x + 1));
+    return i < 0 ? null : { start: this.track.start[i], end: this.track.end(i), id: this.track.ids[i] };
+  }
+
+  describe(frame, x) {
+    const span = this.spanAt(frame, x);
+    return span && [this.style.caption(span.id), formatDuration(span.end - span.start), ...this.style.lines(span.id)];
+  }
+}
+
+function clipped(context, text, width) {
+  const full = context.measureText(text).width;
+  return full <= width ? text : `${text.slice(0, Math.max(Math.floor(text.length * width / full) - 2, 0))}…`;
+}
+
+function deviceLanes(report, device) {
+  const { items } = report.timeline, phases = new PhaseLane(report, device);
+  const style = {
+    ink: "#fff",
+    colour: (id) => report.colours[items[id].colour][1],
+    caption: (id) => items[id].title ?? report.kernels[items[id].kernel].name,
+    lines: (id) => items[id].lines,
+  };
+  const streams = device.streams.map(({ title, start, duration, item }) => new SpanLane(title, new Track(start, duration, item), style));
+  const samples = new Samples(report, device, phases, streams.map((lane) => lane.track));
+  const channels = report.channels.filter(([name]) => name in device.samples.values);
+  return [phases, ...channels.map((channel) => new CounterLane(samples, channel, device.samples.values[channel[0]])), ...streams];
+}
+
+function threadLanes({ texts }, thread) {
+  const hue = (text) => [...text.replace(/\d+/g, "")].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 360, 7);
+  const colours = new Map();
+  const style = {
+    ink: "#1c2330",
+    colour: (id) => colours.get(id) ?? colours.set(id, `hsl(${hue(texts[id])} 45% 78%)`).get(id),
+    caption: (id) => texts[id],
+    lines: () => [],
+  };
+  return HOST_KINDS.flatMap(([title, kinds, limit]) =>
+    stackRows(thread, thread.text, (i) => kinds.includes(thread.kind[i]), limit)
+      .map((track, row) => new SpanLane(row ? "" : title, track, style)));
+}
+
+// Sections fold, and are indexed when first opened.
+function timelineSections(report) {
+  const { devices, threads } = report.timeline;
+  return [
+    ...devices.map((device, i) => ({ title: device.title, device: device.number, open: i < 4, make: () => deviceLanes(report, device) })),
+    ...threads.slice(0, 32).map((thread, i) => ({ title: thread.title, open: i < 2, make: () => threadLanes(report.timeline, thread) })),
+  ];
+}

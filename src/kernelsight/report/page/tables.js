@@ -1,0 +1,94 @@
+// The tabs under the timeline: one sortable, filterable table at a time.
+
+const PAGE_ROWS = 100;
+
+function tableTabs(report) {
+  const colours = new Map(report.colours);
+  const text = (title, key, long = false) => ({ title, value: (row) => row[key], long });
+  const number = (title, value, format) => ({ title, value, format, numeric: true });
+  const time = (title, key) => number(title, (row) => row[key], formatDuration);
+  const phase = (key) => ({ ...text("Phase", key), swatch: (row) => colours.get(row[key]) });
+  const totals = [
+    time("Time", "time"),
+    number("Share", (row) => 100 * row.time / (report.kernelTime || 1), formatPercent),
+    number("Launches", (row) => row.launches, (count) => count.toLocaleString("en-US")),
+    number("Mean", (row) => row.time / row.launches, formatDuration),
+    number("Tensor", (row) => row.tensor, formatPercent),
+    number("DRAM", (row) => row.dram, formatPercent),
+  ];
+  const gaps = [
+    text("The host was in", "name", true),
+    number("Idle", ({ place }) => place.end_ns - place.start_ns, formatDuration),
+    number("At", ({ place }) => place.start_ns, (ns) => formatTime(ns, 1e3)),
+    number("GPU", ({ place }) => place.device, String),
+    { title: "Cause", value: (row) => row.cause.replace("_", " ") },
+  ];
+  const ranks = [text("Process", "name"), time("Compute", "compute_ns"), time("Communication", "communication_ns"), time("Exposed", "exposed_ns")];
+  return [
+    ["Kernels", report.kernels, [text("Kernel", "name", true), ...totals, phase("phase"), text("By", "source"), text("Operator", "operator", true)]],
+    ["Phases", report.phases, [phase("name"), ...totals]],
+    ["Operators", report.operators, [text("Operator", "name", true), ...totals]],
+    ["Modules", report.modules, [text("Module", "name", true), ...totals]],
+    ["Ranges", report.ranges, [text("Range", "name", true), ...totals]],
+    ["Idle gaps", report.gaps, gaps],
+    ["Ranks", report.ranks.length > 1 ? report.ranks : [], ranks],
+  ].filter(([, rows]) => rows.length).map(([title, rows, columns]) => ({
+    title, rows, columns: columns.filter(({ value }) => rows.some((row) => (value(row) ?? "") !== "")),
+  }));
+}
+
+class Tables {
+  constructor(report, jump) {
+    const [tabs, table, filter, more] = ["tabs", "table", "filter", "more"].map((id) => document.getElementById(id));
+    Object.assign(this, { table, filter, more, jump, tabs: tableTabs(report) });
+    for (const tab of this.tabs) tabs.append(tab.button = element("button", { onclick: () => this.open(tab) }, tab.title));
+    filter.oninput = () => this.render();
+    more.onclick = () => { this.limit *= 4; this.render(); };
+    if (this.tabs.length) this.open(this.tabs[0]); else tabs.closest("section").hidden = true;
+  }
+
+  open(tab) {
+    Object.assign(this, { tab, sortedBy: tab.columns[1], direction: -1, limit: PAGE_ROWS });
+    for (const other of this.tabs) other.button.setAttribute("aria-pressed", other === tab);
+    this.render();
+  }
+
+  sortBy(column) {
+    this.direction = column === this.sortedBy ? -this.direction : column.numeric ? -1 : 1;
+    this.sortedBy = column;
+    this.render();
+  }
+
+  // What was not measured comes last in either direction.
+  compare(left, right) {
+    const [a, b] = [this.sortedBy.value(left), this.sortedBy.value(right)];
+    if (a === null || b === null) return (a === null) - (b === null);
+    return this.direction * (this.sortedBy.numeric ? a - b : a.localeCompare(b));
+  }
+
+  render() {
+    const wanted = this.filter.value.toLowerCase(), { columns } = this.tab;
+    const matches = (row) => [row.name, row.fullName, row.phase, row.operator].some((text) => text?.toLowerCase().includes(wanted));
+    const rows = this.tab.rows.filter(matches).sort((a, b) => this.compare(a, b));
+    const heads = columns.map((column) => {
+      const head = element("th", { className: column.numeric ? "number" : "", onclick: () => this.sortBy(column) }, column.title);
+      if (column === this.sortedBy) head.setAttribute("aria-sort", this.direction < 0 ? "descending" : "ascending");
+      return head;
+    });
+    const body = rows.slice(0, this.limit).map((row) => {
+      const jumps = row.place && this.jump ? { className: "jumps", onclick: () => this.jump(row.place) } : {};
+      return element("tr", jumps, ...columns.map((column) => this.cell(column, row)));
+    });
+    this.table.replaceChildren(element("thead", {}, element("tr", {}, ...heads)), element("tbody", {}, ...body));
+    this.more.hidden = rows.length <= this.limit;
+    this.more.textContent = `Show more of ${rows.length.toLocaleString("en-US")}`;
+  }
+
+  cell(column, row) {
+    const value = column.value(row), text = value === null ? "–" : column.format?.(value) ?? value;
+    const cell = element("td", { className: column.numeric ? "number" : column.long ? "long" : "" }, text);
+    if (column.long) cell.title = value === row.name ? row.fullName ?? value : value;
+    if (column.swatch) cell.prepend(element("i", { style: `background: ${column.swatch(row)}` }));
+    return cell;
+  }
+}

@@ -1,0 +1,92 @@
+"""The summary that fits one screen."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from kernelsight.analysis.summary import KernelTotal, Summary, Total
+from kernelsight.core.findings import Finding
+from kernelsight.core.units import counted, duration, percent
+from kernelsight.report.headline import hardware, headline
+from kernelsight.report.palette import COLOURS
+from kernelsight.report.text import listing, plain
+
+MAX_WIDTH = 132
+PIPED_HEIGHT = 40
+
+# (phases, kernels, findings), from the roomiest to the least that is worth showing.
+_LAYOUTS = ((10, 10, 6), (8, 8, 5), (7, 6, 4), (6, 5, 3), (5, 4, 3), (4, 3, 2), (3, 3, 1), (3, 2, 1))
+
+
+def print_summary(console: Console, summary: Summary, *, top: int | None = None, reserve: int = 1) -> None:
+    """With `top`, that many rows of every table and each finding in full. Otherwise, as much as fits the screen."""
+    width = min(console.width, MAX_WIDTH)
+    if top:
+        console.print(Group(*_sections(summary, top, top, len(summary.findings), full=True)), width=width)
+        return
+    height = (console.height if console.is_terminal else PIPED_HEIGHT) - reserve
+    for layout in _LAYOUTS:
+        screen = Group(*_sections(summary, *layout, full=False))
+        if len(console.render_lines(screen, console.options.update_width(width))) <= height:
+            break
+    console.print(screen, width=width)
+
+
+def _sections(summary: Summary, phases: int, kernels: int, findings: int, full: bool) -> Iterator[RenderableType]:
+    yield Text.assemble(plain(summary.manifest.title, "bold"), plain(hardware(summary) and f" on {hardware(summary)}"))
+    yield from map(plain, headline(summary))
+    yield from (plain(f"! {warning}", "yellow") for warning in summary.warnings)
+    if not summary.launches:
+        return
+    tables: list[tuple[str, Sequence[Total], int]] = [
+        ("Phase", summary.phases, phases),
+        ("Kernel", summary.kernels, kernels),
+    ]
+    if full:
+        tables += [(title, getattr(summary, f"{title.lower()}s"), kernels) for title in ("Operator", "Module", "Range")]
+    for title, totals, rows in tables:
+        if totals:
+            yield Text()
+            yield _table(summary, title, totals, rows)
+    yield Text()
+    yield from _findings(summary.findings, findings, full)
+
+
+def _table(summary: Summary, title: str, totals: Sequence[Total], rows: int) -> Table:
+    measured = any(total.utilisation for total in totals)
+    more = f" ({rows} of {len(totals):,})" if len(totals) > rows else ""
+    figures = ["Time", "Share", "Launches", *["Tensor", "DRAM"] * measured]
+    table = listing(title + more, *figures, last="Phase, by" if title == "Kernel" else None)
+    for total in totals[:rows]:
+        cells: list[Text | str] = [plain(total.name), duration(total.time_ns)]
+        cells += [percent(total.time_ns, summary.kernel_time_ns), f"{total.launches:,}"]
+        if measured:
+            ceilings = (total.utilisation.tensor, total.utilisation.dram) if total.utilisation else (None, None)
+            cells += ["-" if value is None else f"{value:.0f}%" for value in ceilings]
+        if isinstance(total, KernelTotal):
+            source = "" if total.label.source == "none" else f", {total.label.source}"
+            cells[0] = plain(total.short_name)
+            cells.append(Text.assemble((total.label.l1, COLOURS[total.label.l1]), (source, "dim")))
+        elif title == "Phase":
+            bar = "\N{BLACK SQUARE}" * max(round(24 * total.time_ns / max(summary.kernel_time_ns, 1)), 1)
+            cells[0] = Text.assemble(f"{total.name:<16}", (bar, COLOURS[total.name]))
+        table.add_row(*cells)
+    return table
+
+
+def _findings(findings: list[Finding], shown: int, full: bool) -> Iterator[RenderableType]:
+    if not findings:
+        yield Text("No findings: no rule saw more than 0.5% of the kernel time at stake.")
+        return
+    more = f" ({shown} of {counted(len(findings), 'finding')}; --top 10 shows all)" if len(findings) > shown else ""
+    yield Text.assemble(("Fix first", "bold"), (more, "dim"))
+    table = Table.grid(padding=(0, 2))
+    table.add_column(justify="right", no_wrap=True, style="bold")
+    table.add_column(overflow="fold")
+    for finding in findings[:shown]:
+        lines = [Text.assemble((finding.id, "bold"), ": ", plain(finding.message)), plain(finding.remedy, "green")]
+        lines += [plain(f"  {detail}", "dim") for detail in finding.details if full]
+        table.add_row("-" if finding.time_ns is None else duration(finding.time_ns), Group(*lines))
+    yield table

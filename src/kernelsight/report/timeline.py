@@ -1,0 +1,228 @@
+"""The timeline as the page's script wants it. Past a million launches: an overview, and detail where it matters."""
+
+import base64
+import zlib
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from kernelsight.analysis.summary import Summary
+from kernelsight.capture.capture import Capture, Slice
+from kernelsight.capture.intervals import Intervals
+from kernelsight.capture.rows import Array, Catalog, Rows, factorize
+from kernelsight.capture.schema import TransferKind
+from kernelsight.core.channels import CHANNELS
+from kernelsight.core.operators import Operator
+from kernelsight.core.progress import Progress
+from kernelsight.core.units import size
+from kernelsight.phases.groups import Labeller
+from kernelsight.report.palette import COLOURS
+
+MAX_LAUNCHES = 1_100_000
+"""Counting transfers, so that a million kernels with their copies still show whole."""
+DETAIL_LAUNCHES = 300_000
+MAX_HOST_SPANS = 300_000
+MAX_SAMPLES = 150_000
+OVERVIEW_BINS = 1 << 15
+MISSING = 255
+CALLS = 3
+"""The kind of host span after those of RangeKind."""
+
+_CLASSES = list(COLOURS)
+
+
+def pack(values: Array, *, rising: bool = False) -> dict[str, Any]:
+    """Integers as deflated planes of bytes: the high planes are nearly constant, and cost almost nothing."""
+    values = values.astype(np.int64)
+    base = int(values[0] if rising else values.min()) if len(values) else 0
+    offsets = np.diff(values, prepend=base) if rising else values - base
+    planes = max((int(offsets.max(initial=0)).bit_length() + 7) // 8, 1)
+    data = offsets.astype("<i8").view(np.uint8).reshape(-1, 8)[:, :planes].T.tobytes()
+    return {
+        "base": base,
+        "rising": rising,
+        "planes": planes,
+        "bytes": base64.b64encode(zlib.compress(data, 4)).decode(),
+    }
+
+
+class Timeline:
+    def __init__(self, capture: Capture, summary: Summary) -> None:
+        self._capture, self._summary, self._labeller = capture, summary, Labeller(capture)
+        self._first = min((device.first_ns for device in summary.devices.values()), default=0)
+        self._last = max((device.last_ns for device in summary.devices.values()), default=0)
+        work = sum(capture.count(table) for table in ("launches", "transfers", "graphs"))
+        self._detail = self._detail_windows(work) if work > MAX_LAUNCHES else None
+        self._bin_ns = (self._last - self._first) // OVERVIEW_BINS + 1
+        self._overview: dict[tuple[int, int], Array] = defaultdict(lambda: np.zeros(OVERVIEW_BINS, np.int64))
+        self._transfer_items = Catalog[tuple[int, int, bool]]()
+        self._work: list[Rows] = []
+        self._host: list[Rows] = []
+        self._samples: list[Rows] = []
+        self._shortest_host = 0
+
+    def to_json(self, progress: Progress) -> dict[str, Any] | None:
+        """None for a capture with no timeline."""
+        if not self._summary.devices:
+            return None
+        for index, piece in enumerate(self._capture.slices()):
+            progress("Drawing the page", index / len(self._capture.manifest.slices))
+            self._add_work(piece)
+            self._add_host(piece)
+            self._add_samples(piece.samples)
+        work, samples = Rows.concat(self._work), Rows.concat(self._samples)
+        # Transfers were numbered downward from -1, before the number of kernel groups was known.
+        work = work.having(item=np.where(work.item < 0, len(self._labeller.groups) - 1 - work.item, work.item))
+        steps = self._summary.steps
+        return {
+            "first": self._first,
+            "last": self._last,
+            "detail": self._detail and np.column_stack([self._detail.starts, self._detail.ends]).tolist(),
+            "steps": steps and {"edges": pack(steps.edges[:100_000], rising=True), "warmUp": steps.warm_up},
+            "items": self._items(),
+            "devices": [
+                self._device(device, work[work.device == device], samples[samples.device == device])
+                for device in self._summary.devices
+            ],
+            **self._host_json(Rows.concat(self._host)),
+        }
+
+    def _detail_windows(self, work: int) -> Intervals:
+        summary = self._summary
+        centres = [finding.place.start_ns for finding in summary.findings if finding.place]
+        centres += [(self._first + self._last) // 2, summary.steps.steady_from if summary.steps else self._first]
+        reach = sum(device.busy_ns for device in summary.devices.values()) * DETAIL_LAUNCHES // work
+        reach //= 2 * len(centres) * len(summary.devices)
+        starts = np.sort(centres) - reach
+        return Intervals(starts, starts + 2 * reach + 1).merged()
+
+    def _in_detail(self, rows: Rows) -> Array:
+        assert self._detail
+        return self._detail.last_reaching(np.searchsorted(self._detail.starts, rows.end) - 1, rows.start) >= 0
+
+    def _add_work(self, piece: Slice) -> None:
+        launches, transfers = self._labeller.labelled(piece.launches), piece.transfers
+        # Two significant digits of a size are enough for a tooltip, and keep the list of items short.
+        unit = 10 ** np.maximum(np.log10(np.maximum(transfers.bytes, 1)).astype(np.int64) - 1, 0)
+        key = (transfers.kind, (transfers.bytes + unit // 2) // unit * unit, transfers.pageable)
+        codes, examples = factorize(*key)
+        items = self._transfer_items.ids(zip(*(column[examples].tolist() for column in key), strict=True))
+        graph = self._transfer_items.id((-1, -1, False))
+        parts = [
+            launches.having(item=launches.group, colour=launches.phase),
+            transfers.having(item=-1 - items[codes], colour=np.full(len(transfers), _CLASSES.index("transfer"))),
+            piece.graphs.having(
+                item=np.full(len(piece.graphs), -1 - graph), colour=np.full(len(piece.graphs), _CLASSES.index("graph"))
+            ),
+        ]
+        columns = ("start", "duration", "device", "process", "stream", "item", "colour")
+        work = Rows.concat([part.only(*columns) for part in parts]).by_start()
+        if self._detail:
+            edges = self._first + self._bin_ns * np.arange(OVERVIEW_BINS + 1)
+            for rows in work.split("device", "colour"):
+                in_bins = np.diff(Intervals(rows.start, rows.end).time_before(edges))
+                self._overview[int(rows.device[0]), int(rows.colour[0])] += in_bins
+            work = work[self._in_detail(work)][: max(MAX_LAUNCHES - sum(map(len, self._work)), 0)]
+        self._work.append(work)
+
+    def _add_host(self, piece: Slice) -> None:
+        calls = piece.calls.having(kind=np.full(len(piece.calls), CALLS)).only(*piece.ranges.columns)
+        spans = Rows.concat([*self._host, piece.ranges, calls])
+        if len(spans) > MAX_HOST_SPANS:
+            rank = spans.duration + (self._in_detail(spans) * (1 << 60) if self._detail else 0)
+            kept = np.zeros(len(spans), bool)
+            kept[np.argpartition(-rank, MAX_HOST_SPANS)[:MAX_HOST_SPANS]] = True
+            self._shortest_host = max(self._shortest_host, int(spans.duration[~kept].max()))
+            spans = spans[kept]
+        self._host = [spans]
+
+    def _add_samples(self, samples: Rows) -> None:
+        """Neighbours in a burst are averaged where there are too many."""
+        merge = -(-self._capture.count("samples") // MAX_SAMPLES)
+        self._samples.append(samples if merge <= 1 else samples[:0])
+        for rows in samples.split("device") if merge > 1 else ():
+            ends = rows.end
+            begins = np.arange(len(rows)) % merge == 0
+            begins[1:] |= rows.start[1:] - ends[:-1] > rows.duration[1:]
+            firsts = np.flatnonzero(begins)
+            counts = np.diff(firsts, append=len(rows))
+            means = {c.name: np.add.reduceat(rows.columns[c.name], firsts) / counts for c in CHANNELS}
+            self._samples.append(rows[firsts].having(duration=ends[firsts + counts - 1] - rows.start[firsts], **means))
+
+    def _items(self) -> list[dict[str, Any]]:
+        rows = {kernel.name: row for row, kernel in enumerate(self._summary.kernels)}
+        items = []
+        for group in self._labeller.groups:
+            label, kernel = group.label, group.kernel
+            lines = [f"{label.l2 or label.l1}" + (f", by {label.source}" if label.source != "none" else "")]
+            if kernel.grid and kernel.block:
+                lines.append(f"grid {_sizes(kernel.grid)}, block {_sizes(kernel.block)}")
+            lines += describe_operator(group.operator)
+            items.append({"kernel": rows[kernel.name], "colour": _CLASSES.index(label.l1), "lines": lines})
+        for kind, count, pageable in self._transfer_items.values:
+            known = kind in list(TransferKind)
+            title = TransferKind(kind).name.lower().replace("_", " ") if known else "graph launch"
+            lines = [size(count) + ", pageable" * pageable] if count >= 0 else []
+            items.append({"title": title, "colour": _CLASSES.index("transfer" if known else "graph"), "lines": lines})
+        return items
+
+    def _device(self, device: int, work: Rows, samples: Rows) -> dict[str, Any]:
+        manifest, streams = self._capture.manifest, []
+        for rows in sorted(work.split("process", "stream"), key=lambda rows: -rows.duration.sum()):
+            owner = f"{self._process_title(rows.process[0])} " if len(self._summary.ranks) > 1 else ""
+            streams.append({"title": f"{owner}stream {rows.stream[0]}", **_spans(rows), "item": pack(rows.item)})
+        counters = {
+            channel.name: pack(np.where(np.isnan(values), MISSING, np.clip(np.nan_to_num(values), 0, 100).round()))
+            for channel in CHANNELS
+            if not np.isnan(values := samples.columns[channel.name]).all()
+        }
+        overview = {
+            colour: pack(np.minimum(times * 1000 // self._bin_ns, 60_000))
+            for (owner, colour), times in self._overview.items()
+            if owner == device
+        }
+        return {
+            "number": device,
+            "title": f"GPU {device}" + (f": {name}" if (name := manifest.devices[device].name) else ""),
+            "streams": streams,
+            "samples": {**_spans(samples), "values": counters},
+            "overview": self._detail and {"binNs": self._bin_ns, "perMille": overview},
+        }
+
+    def _host_json(self, spans: Rows) -> dict[str, Any]:
+        codes, examples = factorize(spans.name)
+        spans, threads = spans.having(text=codes), self._capture.table("threads").to_pylist()
+        spans = spans[np.lexsort((-spans.duration, spans.start))]
+        lanes = []
+        for rows in sorted(spans.split("thread"), key=len, reverse=True):
+            thread = threads[rows.thread[0]]
+            title = f"{self._process_title(thread['process'])}: {thread['name'] or 'thread'} ({thread['tid']})"
+            lanes.append({"title": title, **_spans(rows), "text": pack(rows.text), "kind": pack(rows.kind)})
+        names = Rows.concat(self._host).name[examples]
+        return {
+            "threads": lanes,
+            "texts": [self._capture.names[n][:300] for n in names],
+            "shortestHost": self._shortest_host,
+        }
+
+    def _process_title(self, number: int) -> str:
+        process = self._capture.manifest.processes[number]
+        return f"pid {process.pid}" if process.rank is None else f"rank {process.rank}"
+
+
+def describe_operator(operator: Operator | None) -> list[str]:
+    if not operator:
+        return []
+    dtypes = operator.dtypes or [""] * len(operator.shapes)
+    tensors = [f"{dtype}[{_sizes(shape)}]" for dtype, shape in zip(dtypes, operator.shapes, strict=False) if shape]
+    call = operator.name + (f"({', '.join(tensors)})" if tensors else "")
+    return list(filter(None, [call, operator.module and f"{operator.module} ({operator.module_type})"]))
+
+
+def _spans(rows: Rows) -> dict[str, Any]:
+    return {"start": pack(rows.start, rising=True), "duration": pack(rows.duration)}
+
+
+def _sizes(sizes: tuple[int, ...]) -> str:
+    return "x".join(map(str, sizes))

@@ -1,8 +1,8 @@
 // PyTorch's operators, through the observer interface that its own profiler uses.
 //
 // Nothing here is compiled against PyTorch. Functions are found by their mangled names, which spell out their types;
-// the one structure that crosses is checked against the installed header (record/inject/torch_hooks.py); and the one
-// field that is read is located by experiment.
+// the structures that cross are checked against the installed header (record/inject/torch_hooks.py); and the fields
+// that are read are located by experiment.
 #include "collector/torch.h"
 
 #include <algorithm>
@@ -33,6 +33,17 @@ struct Callback {  // at::RecordFunctionCallback
   bool needs_inputs = false, needs_outputs = false, needs_ids = false;
 };
 
+struct Value {  // c10::IValue
+  const uint64_t* tensor;
+  enum : uint32_t { kTensor = 1 } tag;
+};
+
+struct Fields {  // of at::RecordFunction, from its sequence number on
+  int64_t sequence;
+  const Value* inputs;
+  size_t input_count;
+};
+
 struct Api {
   uint64_t (*add_callback)(Callback);
   void (*remove_callback)(uint64_t);
@@ -40,11 +51,11 @@ struct Api {
   bool (*is_async)(const RecordFunction*);
   std::vector<std::vector<int64_t>> (*input_sizes)(const RecordFunction&, bool);
   std::vector<std::string> (*input_types)(const RecordFunction&);
-  size_t sequence_index;
-  uint64_t handles[2];
+  size_t sequence_index, key_set_index;
+  uint64_t plain_keys;
+  uint64_t handles[3];
 } api;
 
-constexpr std::string_view kBackwardStep = "autograd::engine::evaluate_function";
 thread_local int backward_depth;
 
 Library libtorch() { return {"libtorch_cpu.so", RTLD_NOLOAD}; }
@@ -73,9 +84,22 @@ size_t locate_sequence_number() {
   return index;
 }
 
+const Fields& fields_of(const RecordFunction& call) {
+  return *reinterpret_cast<const Fields*>(reinterpret_cast<const int64_t*>(&call) + api.sequence_index);
+}
+
+// Asking a fake tensor for its sizes pins them, which would take dynamic shapes away from torch.compile.
+bool has_only_plain_tensors(const RecordFunction& call) {
+  const Fields& fields = fields_of(call);
+  return std::all_of(fields.inputs, fields.inputs + fields.input_count, [](const Value& value) {
+    return value.tag != Value::kTensor || (value.tensor[api.key_set_index] & ~api.plain_keys) == 0;
+  });
+}
+
 // "float:8,64;Scalar:" for a float tensor of 8 x 64 and a scalar.
 std::string arguments(const RecordFunction& call) {
   std::string text;
+  if (!has_only_plain_tensors(call)) return text;
   try {
     const auto types = api.input_types(call);
     const auto sizes = api.input_sizes(call, false);
@@ -86,38 +110,39 @@ std::string arguments(const RecordFunction& call) {
       }
     }
   } catch (const std::exception&) {
-    // The fake tensors that torch.compile traces with may have no concrete sizes.
+    // The operator is still worth having without its arguments.
   }
   return text;
 }
 
 uint64_t key_of(const RecordFunction& call) { return reinterpret_cast<uint64_t>(&call); }
-bool starts_with(std::string_view text, std::string_view prefix) { return text.substr(0, prefix.size()) == prefix; }
 
 Context start_operator(const RecordFunction& call) {
-  const std::string_view name = api.name(&call);
-  const int64_t sequence = reinterpret_cast<const int64_t*>(&call)[api.sequence_index];
-  if (starts_with(name, kBackwardStep)) {
-    ++backward_depth;
-    if (sequence >= 0) host::reopen_module(sequence, key_of(call));
-  } else if (sequence >= 0 && !backward_depth) {
-    host::remember_module(sequence);
-  }
-  host::open(SpanKind::Operator, key_of(call), name, arguments(call));
+  // Autograd's threads count their own sequence numbers, when they recompute a forward pass.
+  if (const int64_t sequence = fields_of(call).sequence; sequence >= 0 && !backward_depth) host::remember_module(sequence);
+  host::open(SpanKind::Operator, key_of(call), api.name(&call), arguments(call));
   return nullptr;
 }
 
 void end_operator(const RecordFunction& call, ObserverContext*) {
   host::close(SpanKind::Operator, key_of(call), host::Pairing::AnyThread);
-  if (starts_with(api.name(&call), kBackwardStep)) {
-    --backward_depth;
-    host::close(SpanKind::Module, key_of(call));
-  }
+}
+
+Context start_backward(const RecordFunction& call) {
+  ++backward_depth;
+  if (const int64_t sequence = fields_of(call).sequence; sequence >= 0) host::reopen_module(sequence, key_of(call));
+  return start_operator(call);
+}
+
+void end_backward(const RecordFunction& call, ObserverContext* context) {
+  end_operator(call, context);
+  host::close(SpanKind::Module, key_of(call));
+  --backward_depth;
 }
 
 // record_function blocks are the user's ranges, except the one that PyTorch puts around an optimiser.
 SpanKind kind_of_block(const RecordFunction& call) {
-  return starts_with(api.name(&call), "Optimizer.") ? SpanKind::Operator : SpanKind::Range;
+  return std::string_view(api.name(&call)).substr(0, 10) == "Optimizer." ? SpanKind::Operator : SpanKind::Range;
 }
 
 Context start_block(const RecordFunction& call) {
@@ -149,9 +174,12 @@ void look_for_profiler() {
   }
 }
 
+// Takes the word of a TensorImpl that holds its dispatch keys, and the keys that an ordinary tensor may have.
 // Returns why operators cannot be followed, or an empty string.
-KS_EXPORT const char* ks_watch_operators() {
+KS_EXPORT const char* ks_watch_operators(size_t key_set_index, uint64_t plain_keys) {
   thread_local std::string failure;
+  api.key_set_index = key_set_index;
+  api.plain_keys = plain_keys;
   try {
     resolve(api.add_callback, "_ZN2at17addGlobalCallbackENS_22RecordFunctionCallbackE");
     resolve(api.remove_callback, "_ZN2at14removeCallbackEm");
@@ -163,11 +191,12 @@ KS_EXPORT const char* ks_watch_operators() {
   } catch (const Error& error) {
     return (failure = error.what()).c_str();
   }
-  Callback operators{start_operator, end_operator}, blocks{start_block, end_block};
-  operators.scopes[kFunction] = operators.scopes[kBackward] = operators.scopes[kTorchScript] = true;
-  operators.needs_inputs = blocks.scopes[kUser] = true;
+  Callback operators{start_operator, end_operator}, backward{start_backward, end_backward}, blocks{start_block, end_block};
+  operators.scopes[kFunction] = operators.scopes[kTorchScript] = operators.needs_inputs = true;
+  backward.scopes[kBackward] = backward.needs_inputs = blocks.scopes[kUser] = true;
   api.handles[0] = api.add_callback(operators);
-  api.handles[1] = api.add_callback(blocks);
+  api.handles[1] = api.add_callback(backward);
+  api.handles[2] = api.add_callback(blocks);
   return "";
 }
 

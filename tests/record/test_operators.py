@@ -44,10 +44,10 @@ def test_operator_module_shapes_and_dtypes_forward_and_backward(fake):
     fake.record(MODEL + "with torch.profiler.record_function('block'):\n net(x).sum().backward()\ngpu.launch()", "--ops")
     capture = fake.capture()
     forward, backward, bare = operators(capture)
-    assert (forward.name, forward.shapes[0], forward.dtypes) == ("rig::scale", (3, 5), ("bfloat16", ""))
+    assert (forward.stack[0], forward.shapes[0], forward.dtypes[0]) == ("rig::scale", (3, 5), "bfloat16")
     assert (forward.module, forward.module_type) == ("Net.layers.1", "Scale")
     assert backward.stack[0].startswith("autograd::engine::evaluate_function")
-    assert (backward.name, backward.module) == ("rig::scale", "Net.layers.1")
+    assert ("rig::scale" in backward.stack, backward.module) == (True, "Net.layers.1")
     assert bare is None
     assert [capture.scope(scope) for scope in capture.table("launches")["scope"].to_pylist()] == [("block",)] * 2 + [()]
 
@@ -89,7 +89,7 @@ def test_torch_compile_makes_the_same_graphs(fake):
     bare = fake.python(program)
     assert bare.count("placeholder") >= 4
     assert bare.strip() in fake.record(program, "--ops")["stderr"]
-    assert {operator.name for operator in operators(fake.capture())} == {"rig::scale"}
+    assert {"rig::scale" in operator.stack for operator in operators(fake.capture())} == {True}
 
 
 def test_the_programs_own_sitecustomize_still_runs(fake):

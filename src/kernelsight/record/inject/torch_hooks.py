@@ -14,13 +14,14 @@ _LAYOUT = (
     r"(\w+,){2}NUM_SCOPES",
     r"private:StartCallbackstart_;EndCallbackend_;doublesampling_prob_=1.0;std::array<bool,[^;]*scopes_=\{\};"
     r"boolneeds_inputs_=false;boolneeds_outputs_=false;boolneeds_ids_=false;\};",
+    r"int64_tsequence_nr_=-1;c10::ArrayRef<constIValue>inputs_;",
 )
+_PLAIN_KEYS = ("CPU", "CUDA", "ADInplaceOrView", "AutogradCPU", "AutocastCPU", "AutocastCUDA", "Conjugate", "Negative")
 
 
 def watch(torch: Any, collector: ctypes.CDLL) -> Callable[[], None]:
     """Starts following operators and modules. Returns what stops it. A failure is a note in the report."""
-    collector.ks_watch_operators.restype = ctypes.c_char_p
-    failure = _layout_mismatch(torch) or collector.ks_watch_operators().decode()
+    failure = _layout_mismatch(torch) or _watch_operators(torch, collector)
     if failure:
         collector.ks_note(f"Operators were not recorded for torch {torch.__version__}: {failure}.".encode())
         return lambda: None
@@ -32,6 +33,17 @@ def watch(torch: Any, collector: ctypes.CDLL) -> Callable[[], None]:
         collector.ks_unwatch_operators()
 
     return stop
+
+
+def _watch_operators(torch: Any, collector: ctypes.CDLL) -> str:
+    core, tensor, plain = torch._C, torch.empty(0, device="cpu"), 0
+    words, keys = list((ctypes.c_uint64 * 22).from_address(tensor._cdata)), core._dispatch_keys(tensor).raw_repr()
+    if keys not in words:
+        return "the dispatch keys of its tensors could not be found"
+    for name in _PLAIN_KEYS:
+        plain |= core.DispatchKeySet(getattr(core.DispatchKey, name)).raw_repr()
+    collector.ks_watch_operators.restype = ctypes.c_char_p
+    return str(collector.ks_watch_operators(ctypes.c_size_t(words.index(keys)), ctypes.c_uint64(plain)).decode())
 
 
 def _layout_mismatch(torch: Any) -> str:

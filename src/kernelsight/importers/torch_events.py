@@ -1,0 +1,141 @@
+"""The events that Kineto, PyTorch's profiler, writes, and their fields as exact numbers."""
+
+import re
+import zlib
+from contextlib import suppress
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import numpy as np
+from msgspec import Raw, Struct, field
+
+from kernelsight.capture.rows import Array
+from kernelsight.core.chips import Dim3, Kernel
+from kernelsight.core.operators import Arguments, torch_dtype
+
+INVALID = np.iinfo(np.int64).min
+"""Stands for a time that is missing, no number or absurd."""
+
+_MAX_US = 2**62 // 1000
+_EXACT_FLOAT_US = 2.0**43
+"""Below this, a double tells nanoseconds apart. Microseconds since 1970 are far above it."""
+
+Id = int | float | str | None
+
+
+class Args(Struct, frozen=True, gc=False):
+    """Any event may use these keys for something else, so none has a type. Raw ones are parsed once for each value."""
+
+    external: Any = field(default=-1, name="External id")
+    old_external: Any = field(default=-1, name="external id")
+    correlation: Any = -1
+    device: Any = -1
+    stream: Any = -1
+    graph: Any = field(default=0, name="graph id")
+    size: Any = field(default=-1, name="bytes")
+    name: Any = None
+    dims: Raw = field(default=Raw(), name="Input Dims")
+    old_dims: Raw = field(default=Raw(), name="Input dims")
+    types: Raw = field(default=Raw(), name="Input type")
+    grid: Raw = Raw()
+    block: Raw = Raw()
+    registers: Raw = field(default=Raw(), name="registers per thread")
+    shared: Raw = field(default=Raw(), name="shared memory")
+
+
+NO_ARGS = Args()
+
+
+class Event(Struct, gc=False):
+    ph: str = ""
+    cat: str | None = None
+    name: str = ""
+    pid: Id = None
+    tid: Id = None
+    ts: Any = None
+    dur: Any = None
+    args: Args | None = None
+
+
+_FAST = msgspec.json.Decoder(list[Event])
+_EXACT = msgspec.json.Decoder(list[Event], float_hook=str)
+
+
+def decode(text: bytes) -> list[Event]:
+    events = _FAST.decode(text)
+    if [event for event in events if type(event.ts) is float and event.ts >= _EXACT_FLOAT_US]:
+        return _EXACT.decode(text)
+    return events
+
+
+def nanoseconds(microseconds: list[Any]) -> Array:
+    if set(map(type, microseconds)) <= {int, float}:
+        with suppress(OverflowError):
+            values = np.array(microseconds, np.float64)
+            valid = np.abs(values) < _MAX_US
+            fraction, whole = np.modf(np.where(valid, values, 0))
+            return np.where(valid, whole.astype(np.int64) * 1000 + np.rint(fraction * 1000).astype(np.int64), INVALID)
+    return np.array([_exact_nanoseconds(value) for value in microseconds], np.int64)
+
+
+def _exact_nanoseconds(value: Any) -> int:
+    if type(value) in (int, float, str):
+        with suppress(ArithmeticError):
+            if abs(number := Decimal(value)) < _MAX_US:
+                return round(number * 1000)
+    return INVALID
+
+
+def integers(values: list[Any]) -> Array:
+    """-1 for whatever is no whole number."""
+    with suppress(ValueError, TypeError, OverflowError):
+        return np.fromiter(values, np.int64, len(values))
+    return np.array([_integer(value) for value in values], np.int64)
+
+
+def _integer(value: Any) -> int:
+    with suppress(ValueError, TypeError, OverflowError):
+        return int(np.int64(int(value, 0) if isinstance(value, str) else int(value)))
+    return -1
+
+
+def identifier(value: Id) -> int:
+    """The number in 7, "7" or "stream 7". Any other id gets a number that stands for it."""
+    match = re.fullmatch(r"(?:[A-Za-z]+ )?(-?[0-9]{1,18}) ?", str(value))
+    return int(match[1]) if match else zlib.crc32(str(value).encode()) >> 1
+
+
+def count(value: Any, limit: int = 2**31) -> int | None:
+    return value if type(value) is int and 0 <= value < limit else None
+
+
+def parsed(text: bytes) -> Any:
+    """None for what is absent or unreadable."""
+    with suppress(ValueError):
+        return msgspec.json.decode(text)
+    return None
+
+
+def kernel_of(name: str, grid: bytes, block: bytes, registers: bytes, shared: bytes) -> Kernel:
+    return Kernel(name, _dim3(grid), _dim3(block), count(parsed(registers)), count(parsed(shared)))
+
+
+def _dim3(text: bytes) -> Dim3 | None:
+    match parsed(text):
+        case [x, y, z] if all(count(size, 2**32) for size in (x, y, z)) and x * y * z < 2**62:
+            return x, y, z
+    return None
+
+
+def arguments_of(dims: bytes, types: bytes) -> Arguments | None:
+    shapes, kinds = parsed(dims), parsed(types)
+    if not (isinstance(shapes, list) and shapes):
+        return None
+    kinds = [*(kinds if isinstance(kinds, list) else ()), *[""] * len(shapes)][: len(shapes)]
+    return tuple(map(_shape, shapes)), tuple(torch_dtype(kind) if isinstance(kind, str) else "" for kind in kinds)
+
+
+def _shape(sizes: Any) -> tuple[int, ...]:
+    """Empty for a list of tensors, which has a list of shapes."""
+    return tuple(sizes) if isinstance(sizes, list) and all(count(size, 2**62) is not None for size in sizes) else ()

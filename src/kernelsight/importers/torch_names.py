@@ -1,0 +1,95 @@
+"""What the category and the name of a PyTorch trace event say about it, in every dialect since 2021."""
+
+import re
+from enum import Enum, auto
+
+from kernelsight.capture.schema import RangeKind, TransferKind
+
+
+class Role(Enum):
+    KERNEL = auto()
+    TRANSFER = auto()
+    CALL = auto()
+    OPERATOR = auto()
+    OPERATOR_OR_ANNOTATION = auto()
+    ANNOTATION = auto()
+    PYTHON = auto()
+    OVERHEAD = auto()
+
+
+# gpu_user_annotation and cuda_sync are left out: they sit on a stream, but repeat a host event and are no work.
+ROLES = {
+    "kernel": Role.KERNEL,
+    **dict.fromkeys(("gpu_memcpy", "gpu_memset", "memcpy", "memset"), Role.TRANSFER),
+    **dict.fromkeys(("runtime", "cuda_runtime", "cuda_driver", "xpu_runtime", "xpu_driver"), Role.CALL),
+    **dict.fromkeys(("privateuse1_runtime", "privateuse1_driver"), Role.CALL),
+    "cpu_op": Role.OPERATOR,
+    "operator": Role.OPERATOR_OR_ANNOTATION,
+    "user_annotation": Role.ANNOTATION,
+    "python_function": Role.PYTHON,
+    "overhead": Role.OVERHEAD,
+}
+
+MODULE_PREFIX = "nn.Module: "
+STEP_PREFIX = "ProfilerStep#"
+LOADER_PREFIXES = ("enumerate(DataLoader)", "enumerate(DataPipe)")
+
+_BACKWARD = re.compile(r"autograd::engine|torch::autograd::|[A-Z]\w*Backward\d*$")
+_OPERATOR = re.compile(r"\w+::\w|[a-z]\w*_$")
+_ASKS_FOR_WORK = re.compile(r"(cu|hip).*(Launch(?!HostFunc)|Mem(cpy|set))")
+_MAY_MATTER = re.compile(r"Launch|Mem|Synchronize|Free|Malloc|^(?!cu|hip)")
+_DIRECTIONS = {
+    "HtoD": TransferKind.HOST_TO_DEVICE,
+    "DtoH": TransferKind.DEVICE_TO_HOST,
+    "DtoD": TransferKind.DEVICE_TO_DEVICE,
+    "PtoP": TransferKind.PEER_TO_PEER,
+}
+_WINDOWS_PATH = re.compile(r"\\|(?<!\w)[A-Za-z]:[\b\f\n\r\t]|\.py\b")
+_BACKSLASHES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
+
+
+def range_kind(role: Role, name: str, has_arguments: bool) -> RangeKind:
+    if name.startswith("Optimizer."):
+        return RangeKind.OPERATOR
+    if role is Role.ANNOTATION or name.startswith((STEP_PREFIX, *LOADER_PREFIXES)):
+        return RangeKind.RANGE
+    if role is Role.OPERATOR or has_arguments or _OPERATOR.match(name) or is_backward(name):
+        return RangeKind.OPERATOR
+    return RangeKind.RANGE
+
+
+def is_backward(operator: str) -> bool:
+    return bool(_BACKWARD.match(operator))
+
+
+def asks_for_work(call: str) -> bool:
+    """Whether a capture takes a call of this name for a launch or a copy."""
+    return bool(_ASKS_FOR_WORK.match(call))
+
+
+def matters_when_short(call: str) -> bool:
+    """False for queries and book-keeping, such as `cudaEventQuery`, which can outnumber launches five to one."""
+    return bool(_MAY_MATTER.search(call))
+
+
+def transfer_kind(name: str) -> TransferKind:
+    """From `Memcpy HtoD (Pageable -> Device)`, where A is an array, or AMD's older `CopyHostToDevice`."""
+    if re.search("(?i)memset|fill", name):
+        return TransferKind.MEMSET
+    match = re.search(r"([HDAP])(?:ost|evice)?(?:[Tt]o|2)([HDAP])", name)
+    return _DIRECTIONS.get(f"{match[1]}to{match[2]}".replace("A", "D") if match else "", TransferKind.OTHER)
+
+
+def module_class(instance: str) -> str:
+    """`Linear` for `Linear_3`."""
+    return re.sub(r"_\d+$", "", instance)
+
+
+def function_name(name: str) -> str:
+    """Without the address in `<built-in method item of Tensor object at 0x7f...>`, which differs for each call."""
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", name[-300:])
+
+
+def with_backslashes(name: str) -> str:
+    r"""Undoes the escapes that JSON finds in an unescaped path such as `C:\temp\new.py`."""
+    return name.translate(_BACKSLASHES) if not name.isprintable() and _WINDOWS_PATH.search(name) else name

@@ -1,0 +1,46 @@
+"""Holds rows until the whole trace has been seen, on disk once there are many."""
+
+import tempfile
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelsight.capture.rows import Rows
+
+BLOCK_ROWS = 1 << 16
+
+
+class Spill:
+    """A table that is added to, and then read any number of times, a block at a time."""
+
+    def __init__(self, **columns: str) -> None:
+        self._columns = columns
+        self._held = [Rows(**{name: np.empty(0, dtype) for name, dtype in columns.items()})]
+        self._held_rows = 0
+        self._blocks: list[int] = []
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def add(self, rows: Rows) -> None:
+        self._held.append(Rows(**{name: rows.columns[name].astype(dtype) for name, dtype in self._columns.items()}))
+        self._held_rows += len(rows)
+        if self._held_rows >= BLOCK_ROWS:
+            block = Rows.concat(self._held)
+            self._file.writelines(column.tobytes() for column in block.columns.values())
+            self._blocks.append(len(block))
+            self._held, self._held_rows = self._held[:1], 0
+
+    def __iter__(self) -> Iterator[Rows]:
+        """Gives at least one block, which may be empty."""
+        self._file.seek(0)
+        for length in self._blocks:
+            yield Rows(
+                **{
+                    name: np.frombuffer(self._file.read(length * np.dtype(dtype).itemsize), dtype)
+                    for name, dtype in self._columns.items()
+                }
+            )
+        self._held = [Rows.concat(self._held)]
+        yield self._held[0]
+
+    def close(self) -> None:
+        self._file.close()

@@ -1,0 +1,70 @@
+"""Reads the CSV of `nsys stats` or of Nsight Compute, told apart by content."""
+
+import re
+from itertools import chain
+from pathlib import Path
+
+from kernelsight.capture.builder import CaptureBuilder
+from kernelsight.core.errors import InputError
+from kernelsight.core.progress import Progress, silent
+from kernelsight.importers import ncu_csv, nsys_csv
+from kernelsight.importers.csv_lines import LineTooLong
+from kernelsight.importers.csv_tables import Sheet, TooMuchElse
+from kernelsight.importers.source import Source
+
+
+class UnknownText(InputError):
+    """The text is from neither profiler."""
+
+
+_NEAR_MISSES = (
+    (rb"does not contain (CUDA|GPU)", "says that nsys saw no kernels. Profile again with --trace=cuda."),
+    (rb"No kernels were profiled", "says that Nsight Compute profiled no kernels."),
+    (rb"ERR_NVGPUCTRPERM", "says that Nsight Compute was denied the GPU's counters, and holds no results."),
+    (rb"Total Time \(\w+\) +[ |] +(Instances|Num Calls)|CorrId +[ |] *GrdX", f"is not CSV. Use: {nsys_csv.EXPORT}"),
+    (rb"Processing \[[^\n]{1,4096}\] with \[", f"holds no kernel report of nsys stats. Use: {nsys_csv.EXPORT}"),
+    (
+        rb'==PROF==|Section: GPU Speed|"Address","Source"|"Launch Attribute"',
+        f"is from Nsight Compute, but holds neither its details page nor its raw page as CSV. Use: {ncu_csv.EXPORT}",
+    ),
+)
+
+
+def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
+    sheet = Sheet(path, progress)
+    tables = sheet.tables()
+    try:
+        first = next(tables, None)
+    except (LineTooLong, TooMuchElse) as error:
+        raise UnknownText(str(error)) from None
+    if first is None:
+        raise _refusal(path)
+
+    tool = first.header.kind.tool
+    reader = nsys_csv.NsysReader(sheet) if tool == "nsys" else ncu_csv.NcuReader(sheet)
+    mixed = False
+    for table in chain([first], tables):
+        if table.header.kind.tool == tool:
+            reader.read(table)
+        else:
+            mixed = True
+    builder, losses = reader.finish(), sheet.losses()
+    doubt = None if losses else sheet.doubt()
+    if (losses or doubt) and not sheet.whole_rows:
+        raise InputError(f"{path} has no whole row. {losses[0].partition('. ')[0] + '.' if losses else doubt}")
+    builder.manifest.complete = not losses
+    for warning in filter(None, [*losses, doubt]):
+        builder.warn(warning)
+    if mixed:
+        builder.warn(f"The file holds tables of both nsys and ncu. Only those of {tool} were read.")
+    return builder
+
+
+def _refusal(path: Path) -> InputError:
+    head = Source(path).head()
+    if not head.strip():
+        return InputError(f"{path} is empty.")
+    for pattern, message in _NEAR_MISSES:
+        if re.search(pattern, head):
+            return InputError(f"{path} {message}")
+    return UnknownText(f"{path} is not CSV from nsys stats or Nsight Compute.")

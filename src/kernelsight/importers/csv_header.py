@@ -1,6 +1,7 @@
 """Tells from a header line which report follows it."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -54,6 +55,7 @@ class Header:
 
 def title_and_unit(cell: str) -> tuple[str, str]:
     """Splits `Total Time (ns)` and `gpu__time_duration.sum [us]`."""
+    cell = unicodedata.normalize("NFKC", cell)
     match = _TITLE.fullmatch(cell) if cell.endswith((")", "]")) and len(cell) < 1000 else None
     return (match[1].strip(), match[2].strip()) if match else (cell, "")
 
@@ -63,7 +65,7 @@ def header_in(line: str) -> Header | None:
         # The program's last words may have had no line break.
         before, _, after = line.partition(_GLUED)
         line = line if before.endswith(",") else _GLUED + after
-    elif line.lstrip('"')[:1].isdigit() or not _MAYBE_HEADER.search(line, 0, 1000):
+    elif line.lstrip('"')[:1].isdigit() or not (_MAYBE_HEADER.search(line, 0, 1000) or " Name" in line):
         return None
     for delimiter in filter(line.__contains__, DELIMITERS):
         cells, whole = split(line, delimiter)
@@ -74,19 +76,20 @@ def header_in(line: str) -> Header | None:
         titles, units = (list(part) for part in zip(*map(title_and_unit, cells), strict=True))
         keys = [" ".join(title.lower().replace("_", " ").split()) for title in titles]
         columns = {key: position for position, key in reversed(list(enumerate(keys)))}
-        if kind := _kind([key for key in keys if key], units):
+        if kind := _kind([key for key in keys if key], titles, units):
             return Header(kind, delimiter, titles, units, columns)
     return None
 
 
-def _kind(keys: list[str], units: list[str]) -> Kind | None:
+def _kind(keys: list[str], titles: list[str], units: list[str]) -> Kind | None:
     has = set(keys)
     if keys[:1] == ["id"] and len(keys) > 1 and all(key.isdecimal() for key in keys[1:]):
         return Kind.NCU_TRANSPOSED
     if has.intersection(NAME_COLUMNS):
         if "metric name" in has and ({"id", "metric value"} <= has or {"invocations", "average"} <= has):
             return Kind.NCU_DETAILS
-        if "id" in has and not has & {"metric name", "section name"} and len(has) > 2:
+        measured = "demangled name" in has or any("__" in title for title in titles)
+        if "id" in has and "metric name" not in has and measured:
             return Kind.NCU_RAW
     if {"start", "duration", "name"} <= has and has & {"grdx", "strm"}:
         return Kind.NSYS_TRACE

@@ -69,8 +69,11 @@ class Numbers:
     def amount(self, table: Table, line: int, title: str, text: str, scale: Decimal | int, whole: bool) -> Decimal:
         try:
             value = self.read(text, table.header.delimiter, whole) * scale
-        except Unreadable as why:
-            raise refusal(table, line, title, text, str(why)) from None
+        except Unreadable as error:
+            raise refusal(table, line, title, text, str(error)) from None
+        if whole and _EITHER_WAY.fullmatch(text) and self._marks == {text[-4]}:
+            why = f"is ambiguous: it must be whole, but {text[-4]!r} marks decimals elsewhere. {_EXPORT_AGAIN}"
+            raise refusal(table, line, title, text, why)
         if not 0 <= value < MAX_VALUE:
             raise refusal(table, line, title, text, "is out of range, so the file is damaged.")
         return value
@@ -78,7 +81,7 @@ class Numbers:
     def _groups_thousands(self, mark: str, delimiter: str, whole: bool) -> bool:
         if self._marks == {_OTHER_MARK[mark]} or (whole and self._marks != {mark}):
             return True
-        if not whole and (self._marks == {mark} or (not self._marks and (mark, delimiter) == (".", ","))):
+        if self._marks == {mark} or (not self._marks and (mark, delimiter) == (".", ",")):
             return False
         why = "other numbers in the file point both ways" if self._marks else "nothing else in the file tells which"
         raise Unreadable(f"is ambiguous: {mark!r} may mark decimals or thousands, and {why}. {_EXPORT_AGAIN}")

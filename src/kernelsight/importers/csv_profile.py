@@ -8,6 +8,7 @@ from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress, silent
 from kernelsight.importers import ncu_csv, nsys_csv
+from kernelsight.importers.csv_header import Kind, header_in
 from kernelsight.importers.csv_lines import LineTooLong
 from kernelsight.importers.csv_tables import Sheet, TooMuchElse
 from kernelsight.importers.source import Source
@@ -17,12 +18,16 @@ class UnknownText(InputError):
     """The text is from neither profiler."""
 
 
+_NO_KERNELS = (
+    "is an nsys stats report that does not list the kernels and their times. Export cuda_gpu_trace or "
+    f"cuda_gpu_kern_sum (gputrace or gpukernsum in older versions): {nsys_csv.EXPORT}"
+)
 _NEAR_MISSES = (
     (rb"does not contain (CUDA|GPU)", "says that nsys saw no kernels. Profile again with --trace=cuda."),
     (rb"No kernels were profiled", "says that Nsight Compute profiled no kernels."),
     (rb"ERR_NVGPUCTRPERM", "says that Nsight Compute was denied the GPU's counters, and holds no results."),
-    (rb"Total Time \(\w+\) +[ |] +(Instances|Num Calls)|CorrId +[ |] *GrdX", f"is not CSV. Use: {nsys_csv.EXPORT}"),
-    (rb"Processing \[[^\n]{1,4096}\] with \[", f"holds no kernel report of nsys stats. Use: {nsys_csv.EXPORT}"),
+    (rb"Total Time \(\w+\)[ |]+(Instances|Num Calls)|CorrId[ |]+GrdX", f"is not CSV. Use: {nsys_csv.EXPORT}"),
+    (rb"Processing \[[^\n]{1,4096}\] with \[", _NO_KERNELS),
     (
         rb'==PROF==|Section: GPU Speed|"Address","Source"|"Launch Attribute"',
         f"is from Nsight Compute, but holds neither its details page nor its raw page as CSV. Use: {ncu_csv.EXPORT}",
@@ -32,7 +37,7 @@ _NEAR_MISSES = (
 
 def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
     sheet = Sheet(path, progress)
-    tables = sheet.tables()
+    tables = (table for table in sheet.tables() if table.header.kind is not Kind.NSYS_OTHER)
     try:
         first = next(tables, None)
     except (LineTooLong, TooMuchElse) as error:
@@ -50,7 +55,7 @@ def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
             mixed = True
     builder, losses = reader.finish(), sheet.losses()
     doubt = None if losses else sheet.doubt()
-    if (losses or doubt) and not sheet.whole_rows:
+    if (losses or doubt) and not (builder.kernels.values or builder.manifest.devices):
         raise InputError(f"{path} has no whole row. {losses[0].partition('. ')[0] + '.' if losses else doubt}")
     builder.manifest.complete = not losses
     for warning in filter(None, [*losses, doubt]):
@@ -67,4 +72,6 @@ def _refusal(path: Path) -> InputError:
     for pattern, message in _NEAR_MISSES:
         if re.search(pattern, head):
             return InputError(f"{path} {message}")
+    if any(map(header_in, head.decode(errors="replace").splitlines()[:1000])):
+        return InputError(f"{path} {_NO_KERNELS}")
     return UnknownText(f"{path} is not CSV from nsys stats or Nsight Compute.")

@@ -14,13 +14,14 @@ MAX_OTHER_LINES = 1_000_000
 MAX_OTHER_BYTES = 256 << 20
 MAX_NAME_LENGTH = 1 << 20
 
-_PROCESSING = re.compile(r'"?(?:Processing \[(.{1,4096}?)\] with \[|(?:Running|Using) \[?\S{1,4096}\.py\b)')
-_LOG = re.compile(r'"?(?:==\w+==|#|(?:SKIPPED|NOTICE|WARNING|ERROR|PROCESSED)\b|(?:Generating|Exporting|Using) )')
+_PROCESSING = re.compile(r'"?(?:Processing \[(.{1,4096}?)\] with \[|Running \[[^\]]{1,4096}?\.py ([^\]]{1,4096})\])')
+_LOG = re.compile(r'"?(?:==\w+==|# |```|(?:SKIPPED|NOTICE|WARNING|ERROR|PROCESSED)\b|(?:Generating|Exporting|Using) )')
+_NCU_ROW = re.compile(r'"\d+","\d+","[^"]*","[^"]*","')
 _ROW_START = re.compile(r'"?\d+"?[,;\t|]"?\d+"?[,;\t|]')
 
 
 class TooMuchElse(InputError):
-    """The lines that belong to no table are past their limit."""
+    """A run of lines that belong to no table is past its limit."""
 
 
 class Sheet:
@@ -28,12 +29,12 @@ class Sheet:
 
     def __init__(self, path: Path, progress: Progress = silent) -> None:
         self.path = path
-        self.whole_rows = 0
         self._lines = Lines(path, progress)
         self._ahead = iter(self._lines)
         self._next: Table | None = None
         self._run: str | None = None
-        self._other_lines = self._other_bytes = self._damaged = self._first_damaged = self._last_damaged = 0
+        self._other_lines = self._other_bytes = self._last_other = 0
+        self._damaged = self._first_damaged = self._last_damaged = 0
         self._open_ending = self._exhausted = False
 
     def tables(self) -> Iterator["Table"]:
@@ -44,9 +45,11 @@ class Sheet:
                 self._next, in_table = None, True
                 yield table
                 continue
-            for _, text in self.lines():
-                if not (in_table and text.strip()):
-                    self.pass_over(text)
+            for line, text in self.lines():
+                if not in_table and _NCU_ROW.match(text):
+                    self.leave_out(line, text)
+                elif not (in_table and text.strip()):
+                    self.pass_over(line, text)
 
     def lines(self) -> Iterator[tuple[int, str]]:
         """Up to the next header, or the line with which `nsys stats` announces another report."""
@@ -57,30 +60,33 @@ class Sheet:
                     self._open_ending = number == self._lines.unended
                     return
                 if announced := _PROCESSING.match(text):
-                    self._run = announced[1]
-                    self.pass_over(text)
+                    self._run = announced[1] or announced[2]
+                    self.pass_over(number, text)
                     return
-                if _LOG.match(text) and not text.startswith("##"):
-                    self.pass_over(text)
+                if _LOG.match(text):
+                    self.pass_over(number, text)
                     continue
             if number == self._lines.unended:
                 self._open_ending = not text.rstrip(",;\t ").endswith('"') or text.count('"') % 2 == 1
             yield number, text
         self._exhausted = True
 
-    def pass_over(self, text: str) -> None:
+    def pass_over(self, line: int, text: str) -> None:
+        if line != self._last_other + 1:
+            self._other_lines = self._other_bytes = 0
+        self._last_other = line
         self._other_lines += 1
         self._other_bytes += len(text)
         if self._other_lines > MAX_OTHER_LINES or self._other_bytes > MAX_OTHER_BYTES:
             raise TooMuchElse(
-                f"{self.path} has more text outside its tables than the limit of {MAX_OTHER_LINES:,} lines or "
-                f"{MAX_OTHER_BYTES >> 20} MiB. Export the CSV to a file of its own."
+                f"{self.path} has a stretch of text outside its tables that is longer than the limit of "
+                f"{MAX_OTHER_LINES:,} lines or {MAX_OTHER_BYTES >> 20} MiB. Export the CSV to a file of its own."
             )
 
     def leave_out(self, line: int, text: str) -> None:
         self._damaged += 1
         self._first_damaged, self._last_damaged = self._first_damaged or line, line
-        self.pass_over(text)
+        self.pass_over(line, text)
 
     def losses(self) -> list[str]:
         """What is known to be missing, once the tables have been read."""
@@ -88,7 +94,7 @@ class Sheet:
         last_is_cut = self._last_damaged == self._lines.unended
         if others := self._damaged - last_is_cut:
             found.append(
-                f"Line {self._first_damaged} is not a whole row: its cells do not match the header. "
+                f"Line {self._first_damaged} is not a whole row: its cells match no header. "
                 f"The totals lack {units.counted(others, 'such line')}."
             )
         if last_is_cut:
@@ -125,12 +131,11 @@ class Table:
         if self._is_rule(cells) and "\0" not in text:
             return None
         if whole and filled > 1 and len(cells) >= self._least and not any(cells[self._width :]):
-            self.sheet.whole_rows += 1
             return (cells + [""] * (self._width - len(cells)))[: self._width]
         if filled and self._resembles_row(text, filled):
             self.sheet.leave_out(line, text)
         else:
-            self.sheet.pass_over(text)
+            self.sheet.pass_over(line, text)
         return None
 
     def error(self, line: int, problem: str) -> InputError:

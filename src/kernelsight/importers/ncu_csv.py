@@ -55,9 +55,7 @@ class NcuReader:
         for line, row in table.rows():
             cell = partial(_cell, columns, row)
             label = (cell("section name"), cell("body item label"), cell("metric name"))
-            if not label[2]:
-                continue
-            if (not averaged and not _is_id(cell("id"))) or cell("rule name"):
+            if not label[2] or (not averaged and not _is_id(cell("id"))) or cell("rule name"):
                 table.sheet.leave_out(line, "")
                 continue
             key = tuple(row[at] for at in identity)
@@ -114,7 +112,7 @@ class NcuReader:
         if text.lower() in _ABSENT or metric in launch.metrics or not is_kept(metric):
             return
         base, scale = base_unit(unit)
-        whole = scale == 1 and base != "%" and "/" not in base.removesuffix("/block") and "ratio" not in metric
+        whole = scale == 1 and base != "%" and "/" not in base.removesuffix("/block") and not metric.endswith(".ratio")
         if metric in DURATIONS:
             if base != "ns":
                 why = f"has the unit {unit[:20]!r}, which is no time." if unit else "has no unit."

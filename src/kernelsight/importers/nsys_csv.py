@@ -14,7 +14,6 @@ from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.capture.manifest import Manifest
 from kernelsight.capture.schema import TransferKind
 from kernelsight.core.chips import Device, Dim3, Kernel
-from kernelsight.core.errors import InputError
 from kernelsight.importers.csv_header import Kind
 from kernelsight.importers.csv_numbers import Numbers, Unreadable, refusal
 from kernelsight.importers.csv_tables import Sheet, Table
@@ -64,7 +63,7 @@ class NsysReader:
         cells = _Cells(table, self._numbers)
         if table.header.kind is Kind.NSYS_SUMMARY:
             self._summaries[table.run].append(_summary(cells))
-        elif table.header.kind is Kind.NSYS_TRACE and not (table.run and table.run in self._traced):
+        elif not (table.run and table.run in self._traced):
             trace = _Trace(cells, self._builder, self._builder.process(table.run, 0))
             trace.read()
             self._traced[table.run] += trace.launches
@@ -73,11 +72,6 @@ class NsysReader:
 
     def finish(self) -> CaptureBuilder:
         builder, path = self._builder, self._sheet.path
-        if not (self._traces or self._summaries):
-            raise InputError(
-                f"{path} is an nsys stats report that does not list the kernels and their times. Export "
-                f"cuda_gpu_trace or cuda_gpu_kern_sum (gputrace or gpukernsum in older versions): {EXPORT}"
-            )
         totals, added = Totals(), self._traces
         for run, summaries in self._summaries.items():
             chosen = _distinct(summaries, one_run=run is not None)
@@ -282,7 +276,7 @@ class _Trace:
             raise refusal(cells.table, cells.line, "Strm", cells.text("strm"), "is out of range.")
         stream -= 2**32 * (stream >= 2**31)
         static, dynamic, size = (cells.optional(t, self._scales[t]) for t in ("stcsmem", "dymsmem", "bytes"))
-        if not grid and "[CUDA " in name:
+        if not grid and ("[CUDA " in name or size is not None):
             pageable = "Pageable" in (cells.text("srcmemkd"), cells.text("dstmemkd"))
             return _Work(device, stream, -1, _transfer_kind(name), size or 0, pageable)
         shared = None if static is None or dynamic is None else static + dynamic

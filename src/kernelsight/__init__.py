@@ -15,20 +15,23 @@ from kernelsight import record
 from kernelsight.core.errors import InputError, KernelSightError, MachineError
 
 if TYPE_CHECKING:
-    from kernelsight.api import Capture, Finding, Run, Summary, load, summarize, write_html
+    from kernelsight.api import Capture, Diff, Finding, Run, Summary, diff, load, summarize, write_html, write_perfetto
 
 __all__ = [
     "Capture",
+    "Diff",
     "Finding",
     "InputError",
     "KernelSightError",
     "MachineError",
     "Run",
     "Summary",
+    "diff",
     "load",
     "record",
     "summarize",
     "write_html",
+    "write_perfetto",
 ]
 
 

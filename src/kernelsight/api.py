@@ -8,6 +8,7 @@ from typing import Self
 
 from rich.console import Console
 
+from kernelsight.analysis.diff import Diff, diff
 from kernelsight.analysis.summary import Summary, summarize
 from kernelsight.capture.capture import Capture
 from kernelsight.core.errors import InputError
@@ -16,14 +17,20 @@ from kernelsight.importers.detect import load
 from kernelsight.record.block import BlockRecorder
 from kernelsight.record.options import Options, Sampling
 from kernelsight.report.html import render_page, write_page
+from kernelsight.report.perfetto import write_trace
 from kernelsight.report.terminal import print_summary
 
-__all__ = ["Capture", "Finding", "Run", "Summary", "load", "summarize", "write_html"]
+__all__ = ["Capture", "Diff", "Finding", "Run", "Summary", "diff", "load", "summarize", "write_html", "write_perfetto"]
 
 
 def write_html(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False) -> None:
     """Writes the capture's report as one page."""
     write_page(capture, summarize(capture), Path(path), overwrite=overwrite)
+
+
+def write_perfetto(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    """Writes the capture's timeline as a trace that Perfetto opens."""
+    write_trace(capture, Path(path), overwrite=overwrite)
 
 
 class Run:

@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 
+from kernelsight.analysis.copies import ExposedCopies
 from kernelsight.analysis.fusion import FusionRuns
 from kernelsight.analysis.idle import IdleLedger
 from kernelsight.analysis.ranks import Ranks
@@ -27,16 +28,16 @@ class Evidence:
         self.families = Families(capture)
         self.sites = SiteNames(capture, self.families)
         self.steps = find_steps(capture, self.labeller.name_of_kernel)
+        steady_from = self.steps.steady_from if self.steps else None
         self.usage = Usage()
-        self.idle = IdleLedger(capture, self.families, self.steps.steady_from if self.steps else None)
+        self.idle = IdleLedger(capture, self.families, steady_from)
         self.fusion = FusionRuns(self.labeller)
         self.ranks = Ranks(capture.manifest.processes)
         self.transfers = {kind: Counter[str]() for kind in TransferKind}
         self.graphs = Counter[str]()
+        self.copies = ExposedCopies(steady_from)
         self.scope_launches, self.scope_time = (np.zeros(len(self.families) + 1, np.int64) for _ in range(2))
         """By family of scope, after a first entry for launches in none."""
-        self.deviations: dict[int, float] = {}
-        """For a source with only totals: the standard deviation of a launch's time, by group."""
 
         self._running: list[Rows] = []
         self._done_until = -MAX_TIME_NS
@@ -78,6 +79,7 @@ class Evidence:
         until = MAX_TIME_NS if last else int(launches.start.max(initial=self._done_until))
         self.usage.add_samples(piece.samples, running)
         self.ranks.add_overlap(running, self._done_until, until)
+        self.copies.add(piece.transfers, running, self._done_until, until)
         self._running, self._done_until = [running[running.end > until]], until
 
     def _add_totals(self) -> None:
@@ -86,8 +88,6 @@ class Evidence:
         totals = self.labeller.labelled(totals.having(operator=none, scope=none, device=none))
         self.usage.add_totals(totals, len(self.groups))
         self.fusion.time_in_runs = grown(self.fusion.time_in_runs, len(self.groups))
-        known = totals[~np.isnan(totals.deviation)]
-        self.deviations = dict(zip(known.group.tolist(), known.deviation.tolist(), strict=True))
 
         group_of_kernel = dict(zip(totals.kernel.tolist(), totals.group.tolist(), strict=True))
         for row in self.capture.table("metrics").drop_null().to_pylist():

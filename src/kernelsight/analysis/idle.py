@@ -133,7 +133,8 @@ class IdleLedger:
 
         blockers, blocked, blocker = self._blocked(gaps, work)
         staging = (kind == CALL) & (look_up(blockers.kind, blocker[long]) == Blocker.PAGEABLE)
-        blocked[long[explains & ~staging]] = 0
+        around_the_wait = (kind != CALL) & (look_up(spans.start, cover) <= look_up(blockers.start, blocker[long]))
+        blocked[long[explains & ~staging & ~around_the_wait]] = 0
         blocked[early | ~late] = 0
         hit = np.flatnonzero(blocked)
         waits = blockers[blocker[hit]]
@@ -223,7 +224,7 @@ class IdleLedger:
             tally = self.sites.setdefault(Site(cause, *key), Tally())
             tally.time_ns += int(time)
             tally.gaps += int(count)
-            if end - start > tally.place.end_ns - tally.place.start_ns:
+            if end - start > tally.place.length_ns:
                 tally.place = Place(int(start), int(end), device)
         self._charge(device, cause, int(times.sum()))
 
@@ -239,5 +240,5 @@ class IdleLedger:
                 cause, where = Cause.BLOCKED, waits[blocker[row : row + 1]]
             site = Site(cause, *(int(column[0]) for column in self._site_columns(where)))
             self.largest.append((Place(int(gap.start[0]), int(gap.end[0]), device), site))
-        self.largest.sort(key=lambda entry: entry[0].start_ns - entry[0].end_ns)
+        self.largest.sort(key=lambda entry: -entry[0].length_ns)
         del self.largest[LARGEST_GAPS:]

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelsight.capture.rows import Array
 
-MIN_LENGTH = 3
+MIN_KERNELS = 2
 MAX_ANCHORS = 48
 MAX_STRIDE = 4
 MIN_LIKENESS = 0.85
@@ -73,7 +73,7 @@ def _period(anchor: int, positions: Array, names: Array) -> Period | None:
         lengths = np.diff(marks)
         length = int(np.sort(lengths)[len(lengths) // 2])
         regular = marks[:-1][_near(lengths, length)]
-        if length < MIN_LENGTH or not len(regular):
+        if length < MIN_KERNELS or not len(regular):
             continue
         # With only two anchors, the launches on either side of them must make the second step.
         starts = regular if len(regular) > 1 else np.array([0, len(names) - length])
@@ -84,7 +84,7 @@ def _period(anchor: int, positions: Array, names: Array) -> Period | None:
         typical = mixes[len(mixes) // 2]
         likeness = sorted(np.minimum(mix, typical).sum() / length for mix in mixes)[(len(mixes) - 1) // 2]
         coverage = min((len(regular) + 1) * length / len(names), 1.0)
-        if likeness >= MIN_LIKENESS and (not best or coverage > 1.25 * best.coverage):
+        if likeness >= MIN_LIKENESS and np.count_nonzero(typical) >= MIN_KERNELS and (not best or coverage > 1.25 * best.coverage):
             best = Period(anchor, stride, length, coverage, frozenset(np.flatnonzero(typical).tolist()))
         if best and best.coverage > 0.8:
             break

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from kernelsight.capture.intervals import Intervals
 from kernelsight.capture.manifest import Process
 from kernelsight.capture.rows import Rows
@@ -49,16 +47,12 @@ class Ranks:
         if not (running.phase == _COMMUNICATION).any():
             return
         for own in running.only("start", "duration", "phase", "process", "device").split("process", "device"):
-            talking, computing = (
-                Intervals(np.clip(rows.start, start, end), np.clip(rows.end, start, end)).merged()
-                for rows in (own[own.phase == _COMMUNICATION], own[own.phase != _COMMUNICATION])
-            )
-            if not len(talking.starts):
+            talking, computing = own[own.phase == _COMMUNICATION], own[own.phase != _COMMUNICATION]
+            if not len(talking):
                 continue
-            lengths = talking.ends - talking.starts
-            exposed = lengths - computing.time_within(talking.starts, talking.ends)
-            rank, worst = self._all[own.process[0]], np.argmax(exposed)
-            rank.communication_ns += int(lengths.sum())
-            rank.exposed_ns += int(exposed.sum())
-            place = Place(int(talking.starts[worst]), int(talking.ends[worst]), int(own.device[0]))
-            rank.longest_exposed = max(rank.longest_exposed or place, place, key=lambda p: p.end_ns - p.start_ns)
+            others, rank = Intervals(computing.start, computing.end), self._all[own.process[0]]
+            total, exposed, (first, last) = Intervals(talking.start, talking.end).outside(others, start, end)
+            rank.communication_ns += total
+            rank.exposed_ns += exposed
+            if not rank.longest_exposed or last - first > rank.longest_exposed.length_ns:
+                rank.longest_exposed = Place(first, last, int(own.device[0]))

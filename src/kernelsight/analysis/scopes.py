@@ -21,8 +21,11 @@ class Families:
     """Numbers names and scopes with their counters replaced by N."""
 
     def __init__(self, capture: Capture) -> None:
-        general = pc.replace_substring_regex(capture.table("names")["name"].fill_null(""), _COUNTER, r"\1N")
-        encoded = general.combine_chunks().dictionary_encode()
+        texts = capture.table("names")["name"].fill_null("").combine_chunks()
+        general = pc.replace_substring_regex(texts, _COUNTER, r"\1N")
+        codes = general.dictionary_encode().indices.to_numpy()
+        # A number in a name that has no siblings is part of that name.
+        encoded = pc.if_else(np.bincount(codes)[codes] > 1, general, texts).dictionary_encode()
         self._texts = encoded.dictionary
         self.of_name: Array = encoded.indices.to_numpy()
 

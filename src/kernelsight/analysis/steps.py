@@ -47,6 +47,8 @@ class Steps:
         self.by_name = np.zeros((count, kernel_names), np.int64)
         """Kernel time in each of an even sample of the steady steps."""
         self.by_phase = np.zeros((count, len(PHASES)), np.int64)
+        self.launches_by_name, self.launches_by_phase = np.zeros(kernel_names, np.int64), np.zeros(len(PHASES), np.int64)
+        """In those steps together."""
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -72,6 +74,8 @@ class Steps:
         launches = launches.having(row=row)[row >= 0]
         for table, column in ((self.by_name, launches.name), (self.by_phase, launches.phase)):
             np.add.at(table.reshape(-1), launches.row * table.shape[1] + column, launches.duration)
+        self.launches_by_name += np.bincount(launches.name, minlength=len(self.launches_by_name))
+        self.launches_by_phase += np.bincount(launches.phase, minlength=len(PHASES))
 
 
 def find_steps(capture: Capture, name_of_kernel: Array) -> Steps | None:

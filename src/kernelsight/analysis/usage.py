@@ -40,13 +40,18 @@ class Usage:
         self.launches, self.time, self.samples = (np.zeros(0, np.int64) for _ in range(3))
         self.alone = np.zeros(0, np.int64)
         """The time of launches that had the GPU to themselves."""
+        self.squared_deviations = np.zeros(0)
+        """The variance of `time`, if launches vary independently."""
         self._longest = np.zeros((0, 3), np.int64)
         self._sums, self._weights = (np.zeros((0, len(CHANNEL_NAMES))) for _ in range(2))
 
     def add(self, launches: Rows, count: int) -> None:
         self._grow(count)
-        self.launches += np.bincount(launches.group, minlength=count)
-        self.time += sum_by(launches.group, launches.duration, count)
+        counts, times = np.bincount(launches.group, minlength=count), sum_by(launches.group, launches.duration, count)
+        self.launches += counts
+        self.time += times
+        squares = np.bincount(launches.group, np.square(launches.duration, dtype=float), count)
+        self.squared_deviations += np.maximum(squares - np.square(times, dtype=float) / np.maximum(counts, 1), 0)
         for on_device in launches.only("start", "duration", "group", "device").split("device"):
             self.alone += sum_by(on_device.group, on_device.duration * _alone(on_device), count)
         rows = argmax_by(launches.group, launches.duration, count)
@@ -60,6 +65,7 @@ class Usage:
         self.launches += sum_by(totals.group, totals.launches, count)
         self.time += sum_by(totals.group, totals.time, count)
         self.alone += sum_by(totals.group, totals.time, count)
+        self.squared_deviations += np.bincount(totals.group, np.nan_to_num(totals.deviation) ** 2 * totals.launches, count)
 
     def add_measurement(self, group: int, channel: str, value: float) -> None:
         """A figure for a whole kernel, from replay."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from kernelsight.capture.assembler import Assembler
 from kernelsight.capture.intervals import Intervals
 from kernelsight.capture.rows import Array, Catalog, Rows, factorize, groups, look_up
 from kernelsight.capture.schema import RangeKind
@@ -22,15 +23,14 @@ class Attribution:
 
     def __init__(
         self,
-        names: Catalog[str],
+        capture: Assembler,
         details: Catalog[Detail],
         process_of: Array,
         owns_ranges: Array,
     ) -> None:
         """`process_of` and `owns_ranges` are by thread. One that owns no ranges works within another's."""
-        self.scopes = Catalog[tuple[int, ...]]()
-        self.operators = Catalog[Operator]()
-        self._names, self._details, self._process_of, self._owns_ranges = names, details, process_of, owns_ranges
+        self._names, self._scopes, self._operators = capture.names, capture.scopes, capture.operators
+        self._details, self._process_of, self._owns_ranges = details, process_of, owns_ranges
         self._open: list[Rows] = []
         self._launchers: set[int] = set()
 
@@ -84,14 +84,14 @@ class Attribution:
             return outer
         codes, examples = factorize(outer, inner)
         paths = [self._path(outer[row]) + self._path(inner[row]) for row in examples]
-        joined: Array = np.array([self.scopes.id(path) if path else -1 for path in paths], np.int32)[codes]
+        joined: Array = np.array([self._scopes.id(path) if path else -1 for path in paths], np.int32)[codes]
         return joined
 
     def _path(self, scope: int) -> tuple[int, ...]:
-        return self.scopes[scope] if scope >= 0 else ()
+        return self._scopes[scope] if scope >= 0 else ()
 
     def _scopes_at(self, ranges: Rows, times: Array) -> Array:
-        return _stacks_at(ranges, times, lambda stack: self.scopes.id(tuple(name for name, _, _ in stack)))
+        return _stacks_at(ranges, times, lambda stack: self._scopes.id(tuple(name for name, _, _ in stack)))
 
     def _operator_id(self, stack: list[tuple[int, int, int]]) -> int:
         names, arguments, module, module_type = [], None, "", None
@@ -103,7 +103,7 @@ class Attribution:
                 arguments = self._details[detail] if detail >= 0 else None
         shapes, dtypes = arguments if isinstance(arguments, tuple) else ((), ())
         module_type = module_type if isinstance(module_type, str) else ""
-        return self.operators.id(Operator(tuple(names), shapes, dtypes, module, module_type))
+        return self._operators.id(Operator(tuple(names), shapes, dtypes, module, module_type))
 
 
 def _by_thread(ranges: Rows) -> dict[int, Rows]:

@@ -1,32 +1,16 @@
-"""Makes a capture out of raw events, in bounded memory. The recorder and every importer end here."""
+"""Makes a capture out of raw events. The recorder and every importer end here."""
 
-import tempfile
-from collections.abc import Hashable, Iterator
-from dataclasses import asdict, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import ClassVar
 
 import numpy as np
-import pyarrow as pa
 
-from kernelsight.capture.archive import ArchiveWriter
+from kernelsight.capture.assembler import SLICE_ROWS, Assembler, Finisher
 from kernelsight.capture.attribution import Attribution, Detail
-from kernelsight.capture.capture import MAX_TIME_NS, Capture
 from kernelsight.capture.correlation import Correlator
-from kernelsight.capture.intervals import Intervals
-from kernelsight.capture.manifest import Manifest, Process
-from kernelsight.capture.privacy import masked
-from kernelsight.capture.rows import Array, Catalog, Rows
-from kernelsight.capture.schema import LOOKUP, TIMELINE, WORK_TABLES, RangeKind
-from kernelsight.capture.sorter import STRIDE, TimeSorter
-from kernelsight.core.channels import CHANNEL_NAMES
-from kernelsight.core.chips import Device, Kernel
-from kernelsight.core.progress import Progress, silent
-
-SLICE_ROWS = 1 << 20
-
-# The GPU's clock is converted to the host's, so a kernel can seem to start just before its own launch.
-HOST_LEAD_NS = 50_000_000
+from kernelsight.capture.manifest import Manifest
+from kernelsight.capture.rows import Array, Catalog, Rows, factorize
+from kernelsight.capture.schema import TIMELINE, WORK_TABLES, RangeKind
 
 _TIME = {"start": "int64", "duration": "int64"}
 _WORK = {**_TIME, "device": "int32", "stream": "int32", "process": "int32", "graph": "int32", "correlation": "int64"}
@@ -38,88 +22,35 @@ RAW_TABLES = {
     "ranges": {**TIMELINE["ranges"], "detail": "int32"},
     "samples": TIMELINE["samples"],
 }
-_DEFAULTS = {"graph": 0, "correlation": -1, "detail": -1, **dict.fromkeys(CHANNEL_NAMES, np.nan)}
-_HOST_TABLES = ("calls", "ranges")
 
 
-class CaptureBuilder:
-    """Number things through the catalogs and methods, `add` rows in any order, then `write` or `build`."""
+class CaptureBuilder(Assembler):
+    """Takes work that knows only its correlation id, and ties it to its call, ranges and operator."""
+
+    TABLES: ClassVar = RAW_TABLES
 
     def __init__(self, manifest: Manifest, *, scratch: Path | None = None, slice_rows: int = SLICE_ROWS) -> None:
-        self.manifest = manifest
-        self.names = Catalog[str]()
-        self.kernels = Catalog[Kernel]()
+        super().__init__(manifest, scratch=scratch, slice_rows=slice_rows)
         self.details = Catalog[Detail]()
-        self.windows: list[tuple[int, int]] = []
-        """The (start, end) of each time that recording was on; none if it always was."""
-        self.totals: list[dict[str, Any]] = []
-        self.metrics: list[dict[str, Any]] = []
-        self._devices, self._processes = Catalog[Hashable](), Catalog[Hashable]()
-        self._threads = Catalog[tuple[int, int]]()
-        self._thread_names: dict[int, str] = {}
         self._threads_with_ranges: set[int] = set()
-        self._scratch, self._slice_rows = scratch, slice_rows
-        self._sorters = {table: TimeSorter(columns, slice_rows, scratch) for table, columns in RAW_TABLES.items()}
-
-    def device(self, key: Hashable, device: Device | None = None) -> int:
-        """The number of the GPU with this identity. The identity itself is not stored."""
-        number = self._devices.id(key)
-        if number == len(self.manifest.devices):
-            self.manifest.devices.append(device or Device())
-        return number
-
-    def process(self, key: Hashable, pid: int, rank: int | None = None) -> int:
-        number = self._processes.id(key)
-        if number == len(self.manifest.processes):
-            self.manifest.processes.append(Process(pid, rank))
-        return number
-
-    def thread(self, process: int, tid: int, name: str | None = None) -> int:
-        number = self._threads.id((process, tid))
-        if name:
-            self._thread_names[number] = name
-        return number
-
-    def warn(self, message: str) -> None:
-        if message not in self.manifest.warnings:
-            self.manifest.warnings.append(message)
 
     def add(self, table: str, **columns: Array | int) -> None:
-        """Adds rows to one of RAW_TABLES. A scalar stands for a whole column."""
-        start = np.asarray(columns["start"])
-        given = {**_DEFAULTS, **columns}
-        rows = Rows(**{name: np.broadcast_to(given[name], start.shape) for name in RAW_TABLES[table]})
+        super().add(table, **columns)
         if table == "ranges":
-            self._threads_with_ranges.update(np.unique(rows.thread[rows.kind == RangeKind.RANGE]).tolist())
-        for first in range(0, len(rows), self._slice_rows):
-            self._sorters[table].add(rows[first : first + self._slice_rows])
+            _, thread, kind = np.broadcast_arrays(*(columns[name] for name in ("start", "thread", "kind")))
+            owners = thread[kind == RangeKind.RANGE]
+            self._threads_with_ranges.update(owners[factorize(owners)[1]].tolist())
 
-    def build(self, name: str, progress: Progress = silent) -> Capture:
-        """The capture, in a file that lasts as long as it does."""
-        file = tempfile.TemporaryFile(dir=self._scratch)  # noqa: SIM115
-        self.write(file, progress)
-        return Capture(file, name)
-
-    def write(self, out: IO[bytes], progress: Progress = silent) -> None:
+    def _finisher(self) -> Finisher:
         process_of = np.array([process for process, _ in self._threads.values], np.int32)
-        attribution = Attribution(self.names, self.details, process_of, self._owns_ranges())
+        attribution = Attribution(self, self.details, process_of, self._owns_ranges())
         correlator = Correlator(self.names.values, process_of)
-        archive = ArchiveWriter(self._scratch)
-        bounds = list(self._slice_bounds())
-        for index, bound in enumerate(bounds):
-            progress("Writing the capture", index / len(bounds))
-            raw = {
-                table: sorter.take_before(bound + HOST_LEAD_NS * (table in _HOST_TABLES))
-                for table, sorter in self._sorters.items()
-            }
-            calls = attribution.attribute(raw["calls"], raw["ranges"], bound + HOST_LEAD_NS)
-            archive.add_slice({**raw, **correlator.join(calls, {table: raw[table] for table in WORK_TABLES})})
-        for sorter in self._sorters.values():
-            sorter.close()
-        self.manifest.title = masked(self.manifest.title)
-        self.manifest.warnings = [masked(warning) for warning in self.manifest.warnings]
-        self.manifest.counters_missing = self.manifest.counters_missing and masked(self.manifest.counters_missing)
-        archive.finish(out, self.manifest, self._lookup_tables(attribution))
+
+        def finish(raw: dict[str, Rows], until: int) -> dict[str, Rows]:
+            calls = attribution.attribute(raw["calls"], raw["ranges"], until)
+            return {**raw, **correlator.join(calls, {table: raw[table] for table in WORK_TABLES})}
+
+        return finish
 
     def _owns_ranges(self) -> Array:
         # Libraries open ranges of their own on autograd's threads, which still work for the thread that called them.
@@ -130,40 +61,3 @@ class CaptureBuilder:
             ],
             bool,
         )
-
-    def _slice_bounds(self) -> Iterator[int]:
-        """Times that cut every table into pieces of about `slice_rows` or fewer."""
-        marks = [
-            np.sort(sorter.marks()) - HOST_LEAD_NS * (table in _HOST_TABLES) for table, sorter in self._sorters.items()
-        ]
-        step, bound = max(self._slice_rows // STRIDE, 1), -MAX_TIME_NS
-        while ahead := [times[at] for times in marks if (at := np.searchsorted(times, bound) + step) < len(times)]:
-            bound = max(int(min(ahead)), bound + 1)
-            yield bound
-        yield MAX_TIME_NS
-
-    def _lookup_tables(self, attribution: Attribution) -> dict[str, pa.Table]:
-        windows = np.array(sorted(self.windows), np.int64).reshape(-1, 2)
-        merged = Intervals(windows[:, 0], windows[:, 1]).merged()
-        records = {
-            "kernels": [asdict(replace(kernel, name=masked(kernel.name))) for kernel in self.kernels.values],
-            "operators": [
-                {**asdict(operator), "stack": [masked(name) for name in operator.stack]}
-                for operator in attribution.operators.values
-            ],
-            "threads": [
-                {"process": process, "tid": tid, "name": self._thread_names.get(number)}
-                for number, (process, tid) in enumerate(self._threads.values)
-            ],
-            "totals": self.totals,
-            "metrics": self.metrics,
-        }
-        columns = {
-            "names": [[masked(name) for name in self.names.values]],
-            "scopes": [attribution.scopes.values],
-            "windows": [merged.starts, merged.ends - merged.starts],
-        }
-        return {
-            **{table: pa.Table.from_pylist(rows, LOOKUP[table]) for table, rows in records.items()},
-            **{table: pa.table(values, schema=LOOKUP[table]) for table, values in columns.items()},
-        }

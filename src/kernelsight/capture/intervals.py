@@ -89,6 +89,14 @@ class Intervals:
         breaks = np.flatnonzero(self.starts[1:] > self._reach[:-1])
         return Intervals(self.starts[np.r_[0, breaks + 1]], self._reach[np.r_[breaks, -1]])
 
+    def outside(self, others: "Intervals", start: int, end: int) -> tuple[int, int, tuple[int, int]]:
+        """Between two times: how long these intervals last, how much of that no other covers, and the worst of them."""
+        mine, theirs = (Intervals(np.clip(i.starts, start, end), np.clip(i.ends, start, end)).merged() for i in (self, others))
+        lengths = mine.ends - mine.starts
+        uncovered = lengths - theirs.time_within(mine.starts, mine.ends)
+        worst = np.argmax(uncovered)
+        return int(lengths.sum()), int(uncovered.sum()), (int(mine.starts[worst]), int(mine.ends[worst]))
+
     @cached_property
     def _reach(self) -> Array:
         return np.maximum.accumulate(self.ends)

@@ -1,6 +1,6 @@
 """A table as NumPy columns, and the grouping that analyses do on them."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -110,6 +110,13 @@ def factorize(*columns: Array) -> tuple[Array, Array]:
     examples = np.empty(count, np.int64)
     examples[codes[::-1]] = np.arange(size - 1, -1, -1)
     return codes, examples
+
+
+def mapped(column: Array, translate: Callable[[int], int]) -> Array:
+    """Translates each distinct value once."""
+    codes, examples = factorize(column)
+    translated: Array = np.array([translate(value) for value in column[examples].tolist()], np.int32)[codes]
+    return translated
 
 
 def groups(*columns: Array) -> Iterator[Array]:

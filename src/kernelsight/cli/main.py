@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kernelsight
-from kernelsight.cli import demo, doctor, record, report
+from kernelsight.cli import convert, demo, diff, doctor, record, report
 from kernelsight.cli.console import say
 from kernelsight.core.errors import KernelSightError
 
@@ -22,6 +22,8 @@ app = typer.Typer(
 # Everything from the program's name on is the program's, with or without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(record.record)
 app.command()(report.report)
+app.command()(diff.diff)
+app.command()(convert.convert)
 app.command()(doctor.doctor)
 app.command()(demo.demo)
 

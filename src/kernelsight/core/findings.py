@@ -13,6 +13,10 @@ class Place:
     end_ns: int
     device: int
 
+    @property
+    def length_ns(self) -> int:
+        return self.end_ns - self.start_ns
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:

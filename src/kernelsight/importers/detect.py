@@ -1,24 +1,106 @@
-"""Tells formats apart by content."""
+"""Opens any profile, telling formats apart by content."""
 
+import re
 from os import PathLike
 from pathlib import Path
+from typing import Protocol
 
+from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.capture.capture import Capture
+from kernelsight.capture.merge import merge_ranks
 from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress, silent
+from kernelsight.importers.source import Source
 from kernelsight.record.finalize import ABANDONED, read_spool
 from kernelsight.record.outputs import spool_beside
 from kernelsight.record.spool import HEADER, Spool
 
+_ZIP = b"PK"
+# A log line such as `[info] ...` above a CSV is not the start of an array of events.
+_JSON = re.compile(rb"\s*(\{\s*[\"}]|\[\s*[{\[\]\"]|[{\[]\s*$)")
+_KNOWN = "a capture, a Nsight Systems or Nsight Compute report or export, or a PyTorch profiler trace"
+
+
+class UnknownFormat(InputError):
+    """A file that is no profile at all, as opposed to a damaged one."""
+
+
+class Reader(Protocol):
+    def __call__(self, path: Path, progress: Progress = ...) -> CaptureBuilder: ...
+
 
 def load(path: str | PathLike[str], progress: Progress = silent) -> Capture:
-    """Opens a capture, or the spool of a recording that was cut short."""
+    """Opens a capture, a recording's spool, another profiler's file, or a folder with one file for each rank."""
     path = Path(path)
     try:
         if path.name and not path.exists() and spool_beside(path).is_dir():
             path = spool_beside(path)
         if (path / HEADER).is_file():
             return read_spool(Spool(path), ABANDONED, None, progress).build(str(path), progress)
-        return Capture.open(path)
+        return _load_folder(path, progress) if path.is_dir() else _load_file(path, progress)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+
+
+def _load_file(path: Path, progress: Progress) -> Capture:
+    if path.exists() and not path.is_file():
+        raise UnknownFormat(f"{path} is a pipe or a device. Save the profile to a file first.")
+    with path.open("rb") as file:
+        head = file.read(64)
+    if head.startswith(_ZIP):
+        return Capture.open(path)
+    if not head:
+        raise InputError(f"{path} is empty.")
+    return _reader(path, head)(path, progress).build(str(path), progress)
+
+
+def _reader(path: Path, head: bytes) -> Reader:
+    # Each reader brings libraries that opening a capture has no need to load.
+    from kernelsight.importers import ncu_report, nsys_report, nsys_sqlite, sqlite, torch_trace
+
+    for magic, read in ((sqlite.MAGIC, nsys_sqlite.read), (nsys_report.MAGIC, nsys_report.read), (ncu_report.MAGIC, ncu_report.read)):
+        if head.startswith(magic):
+            return read
+    text = Source(path).head()
+    if text.startswith((_ZIP + b"\3\4", sqlite.MAGIC, nsys_report.MAGIC, ncu_report.MAGIC)):
+        raise InputError(f"{path} is a gzipped report. Unpack it first; only traces and CSV files are read packed.")
+    return torch_trace.read if _JSON.match(text) else _read_csv
+
+
+def _read_csv(path: Path, progress: Progress = silent) -> CaptureBuilder:
+    from kernelsight.importers import csv_profile
+
+    try:
+        return csv_profile.read(path, progress)
+    except csv_profile.UnknownText as error:
+        raise UnknownFormat(f"{path} is not {_KNOWN}.") from error
+
+
+def _load_folder(folder: Path, progress: Progress) -> Capture:
+    paths = [path for path in folder.iterdir() if not path.name.startswith(".") and path.suffix != ".html"]
+    paths = [path for path in paths if path.is_file() or (path / HEADER).is_file()]
+    # `nsys stats` leaves an export beside each report, and the two are one run.
+    exported = {path.stem for path in paths if path.suffix == ".sqlite"}
+    paths = sorted((p for p in paths if not (p.suffix == ".nsys-rep" and p.stem in exported)), key=_natural_order)
+    ranks, skipped = [], []
+    for index, path in enumerate(paths):
+        progress(f"Reading file {index + 1} of {len(paths)}", index / len(paths))
+        try:
+            ranks.append((load(path), _rank_in(path.name)))
+        except UnknownFormat:
+            skipped.append(path.name)
+    if not ranks:
+        raise InputError(f"The folder {folder} holds no file that is {_KNOWN}.")
+    assembler = merge_ranks(ranks, folder.resolve().name)
+    if skipped:
+        assembler.warn(f"Not profiles, and left out: {', '.join(skipped[:5])}{', ...' * (len(skipped) > 5)}")
+    return assembler.build(str(folder), progress)
+
+
+def _natural_order(path: Path) -> list[str]:
+    return [part.zfill(24) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name)]
+
+
+def _rank_in(name: str) -> int | None:
+    match = re.search(r"rank[-_=]?(\d{1,7})", name, re.IGNORECASE)
+    return int(match[1]) if match else None

@@ -80,7 +80,8 @@ def _with_functor(function: str, functors: list[str], dtype: list[str]) -> str:
 def _plain_arguments(symbol: Symbol) -> list[str]:
     if symbol.mangled:
         return [_DTYPES[name] for name in symbol.argument_names() if name in _DTYPES][:1]
-    text = _NAMESPACE.sub("", _CAST.sub("", symbol.arguments)).replace(" >", ">")
+    arguments = symbol.arguments.replace("(bool)1", "true").replace("(bool)0", "false")
+    text = _NAMESPACE.sub("", _CAST.sub("", arguments)).replace(" >", ">")
     text = _IDENTIFIER.sub(lambda word: _float_type(word.group()), text)
     return text.split(", ") if text else []
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.capture.manifest import Manifest
-from kernelsight.capture.rows import Array, factorize
+from kernelsight.capture.rows import Array, mapped
 from kernelsight.capture.schema import TransferKind
 from kernelsight.core import units
 from kernelsight.core.channels import CHANNEL_NAMES
@@ -146,7 +146,7 @@ class _ProcessReader:
         return {
             "start": records["start"] - self._origin,
             "duration": records["end"] - records["start"],
-            "device": _mapped(records["device"], self._devices.__getitem__),
+            "device": mapped(records["device"], self._devices.__getitem__),
             "process": self._process,
             **{name: records[name] for name in ("stream", "graph", "correlation")},
         }
@@ -180,13 +180,13 @@ class _ProcessReader:
             return {
                 "start": start[which],
                 "duration": end[which] - start[which],
-                "name": _mapped(spans["name"][which], lambda number: builder.names.id(self._text(number))),
-                "thread": _mapped(spans["thread"][which], lambda tid: builder.thread(self._process, tid)),
+                "name": mapped(spans["name"][which], lambda number: builder.names.id(self._text(number))),
+                "thread": mapped(spans["thread"][which], lambda tid: builder.thread(self._process, tid)),
             }
 
         calls, ranges = (kind == SpanKind.CALL) | (kind == SpanKind.LAUNCH), kind <= SpanKind.MODULE
         builder.add("calls", **common(calls), correlation=spans["detail"][calls])
-        details = _mapped(
+        details = mapped(
             2 * spans["detail"][ranges].astype(np.int64) + (kind[ranges] == SpanKind.MODULE), self._detail
         )
         builder.add("ranges", **common(ranges), kind=kind[ranges], detail=details)
@@ -209,12 +209,6 @@ class _ProcessReader:
         grid, block, cluster = (tuple(sizes.tolist()) for sizes in (grid, block, cluster))
         cluster = cluster if all(cluster) else None
         return Kernel(self._text(name), grid, block, registers, static + dynamic, local, cluster, self._text(symbol))
-
-
-def _mapped(column: Array, translate: Callable[[int], int]) -> Array:
-    codes, examples = factorize(column)
-    mapped: Array = np.array([translate(value) for value in column[examples].tolist()], np.int32)[codes]
-    return mapped
 
 
 def _arguments(text: str) -> Arguments:

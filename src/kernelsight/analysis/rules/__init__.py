@@ -18,6 +18,7 @@ RULES: tuple[Rule, ...] = (
     idle.launch_bound,
     idle.start_up,
     communication.communication,
+    communication.exposed_copies,
     kernels.layout_conversion,
     kernels.misaligned_matmul,
     kernels.no_tensor_cores,

@@ -1,4 +1,4 @@
-"""Findings about a job of several GPUs."""
+"""Findings about moving data: between the GPUs of a job, and to and from the host."""
 
 from collections.abc import Iterator
 
@@ -6,10 +6,11 @@ from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.ranks import RankTime
 from kernelsight.analysis.rules.kernels import SHOWN, Claims
 from kernelsight.core.findings import Finding
-from kernelsight.core.units import duration, percent
+from kernelsight.core.units import duration, percent, size
 
 MIN_LAG = 0.05
 """As a share of a rank's kernel time. Ranks that do equal work differ by less."""
+MIN_COPY_SHARE = 0.03
 
 
 def straggler(ranks: list[RankTime]) -> RankTime | None:
@@ -67,4 +68,20 @@ def communication(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
             evidence={"communication_ns": total, "exposed_ns": exposed},
             details=details,
             place=worst[0].longest_exposed,
+        )
+
+
+def exposed_copies(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
+    copies = evidence.copies
+    if copies.time_ns > MIN_COPY_SHARE * evidence.kernel_time_ns:
+        pin = "Pin the host memory, then copy" if 2 * copies.pageable_bytes > copies.bytes else "Copy"
+        yield Finding(
+            "exposed-copy",
+            f"For {duration(copies.time_ns)}, the GPU only copies to or from the host"
+            + (f", {size(copies.bytes)} in all." if copies.bytes else "."),
+            f"{pin} on a stream of its own, one batch ahead of the compute. Or move less: keep data on the GPU, or "
+            "send a narrower type.",
+            time_ns=copies.time_ns,
+            evidence={"bytes": copies.bytes, "pageable_bytes": copies.pageable_bytes},
+            place=copies.place,
         )

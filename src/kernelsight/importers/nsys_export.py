@@ -1,0 +1,93 @@
+"""What the tables of a Nsight Systems export share: strings, and the ids of processes, threads and GPUs."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+
+from kernelsight.capture.builder import CaptureBuilder
+from kernelsight.capture.capture import MAX_TIME_NS
+from kernelsight.capture.rows import Array, Rows, mapped
+from kernelsight.core.chips import Device
+from kernelsight.importers.sqlite import Database
+
+ID_BITS = 24
+"""A global id is the machine, then the process, then the thread, the last two in this many bits each."""
+_ID_MASK = (1 << ID_BITS) - 1
+_GPU_COLUMNS = ("id", "name", "smCount", "computeMajor", "computeMinor", "memoryBandwidth")
+
+
+class Export:
+    def __init__(self, database: Database, builder: CaptureBuilder) -> None:
+        self.database, self.builder = database, builder
+        self.skipped = 0
+        self.last_ns = 0
+        self._string_ids, self._strings = self._read_strings()
+        self._gpus = self._read_gpus()
+
+    def string(self, number: int) -> str:
+        return str(self.strings(np.array([number]))[0].as_py() or "")
+
+    def strings(self, numbers: Array) -> pa.Array:
+        """Null where the export has no such string."""
+        at = np.searchsorted(self._string_ids[:-1], numbers)
+        return self._strings.take(pa.array(at, mask=self._string_ids[at] != numbers))
+
+    def process(self, global_id: int) -> int:
+        return self.builder.process(global_id >> ID_BITS, global_id >> ID_BITS & _ID_MASK)
+
+    def thread(self, global_tid: int, name: str | None = None) -> int:
+        return self.builder.thread(self.process(global_tid), global_tid & _ID_MASK, name)
+
+    def device(self, number: int) -> int:
+        return self.builder.device(number, self._gpus.get(number))
+
+    def timed(self, rows: Rows) -> Rows:
+        """The rows with `duration` in place of `stop`, less those whose times cannot be."""
+        sound = (rows.start > -MAX_TIME_NS // 2) & (rows.start <= rows.stop) & (rows.stop < MAX_TIME_NS // 2)
+        self.skipped += int((~sound).sum())
+        rows = rows[sound]
+        self.last_ns = int(rows.stop.max(initial=self.last_ns))
+        return rows.having(duration=rows.stop - rows.start)
+
+    def threads(self, global_tids: Array) -> Array:
+        return mapped(global_tids, self.thread)
+
+    def _read_strings(self) -> tuple[Array, pa.Array]:
+        ids, texts = [np.empty(0, np.int64)], [pa.array([], pa.large_string())]
+        if self.database.has("StringIds", "id", "value"):
+            for batch in self.database.batches("StringIds", {"id": "id", "value": text_column("value")}):
+                ids.append(self.database.as_rows("StringIds", batch.select(["id"])).id)
+                texts.append(decoded(batch["value"]))
+        order = np.argsort(np.concatenate(ids))
+        return np.append(np.concatenate(ids)[order], np.iinfo(np.int64).min), pa.concat_arrays(texts).take(order)
+
+    def _read_gpus(self) -> dict[int, Device]:
+        gpus = {}
+        # Before 2022, what CUDA knows of a GPU had a table of its own.
+        for table in ("TARGET_INFO_CUDA_GPU", "TARGET_INFO_GPU"):
+            columns = ", ".join(self.database.column(table, name, "null") for name in _GPU_COLUMNS)
+            rows = self.database.small(f"select {columns} from {table}") if self.database.has(table, "id") else []
+            for number, name, *figures in rows:
+                sms, major, minor, bandwidth = (n if isinstance(n, int) and n >= 0 else None for n in figures)
+                capability = (major, minor) if major and minor is not None else None
+                if sms or number not in gpus:
+                    gpus[number] = Device(name if isinstance(name, str) else None, sms or None, capability, bandwidth)
+        return gpus
+
+
+def text_column(name: str) -> str:
+    """SQL for a column as bytes, since its text may be invalid UTF-8."""
+    return f"cast(coalesce(\"{name}\", '') as blob)"
+
+
+def decoded(texts: pa.Array) -> pa.Array:
+    try:
+        return texts.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return pa.array([text.decode(errors="replace") for text in texts.to_pylist()], pa.large_string())
+
+
+def call_name(text: str) -> str:
+    """`cudaLaunchKernel` for `cudaLaunchKernel_v7000`."""
+    return re.sub(r"_v\d{4,}$", "", text)

@@ -1,0 +1,40 @@
+"""A `.nsys-rep`, whose format only Nsight Systems reads."""
+
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from kernelsight.capture.builder import CaptureBuilder
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.progress import Progress, silent
+from kernelsight.importers import nsys_sqlite
+
+MAGIC = b"NVIDIA Tegra Profiler Report"
+
+
+def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
+    if not (nsys := shutil.which("nsys")):
+        export = path.with_name(path.stem + ".sqlite")
+        command = shlex.join(["nsys", "export", "--type", "sqlite", "--output", str(export), str(path)])
+        raise MachineError(
+            f"{path} is a Nsight Systems report, and nsys is not on PATH to read it. "
+            f"Where it is installed, run `{command}`, and open the result."
+        )
+    progress("Exporting with nsys", 0)
+    with tempfile.TemporaryDirectory(prefix="kernelsight-") as folder:
+        # nsys goes by the suffix, and takes `%q{NAME}` in a name for a variable.
+        report, export = Path(folder, "report.nsys-rep"), Path(folder, "report.sqlite")
+        try:
+            report.symlink_to(path.resolve())
+        except OSError:
+            shutil.copyfile(path, report)
+        arguments = [nsys, "export", "--type", "sqlite", "--output", str(export), str(report)]
+        result = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+        if result.returncode or not export.exists():
+            said = (result.stderr.strip() or result.stdout.strip()).replace(str(report), path.name)[-400:]
+            raise InputError(f"nsys could not export {path}, which may be damaged or from a newer version: {said}")
+        builder = nsys_sqlite.read(export, progress)
+    builder.manifest.title = path.name
+    return builder

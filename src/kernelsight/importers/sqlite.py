@@ -1,0 +1,82 @@
+"""Reads a SQLite file as columns. ADBC fills them in C, several times faster than Python's own sqlite3."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import adbc_driver_manager
+import adbc_driver_sqlite
+import pyarrow as pa
+
+from kernelsight.capture.rows import Rows
+from kernelsight.core.errors import InputError
+
+MAGIC = b"SQLite format 3\0"
+BATCH_ROWS = 1 << 18
+
+
+class Database:
+    """Read-only, and only its plain tables: a view or a computed column would be the file's own code."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        # `immutable` takes no lock and leaves no file behind, but would miss a log that has not been merged yet.
+        mode = "mode=ro" if path.with_name(path.name + "-wal").exists() else "immutable=1"
+        self._uri = f"{path.resolve().as_uri()}?{mode}"
+        self._columns = {
+            table: {name.lower(): bool(required) for name, required in self._describe(table)}
+            for (table,) in self.small("select name from sqlite_master where type = 'table' and rootpage > 0")
+        }
+
+    def has(self, table: str, *columns: str) -> bool:
+        return table in self._columns and all(column.lower() in self._columns[table] for column in columns)
+
+    def column(self, table: str, name: str, otherwise: int | str = -1) -> str:
+        """SQL for a column that the table may lack, or leave empty."""
+        if not self.has(table, name):
+            return str(otherwise)
+        return f'"{name}"' if self._columns[table][name.lower()] else f'coalesce("{name}", {otherwise})'
+
+    def small(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
+        with self._reading(), closing(sqlite3.connect(self._uri, uri=True)) as connection:
+            connection.text_factory = lambda data: data.decode(errors="replace")
+            return connection.execute(query, parameters).fetchall()
+
+    def batches(self, table: str, columns: dict[str, str], where: str = "") -> Iterator[pa.RecordBatch]:
+        """`columns` gives the SQL for each name. ADBC takes a column's type from its first rows."""
+        selected = ", ".join(f'{sql} as "{name}"' for name, sql in columns.items())
+        with (
+            self._reading(),
+            adbc_driver_sqlite.connect(self._uri) as database,
+            adbc_driver_manager.AdbcConnection(database) as connection,
+            adbc_driver_manager.AdbcStatement(connection) as statement,
+        ):
+            statement.set_options(**{adbc_driver_sqlite.StatementOptions.BATCH_ROWS.value: str(BATCH_ROWS)})
+            statement.set_sql_query(f'select {selected} from "{table}" {where and f"where {where}"}')
+            with pa.RecordBatchReader.from_stream(statement.execute_query()[0]) as reader:
+                yield from (batch for batch in reader if batch.num_rows)
+
+    def integers(self, table: str, columns: dict[str, str], where: str = "") -> Iterator[Rows]:
+        """A column that is only a constant costs nothing to read."""
+        constants = {name: int(sql) for name, sql in columns.items() if sql.lstrip("-").isdecimal()}
+        for batch in self.batches(table, {name: sql for name, sql in columns.items() if name not in constants}, where):
+            rows = self.as_rows(table, batch)
+            yield rows.having(**{name: pa.repeat(value, len(rows)).to_numpy() for name, value in constants.items()})
+
+    def as_rows(self, table: str, batch: pa.RecordBatch) -> Rows:
+        for name, column in zip(batch.schema.names, batch.columns, strict=True):
+            if column.type != pa.int64() or column.null_count:
+                raise InputError(f"{self.path} is damaged: in {table}, {name} is not always a whole number.")
+        return Rows(**{name: batch[name].to_numpy() for name in batch.schema.names})
+
+    def _describe(self, table: str) -> list[tuple[Any, ...]]:
+        return self.small('select name, "notnull" or pk from pragma_table_info(?)', table)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, adbc_driver_manager.Error, pa.ArrowException, OSError, UnicodeError) as error:
+            raise InputError(f"{self.path} is not a readable SQLite file: {error}") from error

@@ -1,0 +1,44 @@
+"""A comparison of two runs, in the terminal."""
+
+from collections.abc import Callable
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kernelsight.analysis.diff import Change, Diff
+from kernelsight.core.units import duration
+from kernelsight.phases.traits import short_name
+from kernelsight.report.terminal import MAX_WIDTH
+from kernelsight.report.text import listing, plain
+
+_STYLES = {"slower": "red", "new": "red", "faster": "green", "gone": "green", "same": "dim"}
+
+
+def print_diff(console: Console, diff: Diff, *, top: int | None = None) -> None:
+    for warning in diff.warnings:
+        console.print(plain(f"! {warning}", "yellow"))
+    totals = [*([diff.step_time] if diff.step_time else []), diff.kernel_time]
+    tables = [_table("A typical step" if diff.per_step else "The whole run", totals, 2, str)]
+    tables += [_table("Phase", diff.phases, top or 7, str), _table("Kernel", diff.kernels, top or 10, short_name)]
+    for index, table in enumerate(tables):
+        console.print(*[Text()] * bool(index), table, width=min(console.width, MAX_WIDTH))
+
+
+def _table(title: str, changes: list[Change], rows: int, name: Callable[[str], str]) -> Table:
+    more = f" ({rows} of {len(changes):,})" if len(changes) > rows else ""
+    figures = [f"{heading:>9}" for heading in ("Before", "After", "Change", "", "Noise")]
+    table = listing(title + more, *figures, f"{'Launches':>16}", last=" " * 6)
+    for change in changes[:rows]:
+        before, after, style = change.before, change.after, _STYLES[change.verdict]
+        counts = dict.fromkeys(f"{measure.launches:,.0f}" for measure in (before, after))
+        table.add_row(
+            plain(name(change.name)),
+            *(duration(measure.time_ns) if measure.launches else "-" for measure in (before, after)),
+            Text("+" * (change.delta_ns > 0) + duration(change.delta_ns), style),
+            Text("" if change.relative is None else f"{change.relative:+.1%}", style),
+            duration(change.noise_ns),
+            " to ".join(counts),
+            Text(change.verdict, style),
+        )
+    return table

@@ -33,6 +33,9 @@ _ESCAPE = rf'["\\/bfnrt]|u[dD][89abAB]{_HEX}{{2}}\\u[dD][c-fC-F]{_HEX}{{2}}|u(?!
 _BACKSLASH = re.compile(rb"\\(" + _ESCAPE + rb")?")
 _CONTROL = re.compile(rb"[\x00-\x1f]")
 _NO_NUMBER = rb"(?i:[-+]?(?:nan(?:\(ind\))?|inf(?:inity)?))|(?<=:)\s*+(?=[,}])"
+_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_ONE_KIND = bytes.maketrans(b"{}", b"[]")
+_CLOSERS = re.compile(rb"[\s\]}]++")
 _VALIDATOR = msgspec.json.Decoder(msgspec.Raw)
 
 
@@ -55,6 +58,9 @@ def value_at(text: bytes, start: int, *, final: bool) -> tuple[bytes, int]:
             if not final:
                 raise Unfinished
             unfinished = True
+        elif unfinished and not _CLOSERS.fullmatch(text, match.end()):
+            # A file that is cut off is likelier than a string that only looks as if it went on.
+            continue
         if reading is _ESCAPED and _is_valid(match[0]):
             return match[0], match.end()
         if (not unfinished or match[0].endswith((b"}", b"]"))) and _is_valid(mended := _mended(match[0], reading)):
@@ -72,10 +78,6 @@ def with_valid_characters(text: bytes) -> bytes:
     return _BACKSLASH.sub(lambda match: match[0] if match[1] else rb"\\", text)
 
 
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_ONE_KIND = bytes.maketrans(b"{}", b"[]")
-
-
 def may_be_too_deep(text: bytes) -> bool:
     """Counts brackets, those in strings too."""
     steps = 92 - np.frombuffer(text.translate(_ONE_KIND, _NOT_BRACKETS), np.int8)  # "[" is 91 and "]" is 93
@@ -87,7 +89,7 @@ def _value_pattern(string: bytes) -> re.Pattern[bytes]:
     nested = b"(?!)"
     for _ in range(MAX_DEPTH):
         nested = rb'[\[{](?:[^"\[\]{}]++|%b|%b)*+(?:[\]}]|\Z)' % (string, nested)
-    return re.compile(rb"%b|%b|[-+.\w]++" % (nested, string), re.DOTALL)
+    return re.compile(rb"%b(?=\s*+(?:[,\]}]|\Z))|%b|[-+.\w]++" % (nested, string), re.DOTALL)
 
 
 @cache

@@ -1,5 +1,6 @@
 """The events that Kineto, PyTorch's profiler, writes, and their fields as exact numbers."""
 
+import math
 import re
 import zlib
 from contextlib import suppress
@@ -95,19 +96,21 @@ def integers(values: list[Any]) -> Array:
 
 
 def _integer(value: Any) -> int:
-    with suppress(ValueError, TypeError, OverflowError):
-        return int(np.int64(int(value, 0) if isinstance(value, str) else int(value)))
-    return -1
+    number = count(value, 2**63)
+    return -1 if number is None else number
 
 
 def identifier(value: Id) -> int:
     """The number in 7, "7" or "stream 7". Any other id gets a number that stands for it."""
-    match = re.fullmatch(r"(?:[A-Za-z]+ )?(-?[0-9]{1,18}) ?", str(value))
+    match = re.fullmatch(r"(?:[A-Za-z]+ )?(-?[0-9]{1,18})(?:\.0)? ?", str(value))
     return int(match[1]) if match else zlib.crc32(str(value).encode()) >> 1
 
 
 def count(value: Any, limit: int = 2**31) -> int | None:
-    return value if type(value) is int and 0 <= value < limit else None
+    """A whole number below the limit, or None. Tools that rewrite a trace may write 7 as 7.0 or "7"."""
+    if isinstance(value, str) and (match := re.fullmatch(r"([0-9]{1,19})(\.0*)?", value)):
+        value = int(match[1])
+    return int(value) if type(value) in (int, float) and 0 <= value < limit and value == int(value) else None
 
 
 def parsed(text: bytes) -> Any:
@@ -122,10 +125,8 @@ def kernel_of(name: str, grid: bytes, block: bytes, registers: bytes, shared: by
 
 
 def _dim3(text: bytes) -> Dim3 | None:
-    match parsed(text):
-        case [x, y, z] if all(count(size, 2**32) for size in (x, y, z)) and x * y * z < 2**62:
-            return x, y, z
-    return None
+    sizes = _shape(parsed(text))
+    return sizes if len(sizes) == 3 and 0 < math.prod(sizes) < 2**62 else None
 
 
 def arguments_of(dims: bytes, types: bytes) -> Arguments | None:
@@ -138,4 +139,7 @@ def arguments_of(dims: bytes, types: bytes) -> Arguments | None:
 
 def _shape(sizes: Any) -> tuple[int, ...]:
     """Empty for a list of tensors, which has a list of shapes."""
-    return tuple(sizes) if isinstance(sizes, list) and all(count(size, 2**62) is not None for size in sizes) else ()
+    if not isinstance(sizes, list):
+        return ()
+    shape = tuple(number for size in sizes if (number := count(size, 2**62)) is not None)
+    return shape if len(shape) == len(sizes) else ()

@@ -28,7 +28,7 @@ class Metadata:
     @property
     def rank(self) -> int | None:
         info = self._values.get("distributedInfo")
-        return count(_whole(info.get("rank"))) if isinstance(info, dict) else None
+        return count(info.get("rank")) if isinstance(info, dict) else None
 
     def device(self, number: int) -> Device | None:
         # AMD's events number GPUs after the CPUs, and its properties do not.
@@ -39,7 +39,7 @@ class Metadata:
         """The Unix time of a time in the trace."""
         if timestamp >= _YEAR_2001_NS:
             return timestamp
-        base = count(_whole(self._values.get("baseTimeNanoseconds")), 2**62)
+        base = count(self._values.get("baseTimeNanoseconds"), 2**62)
         return base + timestamp if base else None
 
     def title(self, file_name: str) -> str:
@@ -47,19 +47,14 @@ class Metadata:
         title = re.sub(r"^.*_(?=\d+\.(.*\.)?pt\.trace\.json)", "", file_name)
         if isinstance(host := self._values.get("host_name"), str) and 0 < len(host) < 256:
             for name in (host, host.partition(".")[0]):
-                title = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])[-_.]?", "", title) if name else title
-        return title.encode(errors="replace").decode()
-
-
-def _whole(value: Any) -> Any:
-    """Tools that rewrite a trace may quote its numbers."""
-    return int(value) if isinstance(value, str) and re.fullmatch("[0-9]{1,19}", value) else value
+                title = re.sub(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])[-_]?", "", title) if name else title
+        return title.lstrip(".").encode(errors="replace").decode()
 
 
 def _device(entry: dict[str, Any]) -> Device:
     name = entry["name"] if isinstance(entry.get("name"), str) else None
     major, minor = (count(entry.get(f"compute{part.title()}", entry.get(part))) for part in ("major", "minor"))
     # An MI250 says 9.0, which is not the compute capability of an H100.
-    is_amd = entry.get("warpSize") == 64 or re.search("AMD|Radeon|Instinct", name or "")
+    is_amd = count(entry.get("warpSize")) == 64 or re.search("AMD|Radeon|Instinct", name or "")
     capability = None if is_amd or major is None or minor is None else (major, minor)
     return Device(name, count(entry.get("numSms", entry.get("multiProcessorCount"))) or None, capability)

@@ -34,7 +34,8 @@ NOTABLE_CALL_NS = 50_000
 LONG_FUNCTION_NS = 250_000
 """Half of the shortest gap that a report gives a cause of its own."""
 MAX_FUNCTIONS = 100_000
-WAITING_EVENTS = 4096
+WAITING_BATCHES = 4
+"""NumPy's fixed costs call for longer lists than one batch has of each category."""
 
 _TIME = {"start": "int64", "duration": "int64"}
 _WORK = {**_TIME, "device": "int64", "stream": "int32", "graph": "int32", "correlation": "int64", "external": "int64"}
@@ -75,7 +76,7 @@ class Tables:
 
         self._builder, self._path = builder, path
         self._waiting: dict[str | None, list[Event]] = defaultdict(list)
-        self._waiting_events = 0
+        self._waiting_batches = 0
         self._identifiers = _Memo[Any, int](identifier)
         self._threads = _Memo[Any, int](lambda key: self.threads.id((identifier(key[0]), identifier(key[1]))))
         self._names = _Memo[str, int](lambda name: builder.names.id(self._mended(name)))
@@ -94,8 +95,8 @@ class Tables:
             elif event.ph == "M" and event.name == "thread_name" and event.args and isinstance(event.args.name, str):
                 self.thread_names[identifier(event.pid), identifier(event.tid)] = event.args.name.strip()
         self.events += len(events)
-        self._waiting_events += len(events)
-        if self._waiting_events >= WAITING_EVENTS:
+        self._waiting_batches += 1
+        if self._waiting_batches >= WAITING_BATCHES:
             self.flush()
 
     def flush(self) -> None:
@@ -114,7 +115,7 @@ class Tables:
             elif role:
                 self._add_ranges(role, events)
         self._waiting.clear()
-        self._waiting_events = 0
+        self._waiting_batches = 0
 
     def close(self) -> None:
         for table in (self.launches, self.transfers, self.calls, self.ranges, self.overheads):
@@ -178,7 +179,8 @@ class Tables:
 
     def _add_python(self, events: list[Event]) -> None:
         is_module = np.array([event.name.startswith(names.MODULE_PREFIX) for event in events])
-        events, rows = self._timed(events, at_least=np.where(is_module, 0, LONG_FUNCTION_NS))
+        shortest = LONG_FUNCTION_NS if len(self.functions) < MAX_FUNCTIONS else self.functions[0][0] + 1
+        events, rows = self._timed(events, at_least=np.where(is_module, 0, shortest))
         rows = rows.having(thread=self._threads.column(map(_THREAD, events)))
         modules, instances = [], []
         for row, (event, duration, start, thread) in enumerate(

@@ -29,6 +29,10 @@ _FAR_FROM_ZERO_NS = 10_000_000
 _OVERHEAD_TID = -1
 
 
+class NotATrace(InputError):
+    """Sound JSON of some other kind, as opposed to a damaged trace."""
+
+
 def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
     builder = CaptureBuilder(Manifest("torch", "", counters_missing=NO_COUNTERS))
     source = Source(path)
@@ -44,7 +48,7 @@ def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
             if stream.cut_off:
                 raise InputError(f"{path} is empty, or ends before its first PyTorch profiler event.")
             if not (stream.has_key and (metadata.is_kineto or not tables.events)):
-                raise InputError(f"{path} is JSON, but not a trace from PyTorch's profiler.")
+                raise NotATrace(f"{path} is JSON, but not a trace from PyTorch's profiler.")
         builder.manifest.title = metadata.title(path.name)
         if stream.cut_off:
             builder.manifest.complete = False
@@ -119,7 +123,8 @@ class _Assembly:
             self._is_active[ranges.thread] = True
             runs_backward[ranges.thread[backward[ranges.name] & (ranges.kind == RangeKind.OPERATOR)]] = True
             is_main[ranges.thread[step[ranges.name]]] = True
-        return runs_backward & ~is_main
+        is_autograd: Array = runs_backward & ~is_main
+        return is_autograd
 
     def _number_threads(self) -> None:
         """GPU events do not name their process, so those without a call go to the one that makes most calls."""

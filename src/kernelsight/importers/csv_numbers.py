@@ -21,6 +21,7 @@ _NUMBER = re.compile(
     re.ASCII,
 )
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_PLAIN = re.compile(r"\d{1,18}\.\d{1,9}", re.ASCII)
 _OTHER_MARK = {".": ",", ",": "."}
 # These look like numbers, and follow no locale.
 _NOT_QUANTITIES = frozenset({"cc", "host name", "process name", "grid size", "block size", "grid offset"})
@@ -64,6 +65,14 @@ class Numbers:
 
     def exact(self, table: Table, line: int, title: str, text: str, scale: Decimal | int = 1) -> int:
         """A count, a size or a time that the totals rest on, multiplied by `scale`."""
+        # A trace has millions of these, nearly all as the profiler wrote them.
+        if (
+            _PLAIN.fullmatch(text)
+            and scale != 1
+            and self._marks == {"."}
+            and (value := Decimal(text) * scale) < MAX_VALUE
+        ):
+            return round(value)
         return round(self.amount(table, line, title, text, scale, whole=scale == 1))
 
     def amount(self, table: Table, line: int, title: str, text: str, scale: Decimal | int, whole: bool) -> Decimal:

@@ -75,6 +75,8 @@ class NcuReader:
     def _raw(self, table: Table) -> None:
         header, metric_units = table.header, table.header.units
         metrics = [(at, metric) for at, title in enumerate(header.titles) if (metric := _metric_in(title))]
+        # The GUI's summary columns repeat some metrics with fewer digits, and the first value read is kept.
+        metrics.sort(key=lambda column: not is_raw(header.titles[column[0]]))
         for line, row in table.rows():
             cell = partial(_cell, header.columns, row)
             if _is_id(cell("id")):

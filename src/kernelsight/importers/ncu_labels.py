@@ -22,12 +22,11 @@ _SPEED_OF_LIGHT = {
 _SECTIONS = {
     "GPU Speed Of Light": _SPEED_OF_LIGHT,
     "GPU Speed Of Light Throughput": _SPEED_OF_LIGHT,
+    # Issue Slots Busy and SM Busy are of active cycles in some versions, and of elapsed ones in others.
     "Compute Workload Analysis": {
         "Executed Ipc Active": "sm__inst_executed.avg.per_cycle_active",
         "Executed Ipc Elapsed": "sm__inst_executed.avg.per_cycle_elapsed",
         "Issued Ipc Active": "sm__inst_issued.avg.per_cycle_active",
-        "Issue Slots Busy": "sm__inst_issued" + _ACTIVE,
-        "SM Busy": "sm__instruction_throughput" + _ACTIVE,
     },
     "Memory Workload Analysis": {
         "Memory Throughput": "dram__bytes.sum.per_second",

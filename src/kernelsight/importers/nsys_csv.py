@@ -235,7 +235,7 @@ class _Trace:
             repeatable = as_exported and len(first) == 3 and text.find('"', 0, len(text) - len(ending)) < 0
             if repeatable and (work := known.get(ending)):
                 start, duration, _ = first
-                if in_ns and start.isdecimal() and duration.isdecimal() and len(start) < 19 > len(duration):
+                if in_ns and start.isdecimal() and duration.isdecimal() and len(start) < 19 and len(duration) < 19:
                     batch.extend((int(start), int(duration), *work))
                 else:
                     cells.line, cells.row = line, [start.strip(), duration.strip()]

@@ -1,13 +1,33 @@
-"""Runs one command under each profiler."""
+"""What the benchmarks share: the profilers' command lines, and timing a process."""
 
 import glob
+import os
 import shutil
 import sqlite3
+import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 KERNELSIGHT = [sys.executable, "-m", "kernelsight"]
+
+
+class Measurement(NamedTuple):
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def measure(command: list) -> Measurement:
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{command} failed.")
+    return Measurement(time.perf_counter() - began, usage.ru_maxrss / 1024, output)
 
 
 def nsys() -> str:

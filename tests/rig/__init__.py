@@ -13,6 +13,7 @@ import kernelsight
 HERE = Path(__file__).parent
 KERNELSIGHT = [sys.executable, "-m", "kernelsight"]
 PATIENCE_S = 120
+DEMO = Path(kernelsight.__file__).parent / "demo" / "resnet.ksight"
 OLD_CUPTI = HERE.parents[1] / "build" / "cupti"
 
 

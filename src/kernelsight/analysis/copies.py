@@ -9,7 +9,7 @@ from kernelsight.core.findings import Place
 
 
 class ExposedCopies:
-    def __init__(self, steady_from: int | None) -> None:
+    def __init__(self, steady_from: int) -> None:
         """Copies before the first steady step, such as a model's weights, are left out."""
         self.time_ns = self.bytes = self.pageable_bytes = 0
         self.place: Place | None = None
@@ -19,8 +19,7 @@ class ExposedCopies:
     def add(self, transfers: Rows, running: Rows, start: int, end: int) -> None:
         """`running` has every launch that overlaps the time from `start` to `end`."""
         copies = transfers[np.isin(transfers.kind, [TransferKind.HOST_TO_DEVICE, TransferKind.DEVICE_TO_HOST])]
-        if self._steady_from is not None:
-            copies = copies[copies.start >= self._steady_from]
+        copies = copies[copies.start >= self._steady_from]
         sizes = np.maximum(copies.bytes, 0)
         self.bytes += int(sizes.sum())
         self.pageable_bytes += int(sizes[copies.pageable].sum())

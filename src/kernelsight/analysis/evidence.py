@@ -1,8 +1,9 @@
 """One pass over a capture, which gathers all that the summary and the rules draw on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 import numpy as np
+import pyarrow.compute as pc
 
 from kernelsight.analysis.copies import ExposedCopies
 from kernelsight.analysis.fusion import FusionRuns
@@ -15,7 +16,7 @@ from kernelsight.analysis.usage import Usage, grown
 from kernelsight.capture.capture import MAX_TIME_NS, Capture, Slice
 from kernelsight.capture.rows import Rows, sum_by
 from kernelsight.capture.schema import TransferKind
-from kernelsight.core.channels import channel_of_metric
+from kernelsight.core.channels import channels_among
 from kernelsight.core.progress import Progress
 from kernelsight.phases.groups import Labeller
 
@@ -28,7 +29,7 @@ class Evidence:
         self.families = Families(capture)
         self.sites = SiteNames(capture, self.families)
         self.steps = find_steps(capture, self.labeller.name_of_kernel)
-        steady_from = self.steps.steady_from if self.steps else None
+        steady_from = self.steps.steady_from if self.steps else -MAX_TIME_NS
         self.usage = Usage()
         self.idle = IdleLedger(capture, self.families, steady_from)
         self.fusion = FusionRuns(self.labeller)
@@ -89,7 +90,10 @@ class Evidence:
         self.usage.add_totals(totals, len(self.groups))
         self.fusion.time_in_runs = grown(self.fusion.time_in_runs, len(self.groups))
 
-        group_of_kernel = dict(zip(totals.kernel.tolist(), totals.group.tolist(), strict=True))
-        for row in self.capture.table("metrics").drop_null().to_pylist():
-            if (channel := channel_of_metric(row["metric"])) and row["kernel"] in group_of_kernel:
-                self.usage.add_measurement(group_of_kernel[row["kernel"]], channel, row["value"])
+        metrics: dict[int, dict[str, float]] = defaultdict(dict)
+        table = self.capture.table("metrics").drop_columns("unit").drop_null()
+        for row in table.filter(pc.match_substring(table["metric"], "pct_of_peak")).to_pylist():
+            metrics[row["kernel"]][row["metric"]] = row["value"]
+        for kernel, group in zip(totals.kernel.tolist(), totals.group.tolist(), strict=True):
+            for channel, value in channels_among(metrics[kernel]).items():
+                self.usage.add_measurement(group, channel, value)

@@ -21,6 +21,8 @@ STRETCH_SPACING = 4
 LARGEST_GAPS = 20
 CARRIED_BLOCKERS = 4096
 
+_SITE_COLUMNS = ("kind", "name", "operator", "scope")
+
 
 class Cause(IntEnum):
     START_UP = 0
@@ -80,7 +82,7 @@ class DeviceTime:
 
 
 class IdleLedger:
-    def __init__(self, capture: Capture, families: Families, steady_from: int | None) -> None:
+    def __init__(self, capture: Capture, families: Families, steady_from: int) -> None:
         self.devices: dict[int, DeviceTime] = {}
         self.sites: dict[Site, Tally] = {}
         self.largest: list[tuple[Place, Site]] = []
@@ -97,76 +99,67 @@ class IdleLedger:
         carried = [rows[-CARRIED_BLOCKERS:] for rows in self._blockers]
         self._blockers = [Rows.concat([*carried, find_blockers(piece, self._blocker_of_name)]).by_start()]
         for work in piece.work.split("device"):
-            self._divide(self._gaps(work), work)
+            order = np.argsort(work.start, kind="stable")
+            starts = work.start[order]
+            self._divide(self._gaps(work, order, starts), int(work.device[0]), starts)
 
-    def _gaps(self, work: Rows) -> Rows:
-        """Each gap, with the columns of the work that ended it, and its `position` in that work."""
-        device = self.devices.setdefault(int(work.device[0]), DeviceTime(int(work.start[0]), int(work.start[0])))
-        reach = np.maximum.accumulate(np.concatenate([[device.last_ns], work.end]))
+    def _gaps(self, work: Rows, order: Array, starts: Array) -> Rows:
+        """Each gap, with the columns of the work that ended it, and that work's `position` in order of start."""
+        device = self.devices.setdefault(int(work.device[0]), DeviceTime(int(starts[0]), int(starts[0])))
+        reach = np.maximum.accumulate(np.concatenate([[device.last_ns], work.end[order]]))
         device.last_ns = int(reach[-1])
-        work = work.having(start=reach[:-1], duration=work.start - reach[:-1], position=np.arange(len(work)))
-        idle = work.duration > 0
+        lengths = starts - reach[:-1]
+        idle = lengths > 0
         if len(self._window_starts) > 1:
-            window = np.searchsorted(self._window_starts, work.call_start, side="right")
+            window = np.searchsorted(self._window_starts, work.call_start[order], side="right")
             reopened = idle & (window != np.concatenate([[device.window], window[:-1]]))
             device.window = int(window[-1])
-            device.unrecorded_ns += int(work.duration[reopened].sum())
+            device.unrecorded_ns += int(lengths[reopened].sum())
             idle &= ~reopened
-        return work.only("start", "duration", "position", "call_start", "call_duration", "process", "thread", "scope")[
-            idle
-        ]
 
-    def _divide(self, gaps: Rows, work: Rows) -> None:
-        device, spans = int(work.device[0]), self._covers.spans
-        known = gaps.call_duration >= 0
-        late = known & (gaps.call_start + gaps.call_duration > gaps.start)
-        early = gaps.start < self._steady_from if self._steady_from is not None else np.zeros(len(gaps), bool)
+        # Most gaps are the microsecond between two queued kernels, and need no more thought.
+        known = work.call_duration[order] >= 0
+        late = known & ((work.call_start + work.call_duration)[order] > reach[:-1])
+        plain = idle & ~late & (lengths < LONG_GAP_NS)
+        early = np.searchsorted(reach[:-1], self._steady_from)
+        for cause, part in ((Cause.START_UP, slice(early)), (Cause.LATENCY, slice(early, None))):
+            self._charge(int(work.device[0]), cause, int(lengths[part] @ plain[part]))
+        at = np.flatnonzero(idle & ~plain)
+        gaps = work.only("process", "thread", "scope")[order[at]]
+        return gaps.having(start=reach[at], duration=lengths[at], position=at, late=late[at], queued=(known & ~late)[at])
+
+    def _divide(self, gaps: Rows, device: int, starts: Array) -> None:
+        spans, early = self._covers.spans, gaps.start < self._steady_from
         long = np.flatnonzero(gaps.duration >= LONG_GAP_NS)
+        cover = np.where(gaps.queued[long], -1, self._covers.of(gaps[long]))
+        covers = Rows(**{name: look_up(column, cover) for name, column in spans.columns.items()})
+        blockers, blocked, blocker = self._blocked(gaps, starts)
 
-        cover = np.where(known[long] & ~late[long], -1, self._covers.of(gaps[long]))
-        kind, name = look_up(spans.kind, cover), look_up(spans.name, cover)
-        # A range around the whole step says where a gap is, not why.
-        explains = (
-            (kind == CALL) | (kind == RangeKind.OPERATOR) | (look_up(spans.duration, cover) <= 2 * gaps.duration[long])
-        )
-        explains &= cover >= 0
-
-        blockers, blocked, blocker = self._blocked(gaps, work)
-        staging = (kind == CALL) & (look_up(blockers.kind, blocker[long]) == Blocker.PAGEABLE)
-        around_the_wait = (kind != CALL) & (look_up(spans.start, cover) <= look_up(blockers.start, blocker[long]))
-        blocked[long[explains & ~staging & ~around_the_wait]] = 0
-        blocked[early | ~late] = 0
+        # A gap that something explains stays its own, though a wait came before it. A range around the whole step
+        # says where a gap is and not why, and neither does one around the wait itself.
+        is_call = covers.kind == CALL
+        narrow = (covers.kind == RangeKind.OPERATOR) | (covers.duration <= 2 * gaps.duration[long])
+        after_the_wait = covers.start > look_up(blockers.start, blocker[long])
+        staging = look_up(blockers.kind, blocker[long]) == Blocker.PAGEABLE
+        blocked[long[(cover >= 0) & np.where(is_call, ~staging, narrow & after_the_wait)]] = 0
+        blocked[early | ~gaps.late] = 0
         hit = np.flatnonzero(blocked)
-        waits = blockers[blocker[hit]]
-        self._tally(
-            device,
-            Cause.BLOCKED,
-            gaps[hit].having(time=blocked[hit], **waits.only("kind", "name", "operator", "scope").columns),
-        )
+        waits = blockers[blocker[hit]].only(*_SITE_COLUMNS)
+        self._tally(device, Cause.BLOCKED, gaps[hit].having(time=blocked[hit], **waits.columns))
 
         gaps = gaps.having(time=gaps.duration - blocked)
-        cause = np.where(
-            early[long], Cause.START_UP, np.where(known[long] & ~late[long], Cause.DEPENDENCY, Cause.HOST_WORK)
-        )
-        in_call = (kind == CALL) & (look_up(spans.scope, cover) >= 0)
-        scope = np.where(in_call, look_up(spans.scope, cover), -1)
-        longs = gaps[long].having(
-            kind=kind, name=name, operator=look_up(spans.operator, cover), scope=scope, cause=cause
-        )
+        cause = np.select([early[long], gaps.queued[long]], [Cause.START_UP, Cause.DEPENDENCY], Cause.HOST_WORK)
+        longs = gaps[long].having(cause=cause, **covers.only(*_SITE_COLUMNS).columns)
         for rows in longs.split("cause"):
             self._tally(device, Cause(rows.cause[0]), rows)
-        self._keep_largest(
-            device, longs, waits=blockers, blocker=np.where(2 * blocked[long] > longs.duration, blocker[long], -1)
-        )
+        self._keep_largest(device, longs, blockers, np.where(2 * blocked[long] > longs.duration, blocker[long], -1))
 
         short = gaps.duration < LONG_GAP_NS
         self._charge(device, Cause.START_UP, int(gaps.time[short & early].sum()))
-        stretched = self._stretches(
-            device, gaps.only("start", "duration", "position", "scope", "time")[short & ~early & late]
-        )
-        self._charge(device, Cause.LATENCY, int(gaps.time[short & ~early].sum()) - stretched)
+        steady = gaps.only("start", "duration", "position", "scope", "time")[short & ~early]
+        self._charge(device, Cause.LATENCY, int(steady.time.sum()) - self._stretches(device, steady))
 
-    def _blocked(self, gaps: Rows, work: Rows) -> tuple[Rows, Array, Array]:
+    def _blocked(self, gaps: Rows, work_starts: Array) -> tuple[Rows, Array, Array]:
         """The blocking calls; and for each gap, how much of it one of them caused, and which.
 
         Without the wait, the host would have been ahead by as long as it waited on a busy GPU, but by no more launches
@@ -180,8 +173,8 @@ class IdleLedger:
             starts, ends = blockers.start[rows], blockers.end[rows]
             idle = Intervals(gaps.start[at], gaps.start[at] + gaps.duration[at])
             horizon = ends + (ends - starts) - idle.time_within(starts, ends)
-            full = np.searchsorted(work.start, ends) + QUEUE_DEPTH
-            limit = look_up(work.start, np.where(full < len(work), full, -1), np.iinfo(np.int64).max)
+            full = np.searchsorted(work_starts, ends) + QUEUE_DEPTH
+            limit = look_up(work_starts, np.where(full < len(work_starts), full, -1), np.iinfo(np.int64).max)
             reach = Intervals(starts, np.minimum(horizon, limit))
             latest = reach.last_reaching(np.searchsorted(starts, idle.ends) - 1, idle.starts)
             near = np.flatnonzero(latest >= 0)

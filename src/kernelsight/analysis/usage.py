@@ -120,8 +120,10 @@ def grown(column: Array, count: int) -> Array:
 
 def _alone(launches: Rows) -> Array:
     # Programmatic dependent launch lets neighbours on one stream overlap slightly.
-    ends, slack = launches.end, launches.duration // 10
-    alone = np.ones(len(launches), bool)
+    ends, alone = launches.end, np.ones(len(launches), bool)
+    if (ends[:-1] <= launches.start[1:]).all():
+        return alone
+    slack = launches.duration >> 3
     alone[1:] = np.maximum.accumulate(ends)[:-1] <= launches.start[1:] + slack[1:]
     alone[:-1] &= ends[:-1] - slack[:-1] <= launches.start[1:]
     return alone

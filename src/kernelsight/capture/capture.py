@@ -39,10 +39,10 @@ class Slice:
     ranges: Rows
     samples: Rows
 
-    @cached_property
+    @property
     def work(self) -> Rows:
-        """All that kept a GPU busy, in order of start."""
-        return Rows.concat([getattr(self, table).only(*WORK_COLUMNS) for table in WORK_TABLES]).by_start()
+        """All that kept a GPU busy, one table after another."""
+        return Rows.concat([getattr(self, table).only(*WORK_COLUMNS) for table in WORK_TABLES])
 
 
 class Capture:
@@ -55,6 +55,11 @@ class Capture:
             self._archive = Archive(file)
             self.manifest = self._archive.manifest
             self._parquets = {table: self._archive.parquet(table) for table in (*TIMELINE, *LOOKUP)}
+            for table in TIMELINE:
+                stored = self._parquets[table].metadata
+                sizes = [stored.row_group(group).num_rows for group in range(stored.num_row_groups)]
+                if sizes != [piece[table] for piece in self.manifest.slices if piece[table]]:
+                    raise ValueError(f"its {table} table has other rows than its manifest says")
 
     @classmethod
     def open(cls, path: str | PathLike[str]) -> "Capture":
@@ -100,7 +105,7 @@ class Capture:
             return no_rows(wanted)
         group = sum(1 for earlier in self.manifest.slices[:index] if earlier[table])
         with self._reading():
-            return self._checked(self._parquets[table].read_row_group(group, list(wanted)))
+            return self._checked(self._parquets[table].read_row_group(group, list(wanted)), table in WORK_TABLES)
 
     @cached_property
     def kernels(self) -> list[Kernel]:
@@ -139,18 +144,19 @@ class Capture:
                 raise ValueError(f"its {table} table has empty cells")
             return [{name: _frozen(value) for name, value in row.items()} for row in rows.to_pylist()]
 
-    def _checked(self, table: pa.Table) -> Rows:
+    def _checked(self, table: pa.Table, is_work: bool = False) -> Rows:
         rows = Rows(**{name: table[name].to_numpy() for name in table.column_names})
         for name, column in rows.columns.items() if table.num_rows else ():
             low, high = -MAX_TIME_NS, MAX_TIME_NS
+            if table[name].null_count and not pa.types.is_floating(table[name].type):
+                raise ValueError(f"its {name} column has empty cells")
             if name in REFERENCES:
                 target, optional = REFERENCES[name]
-                low, high = -int(optional), self.count(target)
+                # Work whose call was not seen has no thread.
+                low, high = -int(optional or (is_work and name == "thread")), self.count(target)
             elif name == "duration":
                 low = 0
             elif name not in ("start", "call_start", "call_duration"):
-                if table[name].null_count and not pa.types.is_floating(table[name].type):
-                    raise ValueError(f"its {name} column has empty cells")
                 continue
             if not low <= column.min() <= column.max() < high:
                 raise ValueError(f"its {name} column holds a value out of range")

@@ -3,8 +3,6 @@
 import re
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from kernelsight.capture.rows import Array, Rows, look_up
 
@@ -33,14 +31,15 @@ class Correlator:
         asking = calls[(launches | self._transfers[calls.name]) & (calls.correlation >= 0)]
         waiting = Rows.concat([*self._waiting, asking])
         # Correlation ids are unique only within a process, and wrap around in a long one: the latest call wins.
-        keys = pa.array(_key(self._process_of[waiting.thread], waiting.correlation)[::-1])
+        keys = _key(self._process_of[waiting.thread], waiting.correlation)
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
         unanswered = np.ones(len(waiting) + 1, bool)
         joined = {}
         for table, work in tables.items():
-            call = np.full(0, -1)
-            if len(work):
-                back = pc.index_in(pa.array(_key(work.process, work.correlation)), value_set=keys)
-                call = len(waiting) - 1 - back.fill_null(len(waiting)).to_numpy().astype(np.int64)
+            wanted = _key(work.process, work.correlation)
+            at = np.searchsorted(keys, wanted, side="right") - 1
+            call = np.where(look_up(keys, at) == wanted, look_up(order, at), -1)
             unanswered[call] = False
             joined[table] = self._with_calls(work, waiting, call)
         self._waiting = [waiting[unanswered[:-1] | self._replays[waiting.name]][-MAX_WAITING:]]

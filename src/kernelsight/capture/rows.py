@@ -105,11 +105,14 @@ def factorize(*columns: Array) -> tuple[Array, Array]:
         if count * width >= 2**62:
             codes, count = _encode(codes)
         codes, count = (codes * width + values if count > 1 else values), count * width
-    if count > 1:
+    if count <= 1:
+        return codes, np.zeros(count, np.int64)
+    if count > size:
         codes, count = _encode(codes)
-    examples = np.empty(count, np.int64)
-    examples[codes[::-1]] = np.arange(size - 1, -1, -1)
-    return codes, examples
+    examples = np.full(count, -1)
+    examples[codes] = np.arange(size)
+    present = examples >= 0
+    return codes if present.all() else (np.cumsum(present) - 1)[codes], examples[present]
 
 
 def mapped(column: Array, translate: Callable[[int], int]) -> Array:
@@ -147,6 +150,8 @@ def argmax_by(codes: Array, values: Array, count: int) -> Array:
 
 def look_up(table: Array, ids: Array, missing: Any = -1) -> Array:
     """`table[ids]`, where an id of -1 gives `missing`."""
+    if len(ids) < len(table) // 8:
+        return np.where(ids >= 0, table[ids], table.dtype.type(missing))
     found: Array = np.concatenate([table, np.array([missing], table.dtype)])[ids]
     return found
 

@@ -53,7 +53,7 @@ _WORK = {
     **_ORIGIN,
 }
 
-WORK_COLUMNS = tuple(_WORK)
+WORK_COLUMNS = tuple(name for name in _WORK if name not in ("stream", "graph", "operator"))
 WORK_TABLES = ("launches", "transfers", "graphs")
 
 # In order of start, and stored in slices of time that are read one after another.
@@ -105,7 +105,7 @@ REFERENCES = {
     "name": ("names", False),
     "scope": ("scopes", True),
     "operator": ("operators", True),
-    "thread": ("threads", True),
+    "thread": ("threads", False),
     "device": ("devices", False),
     "process": ("processes", False),
 }

@@ -1,5 +1,7 @@
 """The live hardware counters. Each is a percentage of the chip's peak, and averages over time."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 METRIC_SUFFIX = ".avg.pct_of_peak_sustained_elapsed"
@@ -47,15 +49,21 @@ CHANNELS: tuple[Channel, ...] = (
 
 CHANNEL_NAMES: tuple[str, ...] = tuple(channel.name for channel in CHANNELS)
 
-_CHANNEL_OF_BASE = {base: channel.name for channel in CHANNELS for base in channel.metrics} | {
-    "dram__bytes_read": "dram_read",
-    "dram__bytes_write": "dram_write",
-    "sm__warps_active": "occupancy",
-}
+# Nsight Compute's names for what sampling reads from other counters.
+_IN_REPLAY = {"dram_read": "dram__bytes_read", "dram_write": "dram__bytes_write", "occupancy": "sm__warps_active"}
 
 
-def channel_of_metric(metric: str) -> str | None:
-    """The channel that one of NVIDIA's percent-of-peak metrics measures, with or without its group's prefix."""
-    *names, roll_up, measure = ["", "", *metric.split(".")]
-    is_share = roll_up in ("avg", "sum") and measure.startswith("pct_of_peak_sustained")
-    return _CHANNEL_OF_BASE.get(names[-1]) if is_share else None
+def channels_among(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Picks each channel's best percent-of-peak figure from NVIDIA's metrics, named with or without a group prefix."""
+    shares = {".".join(name.split(".")[-3:]): value for name, value in metrics.items() if math.isfinite(value)}
+    found = {}
+    for channel in CHANNELS:
+        names = (
+            f"{base}.{roll_up}.pct_of_peak_sustained_{cycles}"
+            for cycles in ("elapsed", "active")
+            for base in (*channel.metrics, _IN_REPLAY.get(channel.name))
+            for roll_up in ("avg", "sum")
+        )
+        if best := next((name for name in names if name in shares), None):
+            found[channel.name] = shares[best]
+    return found

@@ -18,6 +18,7 @@ from kernelsight.record.spool import HEADER, Spool
 _ZIP = b"PK"
 # A log line such as `[info] ...` above a CSV is not the start of an array of events.
 _JSON = re.compile(rb"\s*(\{\s*[\"}]|\[\s*[{\[\]\"]|[{\[]\s*$)")
+_NCU_LINE = re.compile(rb'^(==PROF==|"ID"[,;]"Process ID")', re.MULTILINE)
 _KNOWN = "a capture, a Nsight Systems or Nsight Compute report or export, or a PyTorch profiler trace"
 
 
@@ -64,7 +65,8 @@ def _reader(path: Path, head: bytes) -> Reader:
     text = Source(path).head()
     if text.startswith((_ZIP + b"\3\4", sqlite.MAGIC, nsys_report.MAGIC, ncu_report.MAGIC)):
         raise InputError(f"{path} is a gzipped report. Unpack it first; only traces and CSV files are read packed.")
-    return torch_trace.read if _JSON.match(text) else _read_csv
+    # Above Nsight Compute's table stands whatever the program printed, which may be JSON.
+    return torch_trace.read if _JSON.match(text) and not _NCU_LINE.search(text) else _read_csv
 
 
 def _read_csv(path: Path, progress: Progress = silent) -> CaptureBuilder:

@@ -59,7 +59,7 @@ LAYOUTS: dict[str, np.dtype[Any]] = {
     ),
     "samples": np.dtype([*_TIMES, *((name, "<f4") for name in CHANNEL_NAMES)]),
 }
-_STATE = struct.Struct("<5Q3I2i4?1024s")
+STATE = struct.Struct("<5Q3I2i4?1024s")
 
 
 class State(NamedTuple):
@@ -116,7 +116,7 @@ class Folder:
 
     def state(self) -> State | None:
         data = self._bytes("state")
-        return State(*_STATE.unpack(data)) if len(data) == _STATE.size else None
+        return State(*STATE.unpack(data)) if len(data) == STATE.size else None
 
     def gpus(self) -> list[UUID]:
         """Those that have run work of this process."""

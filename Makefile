@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+NATIVE := $(shell find native -type f)
+OLD_CUPTI := $(if $(filter Linux,$(shell uname)),build/cupti/12.4 build/cupti/12.8)
+
+.PHONY: demo test lint format clean
+
+demo: .venv/installed
+	$(BIN)/kernelsight demo
+
+# Tests marked `gpu` run where there is one, and skip elsewhere.
+test: lint $(OLD_CUPTI)
+	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+
+lint: .venv/installed
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check --quiet
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: .venv/installed
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(shell git ls-files '*.cpp' '*.cu' '*.h')
+
+.venv/installed: pyproject.toml $(NATIVE)
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) 'torch==2.13.0'
+	$(PIP) --editable '.[cu13,ncu,torch,triton,dev]'
+	touch $@
+
+# The tests load these beside CUPTI 13, which is in the environment.
+build/cupti/%: | .venv/installed
+	$(PIP) --no-deps --target $@ 'nvidia-cuda-cupti-cu12==$*.*'
+
+clean:
+	rm -rf .venv build dist demo.html

@@ -1,0 +1,195 @@
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import kernelsight
+from field import field_file
+from kernelsight.importers import nsys_report
+from kernelsight.importers.nsys_metrics import channel_named
+from rig import cli
+
+RESNET = "nsys-2025-resnet18-metrics.sqlite"
+KERNELS, CALLS = "CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_RUNTIME"
+
+
+def summary(path):
+    return kernelsight.summarize(kernelsight.load(path))
+
+
+def edited(folder, script, name=RESNET):
+    path = shutil.copyfile(field_file(name), folder / "edited")
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+    return path
+
+
+def written(path, **tables):
+    """An export with only these tables, each a list of rows as dictionaries."""
+    path.unlink(missing_ok=True)
+    with closing(sqlite3.connect(path)) as database, database:
+        for table, rows in tables.items():
+            database.execute(f"create table {table} ({', '.join(map(json.dumps, rows[0]))})")
+            database.executemany(f"insert into {table} values ({', '.join('?' * len(rows[0]))})", [[*r.values()] for r in rows])
+    return path
+
+
+def kernel(start, end, **more):
+    return {"start": start, "end": end, "deviceId": 0, "streamId": 7, "demangledName": 1, **more}
+
+
+STRINGS = [{"id": 1, "value": "gemm"}, {"id": 2, "value": "cudaLaunchKernel_v7000"}]
+
+
+def test_backward_kernels_take_the_range_of_the_thread_that_called_backward():
+    result = summary(field_file(RESNET))
+    launches = {row.name: row.launches for row in result.ranges}
+    assert sum(launches.values()) == result.launches
+    assert launches["backward"] > launches["forward"] > 0
+    assert (len(result.steps), result.steps.launches) == (3, 419)
+    assert "layout-conversion" in [finding.id for finding in result.findings]
+
+
+def test_gpu_metrics_become_channels():
+    measured = {phase.name: phase.utilisation for phase in summary(field_file(RESNET)).phases}
+    assert measured["conv"].tensor > 40 > 2 > measured["normalization"].tensor
+    assert measured["conv"].channels.keys() == {"sm_active", "issue", "tensor", "occupancy", "dram_read", "dram_write"}
+
+
+def test_graphs_traced_whole_are_gpu_time_and_not_launches():
+    result = summary(field_file("nsys-2025-cuda-graph.sqlite"))
+    assert (result.launches, result.graphs) == (3, {"launches": 2, "time_ns": 3104})
+    assert result.devices[0].busy_ns == 3840 + 3104 + 864
+
+
+def test_ranges_from_emit_nvtx_become_operators():
+    result = summary(field_file("nsys-2026-two-gpus.sqlite"))
+    assert result.operators[0].name == "aten::mm"
+    assert not any("op_id" in row.name for row in result.ranges)
+    assert (len(result.ranks), len(result.devices)) == (2, 2)
+
+
+def test_any_optional_table_may_be_absent(tmp_path):
+    with closing(sqlite3.connect(f"file:{field_file(RESNET)}?immutable=1", uri=True)) as database:
+        tables = [name for (name,) in database.execute("select name from sqlite_master where type = 'table'")]
+    optional = [table for table in tables if table != KERNELS and not table.startswith("ENUM")]
+    for dropped in [*([table] for table in optional), optional]:
+        result = summary(edited(tmp_path, "".join(f"drop table {table};" for table in dropped)))
+        assert (result.launches, result.kernel_time_ns) == (1257, 35_696_956), dropped
+
+
+def test_the_order_of_rows_does_not_matter(tmp_path):
+    script = "".join(
+        f"create table t as select * from {table} order by rowid * 7919 % 1009; drop table {table}; "
+        f"alter table t rename to {table};"
+        for table in (KERNELS, CALLS, "NVTX_EVENTS", "GPU_METRICS")
+    )
+    first, second = summary(field_file(RESNET)).to_json(), summary(edited(tmp_path, script)).to_json()
+    for key in ("phase_totals", "ranges", "devices", "steps", "gaps"):
+        assert first[key] == second[key]
+
+
+@pytest.mark.parametrize(
+    ("metric", "channel"),
+    [
+        ("SM Active", "sm_active"),
+        ("SMs Active [Throughput %]", "sm_active"),
+        ("DRAM Read Throughput", "dram_read"),
+        ("Tensor Active / FP16 Active", "tensor"),
+        ("Compute Warps in Flight [Throughput %]", "occupancy"),
+        ("Compute Warps in Flight [Avg Warps per Cycle]", None),
+        ("Unallocated Warps in Active SMs [Throughput %]", None),
+    ],
+)
+def test_metric_names_of_several_versions(metric, channel):
+    assert channel_named(metric) == channel
+
+
+def test_metrics_of_early_versions_are_json(tmp_path):
+    data = json.dumps({"SM Active": "90", "Tensor Active": 55, "GPC Clock Frequency": "1410000000"})
+    events = [{"timestamp": time, "typeId": 1 << 48, "data": data} for time in range(0, 1000, 100)]
+    path = written(tmp_path / "a", StringIds=STRINGS, GENERIC_EVENTS=events, **{KERNELS: [kernel(100, 900)]})
+    assert summary(path).kernels[0].utilisation.channels == {"sm_active": 90, "tensor": 55}
+
+
+def test_domains_open_ranges_invalid_text_and_shapes(tmp_path):
+    def event(kind, start, end, text, domain=0):
+        return {"start": start, "end": end, "eventType": kind, "text": text, "globalTid": 5 << 24 | 5, "domainId": domain}
+
+    ranges = [
+        event(75, 0, None, "NCCL", 1),
+        event(59, 1, None, b"never closed \xff"),
+        event(60, 2, 90, "AllReduce", 1),
+        event(34, 3, None, "a mark"),
+        event(59, 4, 80, "aten::mm, seq = 3, op_id = 9, sizes = [[8, 64], [64, 32], []], input_op_ids = [(0,0)]"),
+    ]
+    call = {"start": 10, "end": 20, "globalTid": 5 << 24 | 5, "nameId": 2, "correlationId": 1}
+    tables = {KERNELS: [kernel(100, 900, correlationId=1, globalPid=None)], CALLS: [call], "NVTX_EVENTS": ranges}
+    capture = kernelsight.load(written(tmp_path / "a", StringIds=STRINGS, **tables))
+    [launch] = capture.table("launches").to_pylist()
+    assert capture.scope(launch["scope"]) == ("never closed \ufffd", "NCCL:AllReduce")
+    operator = capture.operators[launch["operator"]]
+    assert (operator.stack, operator.shapes) == (("aten::mm",), ((8, 64), (64, 32), ()))
+
+
+def test_the_environment_is_not_copied(tmp_path):
+    secret = """
+        insert into StringIds values (99999, 'HF_TOKEN=hunter2');
+        drop table TARGET_INFO_SYSTEM_ENV;
+        create table TARGET_INFO_SYSTEM_ENV as select 'Environment' as name, 'HF_TOKEN=hunter2' as value;
+    """
+    capture = kernelsight.load(edited(tmp_path, secret))
+    tables = [capture.table(name).to_pylist() for name in ("names", "kernels", "threads", "operators")]
+    assert "hunter2" not in str(tables) + capture.manifest.to_json()
+
+
+def test_a_view_is_not_run(tmp_path):
+    endless = "with recursive n(i) as (select 1 union all select i + 1 from n) select i as start, i as end from n"
+    assert summary(edited(tmp_path, f"drop table {KERNELS}; create view {KERNELS} as {endless}")).launches == 0
+
+
+cell = st.one_of(st.integers(0, 1000), st.integers(-(2**63), 2**63 - 1), st.none())
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(cell, cell, cell, cell), min_size=1, max_size=20))
+def test_every_row_is_a_launch_or_is_counted_as_left_out(tmp_path, rows):
+    kernels = [kernel(start, end, correlationId=other, globalPid=other, gridX=grid) for start, end, other, grid in rows]
+    result = summary(written(tmp_path / "a", StringIds=STRINGS, **{KERNELS: kernels}))
+    sound = [end - start for start, end, *_ in rows if None not in (start, end) and -(2**60) < start <= end < 2**60]
+    assert (result.launches, result.manifest.dropped) == (len(sound), len(rows) - len(sound))
+    assert result.kernel_time_ns == sum(sound)
+
+
+def test_damage_is_refused_by_name(tmp_path):
+    data, noise = field_file(RESNET).read_bytes(), np.random.default_rng(0)
+    paths = [written(tmp_path / "text", StringIds=STRINGS, **{KERNELS: [kernel("soon", 5)]})]
+    paths.append(written(tmp_path / "foreign", songs=[{"title": "a"}]))
+    for name, content in (("cut", data[: len(data) // 2]), ("noise", data[:100] + noise.bytes(len(data)))):
+        (tmp_path / name).write_bytes(content)
+        paths.append(tmp_path / name)
+    for path in paths:
+        with pytest.raises(kernelsight.InputError, match=path.name):
+            summary(path)
+
+
+def test_a_report_goes_through_nsys_or_gets_the_command(tmp_path):
+    (tmp_path / "my run.nsys-rep").write_bytes(nsys_report.MAGIC + bytes(100))
+    (tmp_path / "bin").mkdir()
+    options = {"cwd": tmp_path, "env": {**os.environ, "PATH": str(tmp_path / "bin")}}
+    refused = cli("report", "my run.nsys-rep", **options)
+    assert refused.returncode == 3
+    assert "nsys export --type sqlite --output 'my run.sqlite' 'my run.nsys-rep'" in refused.stderr
+
+    export = written(tmp_path / "export", StringIds=STRINGS, **{KERNELS: [kernel(100, 900)]})
+    (tmp_path / "bin/nsys").write_text(f'#!/bin/sh\n[ "$1 $2 $3" = "export --type sqlite" ] && /bin/cp "{export}" "$5"')
+    (tmp_path / "bin/nsys").chmod(0o755)
+    assert json.loads(cli("report", "my run.nsys-rep", "--json", **options).stdout)["kernel_time_ns"] == 800
+    export.unlink()
+    assert cli("report", "my run.nsys-rep", **options).returncode == 2

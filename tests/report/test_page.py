@@ -1,0 +1,177 @@
+"""The page, in headless Chromium."""
+
+import os
+import shutil
+
+import pytest
+
+import kernelsight
+from kernelsight.report import timeline
+from kernelsight.report.html import render_page
+from made_up import GEMM, Script, many_launches, training
+from rig import DEMO
+
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    found = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not found:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs Chromium on PATH")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found, args=OFFLINE)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    page, problems = browser.new_page(viewport={"width": 1500, "height": 1000}), []
+    page.on("pageerror", problems.append)
+    page.on("console", lambda message: problems.append(message.text))
+    page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or problems.append(request.url))
+
+    def open_page(capture):
+        kernelsight.write_html(capture, tmp_path / "page.html")
+        page.goto((tmp_path / "page.html").as_uri())
+        page.wait_for_selector("body[data-ready]", timeout=90_000)
+        return page
+
+    yield open_page
+    page.close()
+    assert problems == []
+
+
+def view(page):
+    return page.evaluate("timeline.draw(), [timeline.from, timeline.to]")
+
+
+def point_at(page, title, time):
+    """Moves the mouse to a time in a lane, and returns the tooltip."""
+    x, y = page.evaluate(
+        """([title, time]) => {
+            timeline.draw();
+            const box = timeline.canvas.getBoundingClientRect(), row = timeline.rows.find((r) => r.lane?.title === title);
+            return [box.left + GUTTER + (time - timeline.from) / timeline.frame.columnNs, box.top + row.top + 5];
+        }""",
+        [title, time],
+    )
+    page.mouse.move(x, y)
+    return page.inner_text("#tooltip")
+
+
+def column(page, number):
+    return page.locator(f"tbody td:nth-child({number})").all_inner_texts()
+
+
+def test_zoom_pan_and_jump_to_a_finding(show):
+    capture = kernelsight.load(DEMO)
+    page = show(capture)
+    first, last = view(page)
+    point_at(page, "Phases", (first + last) / 2)
+    page.mouse.wheel(0, -600)
+    page.wait_for_function(f"() => timeline.to - timeline.from < {(last - first) / 2}")
+    start, end = view(page)
+    page.mouse.down()
+    point_at(page, "Phases", start + (end - start) / 4)
+    page.mouse.up()
+    assert view(page)[0] == pytest.approx(start + (end - start) / 4, rel=0.01)
+
+    place = kernelsight.summarize(capture).findings[0].place
+    page.locator(".finding button").first.click()
+    start, end = view(page)
+    assert start < place.start_ns < place.end_ns < end <= start + 5 * place.length_ns
+    for button in ("#show-step", "#show-burst", "#show-all"):
+        before = view(page)
+        page.click(button)
+        assert view(page) != before
+
+
+def test_the_kernel_table_sorts_and_filters(show):
+    page = show(training().capture())
+    assert column(page, 1)[0].startswith("nvjet")
+    page.click("th:text-is('Kernel')")
+    assert column(page, 1) == sorted(column(page, 1))
+    page.click("th:text-is('Launches')")
+    assert column(page, 4) == ["60", "60", "20", "20", "20"]
+    page.fill("#filter", "RELU")
+    assert column(page, 1) == ["relu_kernel"]
+
+
+def test_measured_inferred_and_missing_counters_differ(show):
+    script = Script()
+    for name in (GEMM, GEMM, "never sampled"):
+        script.launch(name, 100)
+    script.sample(40, 20, tensor=80.0)
+    page = show(script.capture())
+    assert point_at(page, "Tensor pipe", 50_000).split("\n") == ["Tensor pipe 80%", "measured, 1 sampled"]
+    assert point_at(page, "Tensor pipe", 150_000).split("\n") == ["Tensor pipe about 80%", "inferred from other launches"]
+    assert "not sampled" in point_at(page, "Tensor pipe", 250_000)
+    assert "matmul 100%" in point_at(page, "Phases", 150_000)
+    pixel = """() => [...timeline.canvas.getContext('2d').getImageData(GUTTER + 200, AXIS + 50, 1, 1).data]"""
+    assert page.evaluate(pixel) == [0x3B, 0x82, 0xF6, 255]
+
+
+def test_names_stay_text(show):
+    name = "</script><b>x</b><img src=x onerror=alert(1)><!--"
+    script = Script()
+    script.builder.manifest.title = name
+    script.builder.warn(name)
+    for _ in range(2):
+        with script.range(name), script.operator(name):
+            script.wait(1000)
+            script.launch(name, 100)
+    page = show(script.capture())
+    assert name in point_at(page, "stream 7", 1_050_000)
+    assert name in page.title() and name in page.inner_text("#findings")
+    for tab in ("Kernels", "Operators", "Ranges"):
+        page.click(f"#tabs button:text-is('{tab}')")
+        assert column(page, 1) == [name]
+    assert page.locator("img, b:text-is('x')").count() == 0
+
+
+def test_a_capture_without_kernels(show):
+    assert "no kernels" in show(Script().capture()).inner_text("header")
+
+
+def test_a_frame_of_a_million_launches_costs_by_the_pixel(show):
+    page = show(many_launches(1_000_000))
+    calls = page.evaluate("""() => {
+        let calls = 0;
+        for (const name of ["rect", "fillRect", "fillText"]) {
+            const draw = CanvasRenderingContext2D.prototype[name];
+            CanvasRenderingContext2D.prototype[name] = function (...rest) { calls++; draw.apply(this, rest); };
+        }
+        timeline.draw();
+        return calls;
+    }""")
+    assert 1000 < calls < 20_000
+    assert page.evaluate("timeline.report.timeline.devices[0].streams[0].start.length") == 1_000_000
+
+
+def test_a_page_takes_at_most_12_bytes_a_launch():
+    capture = many_launches(200_000, ranges=False)
+    assert len(render_page(capture, kernelsight.summarize(capture))) < 12 * 200_000
+
+
+def test_past_the_limit_the_page_aggregates(show, monkeypatch):
+    monkeypatch.setattr(timeline, "MAX_LAUNCHES", 10_000)
+    monkeypatch.setattr(timeline, "DETAIL_LAUNCHES", 3_000)
+    monkeypatch.setattr(timeline, "MAX_HOST_SPANS", 5_000)
+    page = show(many_launches(200_000, slice_rows=50_000))
+    assert 0 < page.evaluate("timeline.report.timeline.devices[0].streams[0].start.length") <= 3_000
+    assert "phases are aggregated" in page.inner_text("#timeline-panel")
+    idle = float(point_at(page, "Phases", 1.7e9).split("idle ")[1].split("%")[0])
+    assert idle == pytest.approx(100 * (1 - 4.5 / 11.5), abs=5)
+    page.click("#show-step")
+    start, end = view(page)
+    assert page.evaluate("([a, b]) => timeline.sections[0].lanes[1].track.dominant(a, b)", [start, end]) >= 0
+
+
+def test_only_a_page_of_ours_is_replaced_unasked(tmp_path):
+    capture, path = training(2).capture(), tmp_path / "page.html"
+    for _ in range(2):
+        kernelsight.write_html(capture, path)
+    path.write_text("<p>mine")
+    with pytest.raises(kernelsight.InputError, match="exists"):
+        kernelsight.write_html(capture, path)
+    assert path.read_text() == "<p>mine"

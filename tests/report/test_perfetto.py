@@ -1,0 +1,56 @@
+import gzip
+import itertools
+import json
+from collections import defaultdict
+from decimal import Decimal
+
+import kernelsight
+from made_up import GEMM, Script
+from rig import DEMO
+
+
+def events(capture, path):
+    kernelsight.write_perfetto(capture, path)
+    data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    return json.loads(data, parse_float=Decimal)["traceEvents"]
+
+
+def assert_every_track_nests(trace):
+    tracks = defaultdict(list)
+    for event in trace:
+        if event["ph"] == "X":
+            assert event["ts"] >= 0
+            tracks[event["pid"], event["tid"]].append((event["ts"], event["ts"] + event["dur"]))
+    assert tracks.keys() == {(event["pid"], event["tid"]) for event in trace if event["name"] == "thread_name"}
+    for spans in tracks.values():
+        stack = []
+        for start, end in sorted(spans, key=lambda span: (span[0], -span[1])):
+            stack = [other for other in stack if other > start]
+            assert all(end <= other for other in stack)
+            stack.append(end)
+
+
+def test_overlapping_kernels_and_crossing_ranges_are_all_kept(tmp_path):
+    script = Script(slice_rows=256)
+    script.now = -5000
+    for number in range(900):
+        script.free.clear()  # each starts before the last has ended, on one stream
+        script.launch('a "quoted" \\ name' if number % 2 else GEMM, 12.001)
+        script.add("ranges", start=script.now, duration=17_000, name=0, thread=0, kind=0, detail=-1)
+    trace = events(script.capture(), tmp_path / "trace.json")
+    kernels = [event for event in trace if event.get("cat") == "kernel"]
+    assert [event["dur"] for event in kernels] == [Decimal("12.001")] * 900
+    assert {b["ts"] - a["ts"] for a, b in itertools.pairwise(kernels)} == {5}
+    assert len({event["tid"] for event in kernels}) == 3
+    assert sum(event.get("cat") == "range" for event in trace) == 900
+    assert_every_track_nests(trace)
+
+
+def test_a_real_capture_has_phase_and_counter_tracks(tmp_path):
+    capture = kernelsight.load(DEMO)
+    trace = events(capture, tmp_path / "trace.json.gz")
+    total = sum(event["dur"] for event in trace if event.get("cat") == "kernel")
+    assert total * 1000 == kernelsight.summarize(capture).kernel_time_ns
+    assert {"phase: conv", "counters sampled"} <= {event["args"]["name"] for event in trace if event["ph"] == "M"}
+    assert max(event["args"]["%"] for event in trace if event["name"] == "Tensor pipe") > 30
+    assert_every_track_nests(trace)

@@ -1,0 +1,46 @@
+import io
+
+import pytest
+from rich.console import Console
+
+import kernelsight
+from kernelsight.report.diff import print_diff
+from kernelsight.report.terminal import print_summary
+from made_up import Script
+from rig import DEMO
+
+HOSTILE = ["</script><b>", "[red]", "[/nothing]", ":smile:", "\x1b]0;title\x07"]
+
+
+def screen(show, width=100, height=40):
+    console = Console(file=io.StringIO(), width=width, height=height, force_terminal=True, color_system=None)
+    show(console)
+    return console.file.getvalue()
+
+
+def hostile():
+    script = Script()
+    script.builder.manifest.title = "[bold]"
+    for name in HOSTILE:
+        with script.range(name):
+            script.wait(5000)
+            script.launch(name, 100)
+    return script.capture()
+
+
+@pytest.mark.parametrize(("width", "height"), [(80, 24), (100, 30), (200, 60)])
+def test_the_summary_fits_the_screen(width, height):
+    summary = kernelsight.summarize(kernelsight.load(DEMO))
+    lines = screen(lambda console: print_summary(console, summary), width, height).splitlines()
+    assert height / 2 < len(lines) < height
+    assert max(map(len, lines)) <= width
+    assert summary.findings[0].id in "".join(lines)
+
+
+def test_names_stay_text():
+    summary, same = kernelsight.summarize(hostile()), kernelsight.diff(hostile(), hostile())
+    assert "[bold]" in screen(lambda console: print_summary(console, summary))
+    for text in (screen(lambda c: print_summary(c, summary, top=10)), screen(lambda c: print_diff(c, same))):
+        assert "\x1b" not in text
+        for name in [*HOSTILE[:-1], r"\x1b]0;title\x07"]:
+            assert name in text

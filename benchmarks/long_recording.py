@@ -49,14 +49,18 @@ def live(folder: Path, seconds: int = 30) -> None:
         children = Path(f"/proc/{recorder.pid}/task/{recorder.pid}/children").read_text().split()
         for pid in [str(recorder.pid), *children]:
             words = Path(f"/proc/{pid}/cmdline").read_text().split("\0")
-            role = "sampler" if "kernelsight.record.sampler" in words else "recorder" if "record" in words else "program"
+            role = (
+                "sampler" if "kernelsight.record.sampler" in words else "recorder" if "record" in words else "program"
+            )
             if words[0] != "/bin/sh":
                 history[role].append(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 >> 20)
     report = json.loads(recorder.communicate()[0])
     for role, sizes in history.items():
         print(f"{role:10} resident MiB: {sizes}")
     print(f"{report['devices'][0]['name']}: {report['launches']:,} launches, {report['dropped']} dropped")
-    print(f"{capture.stat().st_size / report['launches']:.1f} bytes a launch, with {report['counters']['samples']:,} samples")
+    print(
+        f"{capture.stat().st_size / report['launches']:.1f} bytes a launch, with {report['counters']['samples']:,} samples"
+    )
 
 
 def spool(folder: Path, launches: int = 100_000_000) -> None:
@@ -66,7 +70,9 @@ def spool(folder: Path, launches: int = 100_000_000) -> None:
     process.mkdir()
     texts = ["cuLaunchKernel", *(f"{kind}_{n}" for n in range(250) for kind in ("gemm", "relu", "softmax", "add"))]
     texts += [*(f"layer {n}" for n in range(100)), *(f"step {n}" for n in range(launches // 1000))]
-    (process / "strings").write_bytes(b"".join(struct.pack("<II", n, len(t)) + t.encode() for n, t in enumerate(texts, 1)))
+    (process / "strings").write_bytes(
+        b"".join(struct.pack("<II", n, len(t)) + t.encode() for n, t in enumerate(texts, 1))
+    )
     _records("shapes", 1000, name=np.arange(2, 1002), grid=132, block=8).tofile(process / "shapes")
     _records("devices", 1, sms=132, major=9).tofile(process / "devices")
     with (process / "launches").open("wb") as kernels, (process / "spans").open("wb") as spans:
@@ -77,7 +83,9 @@ def spool(folder: Path, launches: int = 100_000_000) -> None:
             start = returned + noise.integers(1_000, 3_000, count)
             end = start + noise.integers(2_000, 25_000, count)
             _records("launches", count, start=start, end=end, correlation=order, shape=order % 1000).tofile(kernels)
-            _records("spans", count, start=called, end=returned, name=1, detail=order, kind=SpanKind.LAUNCH).tofile(spans)
+            _records("spans", count, start=called, end=returned, name=1, detail=order, kind=SpanKind.LAUNCH).tofile(
+                spans
+            )
             for size, names in ((10, 1002 + order // 10 % 100), (1000, 1102 + order // 1000)):
                 edges = {"start": called[::size] - size, "end": returned[size - 1 :: size] + size}
                 _records("spans", count // size, **edges, name=names[::size]).tofile(spans)

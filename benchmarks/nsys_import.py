@@ -16,6 +16,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+import kernelsight
 from tools import KERNELSIGHT, measure, nsys
 
 REPEATED = ["NVTX_EVENTS", *(f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET"))]
@@ -64,25 +65,35 @@ def main() -> None:
         export, capture = Path(folder, "large.sqlite"), Path(folder, "large.ksight")
         generate(options.seed, export, options.launches)
         launches = json.loads(measure([*KERNELSIGHT, "convert", export, "-o", capture, "--json"]).output)["launches"]
+        kernelsight.load(export).save(bare := Path(folder, "without-summary.ksight"))
         commands = {
             "nsys stats": [nsys(), "stats", export],
             "report": [*KERNELSIGHT, "report", export],
             "report --html": [*KERNELSIGHT, "report", export, "--html", Path(folder, "page.html")],
             "report, from the capture": [*KERNELSIGHT, "report", capture],
         }
-        inside = {path: [sys.executable, "-c", WITHOUT_START_UP, path, options.seed] for path in (export, capture)}
-        rounds = [{name: measure(command) for name, command in (commands | inside).items()} for _ in range(options.rounds)]
+        inside = {
+            path: [sys.executable, "-c", WITHOUT_START_UP, path, options.seed] for path in (export, capture, bare)
+        }
+        rounds = [
+            {name: measure(command) for name, command in (commands | inside).items()} for _ in range(options.rounds)
+        ]
         seconds = {name: statistics.median(runs[name].seconds for runs in rounds) for name in commands}
         print(f"{launches:,} launches; the capture takes {capture.stat().st_size / launches:.1f} bytes for each")
         for name, time in seconds.items():
             print(f"{name:26}{time:6.2f} s{time / seconds['nsys stats']:6.2f} x nsys{rounds[0][name].peak_mb:7.0f} MB")
-        first, again = (statistics.median(float(runs[path].output) for runs in rounds) for path in inside)
-        print(f"Start-up aside: {first:.2f} s from the export, {again:.3f} s from the capture, {first / again:.1f} times faster")
+        first, again, afresh = (statistics.median(float(runs[path].output) for runs in rounds) for path in inside)
+        print(
+            f"Start-up aside: {first:.2f} s from the export, {again:.3f} s from the capture, {first / again:.1f} times faster"
+        )
+        print(f"From a capture with no stored summary: {afresh:.3f} s, {first / afresh:.1f} times faster")
 
         if not options.no_scaling:
             generate(options.seed, export, 10 * options.launches)
             run = measure(commands["report"])
-            print(f"Ten times the launches: {run.seconds:.1f} s, {run.seconds / seconds['report']:.1f} x, {run.peak_mb:.0f} MB")
+            print(
+                f"Ten times the launches: {run.seconds:.1f} s, {run.seconds / seconds['report']:.1f} x, {run.peak_mb:.0f} MB"
+            )
 
 
 if __name__ == "__main__":

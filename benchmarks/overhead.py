@@ -57,12 +57,16 @@ def show(runs: dict[str, list[dict]]) -> None:
         each = [launch_us(run) if workload == "launch" else 1e3 * statistics.mean(run[workload]) for run in runs[tool]]
         return statistics.median(each)
 
-    print(f"{runs['bare'][0]['gpu']}\n{'':20}{'us a launch':>20}{'transformer, ms':>20}{'ResNet-18, ms':>20}   us by round")
+    print(
+        f"{runs['bare'][0]['gpu']}\n{'':20}{'us a launch':>20}{'transformer, ms':>20}{'ResNet-18, ms':>20}   us by round"
+    )
     added = {tool: typical(tool, "launch") - typical("bare", "launch") for tool in runs}
     for tool in runs:
         cells = [f"{typical(tool, 'launch'):.2f} ({added[tool]:+.2f})"]
         for workload in ("transformer", "resnet"):
-            cells.append(f"{typical(tool, workload):.2f} ({typical(tool, workload) / typical('bare', workload) - 1:+.1%})")
+            cells.append(
+                f"{typical(tool, workload):.2f} ({typical(tool, workload) / typical('bare', workload) - 1:+.1%})"
+            )
         rounds = " ".join(f"{launch_us(run):.2f}" for run in runs[tool])
         print(f"{tool:20}" + "".join(f"{cell:>20}" for cell in cells) + f"   {rounds}")
     print(f"KernelSight adds {added['KernelSight'] / added['nsys']:.2f} times what nsys adds to a launch.")

@@ -40,7 +40,20 @@ def nsys() -> str:
 
 def under_nsys(output: Path, *flags: str) -> list[str]:
     """With CPU sampling off, so that it collects what KernelSight does."""
-    return [nsys(), "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", str(output), *flags]
+    return [
+        nsys(),
+        "profile",
+        "-t",
+        "cuda,nvtx",
+        "-s",
+        "none",
+        "--cpuctxsw=none",
+        "-f",
+        "true",
+        "-o",
+        str(output),
+        *flags,
+    ]
 
 
 def under_kernelsight(output: Path, *flags: str) -> list[str]:

@@ -21,7 +21,7 @@ from pathlib import Path
 KERNELSIGHT = """
 import sys, time
 from pathlib import Path
-from kernelsight.analysis.summary import summarize
+from kernelsight.analysis.stored import summarize
 from kernelsight.importers.torch_trace import read
 began = time.perf_counter()
 summary = summarize(read(Path(sys.argv[1])).build("trace"))

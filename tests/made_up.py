@@ -10,7 +10,12 @@ from kernelsight.core.chips import Device, Kernel
 
 US = 1000
 H100 = Device("NVIDIA H100", 132, (9, 0), 3_350_000_000_000)
-GEMM, RELU, ADD, ALL_REDUCE = "nvjet_tst_128x256_64x4_2x1_v_bz_coopA_NNT", "relu_kernel", "add_kernel", "ncclDevKernel_AllReduce_Sum_bf16_RING_LL"
+GEMM, RELU, ADD, ALL_REDUCE = (
+    "nvjet_tst_128x256_64x4_2x1_v_bz_coopA_NNT",
+    "relu_kernel",
+    "add_kernel",
+    "ncclDevKernel_AllReduce_Sum_bf16_RING_LL",
+)
 
 
 class Script:
@@ -34,7 +39,9 @@ class Script:
         start = self.now
         self.wait(us)
         name = self.builder.names.id(name)
-        self.add("calls", start=start, duration=self.now - start, name=name, thread=self.thread, correlation=self.correlation)
+        self.add(
+            "calls", start=start, duration=self.now - start, name=name, thread=self.thread, correlation=self.correlation
+        )
 
     def launch(self, kernel, us, stream=7, host_us=5):
         self.call("cudaLaunchKernel", host_us)
@@ -106,15 +113,23 @@ def many_launches(count, ranges=True, **options):
     script, noise = Script(**options), np.random.default_rng(0)
     builder, order = script.builder, np.arange(count)
     called = np.cumsum(noise.integers(9_000, 14_000, count))
-    kernels = builder.kernels.ids(Kernel(f"{kind}_{n}") for n in range(25) for kind in ("gemm", "relu", "softmax", "add"))
+    kernels = builder.kernels.ids(
+        Kernel(f"{kind}_{n}") for n in range(25) for kind in ("gemm", "relu", "softmax", "add")
+    )
     where = {"device": 0, "stream": 7, "process": 0, "correlation": order}
     started = called + noise.integers(4_000, 5_000, count)
-    builder.add("launches", start=started, duration=noise.integers(1_000, 8_000, count), kernel=kernels[order % 100], **where)
+    builder.add(
+        "launches", start=started, duration=noise.integers(1_000, 8_000, count), kernel=kernels[order % 100], **where
+    )
     name = builder.names.id("cudaLaunchKernel")
-    builder.add("calls", start=called, duration=noise.integers(3_000, 4_000, count), name=name, thread=0, correlation=order)
+    builder.add(
+        "calls", start=called, duration=noise.integers(3_000, 4_000, count), name=name, thread=0, correlation=order
+    )
     if ranges:
         names = builder.names.ids(f"layer {n}" for n in range(100))[order % 100]
-        builder.add("ranges", start=called - 500, duration=noise.integers(5_000, 6_000, count), name=names, thread=0, kind=0)
+        builder.add(
+            "ranges", start=called - 500, duration=noise.integers(5_000, 6_000, count), name=names, thread=0, kind=0
+        )
     return builder.build("made up")
 
 

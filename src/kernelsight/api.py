@@ -9,7 +9,8 @@ from typing import Self
 from rich.console import Console
 
 from kernelsight.analysis.diff import Diff, diff
-from kernelsight.analysis.summary import Summary, summarize
+from kernelsight.analysis.stored import summarize
+from kernelsight.analysis.summary import Summary
 from kernelsight.capture.capture import Capture
 from kernelsight.core.errors import InputError
 from kernelsight.core.findings import Finding

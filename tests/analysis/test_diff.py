@@ -43,7 +43,10 @@ def test_kernels_match_across_tools_that_spell_them_differently():
     before.launch("void at::native::<unnamed>::pool<(int)4, (bool)1, float>(T3 *)", 100)
     after.launch("void at::native::(anonymous namespace)::pool<4, true, float>(float*)", 100)
     after.launch("extra", 5)
-    assert [(change.verdict, change.before.launches) for change in diff(before, after).kernels] == [("new", 0), ("same", 1)]
+    assert [(change.verdict, change.before.launches) for change in diff(before, after).kernels] == [
+        ("new", 0),
+        ("same", 1),
+    ]
 
 
 def test_the_command(tmp_path):
@@ -53,5 +56,10 @@ def test_the_command(tmp_path):
     assert cli("diff", "b", "a", "--fail-over", "5%", cwd=tmp_path).returncode == 0
     failed = cli("diff", "a", "b", "--fail-over", "5%", "--json", cwd=tmp_path)
     assert (failed.returncode, json.loads(failed.stdout)["failed"]) == (1, True)
-    for arguments in (["a", "empty"], ["a", "missing"], ["a", "b", "--fail-over", "0.05"], ["a", "b", "--fail-over", "x"]):
+    for arguments in (
+        ["a", "empty"],
+        ["a", "missing"],
+        ["a", "b", "--fail-over", "0.05"],
+        ["a", "b", "--fail-over", "x"],
+    ):
         assert cli("diff", *arguments, cwd=tmp_path).returncode == 2

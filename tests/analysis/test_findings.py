@@ -68,9 +68,19 @@ FAULTS = [
     ("host-sync", reads_back, 307, ["aten::item", "step N"]),
     ("launch-bound", tiny_launches, 1230, ["CUDA graph"]),
     ("pageable-copy", pageable, 1020, ["pin_memory"]),
-    ("exposed-copy", lambda s: (s.copy(TransferKind.HOST_TO_DEVICE, 10**8, 2000), s.launch(GEMM, 900)), 2000, ["1.00 GB"]),
+    (
+        "exposed-copy",
+        lambda s: (s.copy(TransferKind.HOST_TO_DEVICE, 10**8, 2000), s.launch(GEMM, 900)),
+        2000,
+        ["1.00 GB"],
+    ),
     ("exposed-communication", lambda s: s.launch(ALL_REDUCE, 700), 700, ["100%"]),
-    ("layout-conversion", lambda s: s.launch("void cudnn::ops::nchwToNhwcKernel<float>(int)", 150), 150, ["channels_last"]),
+    (
+        "layout-conversion",
+        lambda s: s.launch("void cudnn::ops::nchwToNhwcKernel<float>(int)", 150),
+        150,
+        ["channels_last"],
+    ),
     ("misaligned-matmul", misaligned, 3000, ["50257 to 50264"]),
     ("no-tensor-cores", lambda s: s.launch("ampere_sgemm_128x64_nn", 800), 800, ["TF32"]),
     ("fusable-run", small_run, 40, ["torch.compile"]),
@@ -109,7 +119,16 @@ def hidden_copy(script):
         lambda s: s.launch("ampere_dgemm_128x64_nn", 500),
         hidden_copy,
     ],
-    ids=["gemm", "whole waves", "persistent", "tiny grid but brief", "large pointwise", "matvec", "fp64", "hidden copy"],
+    ids=[
+        "gemm",
+        "whole waves",
+        "persistent",
+        "tiny grid but brief",
+        "large pointwise",
+        "matvec",
+        "fp64",
+        "hidden copy",
+    ],
 )
 def test_a_healthy_loop_gets_no_finding(body):
     assert loop(body).summary().findings == []

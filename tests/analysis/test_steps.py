@@ -25,12 +25,19 @@ DECODE = ["embed", *LAYER * 32, "norm", "head", "argmax"]
         ((DECODE * 10 + ["log"]) * 4, 40, 260),
         (list("aabbbcc") * 50, 50, 7),
     ],
-    ids=["two steps", "three", "after initialisation", "cut at both ends", "logging now and then", "no kernel is unique"],
+    ids=[
+        "two steps",
+        "three",
+        "after initialisation",
+        "cut at both ends",
+        "logging now and then",
+        "no kernel is unique",
+    ],
 )
 def test_the_step_is_found(names, count, length):
     steps = run(names)
-    assert (len(steps), steps.launches) == (count, length)
-    assert steps.typical_kernel_ns == length * 50 * US
+    assert (steps.count, steps.launches) == (count, length)
+    assert steps.kernel_time_ns == length * 50 * US
 
 
 def test_kernels_in_no_order_have_no_step():

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import kernelsight
+from kernelsight.analysis import stored
 from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.manifest import Manifest
@@ -21,6 +22,7 @@ from kernelsight.capture.schema import VERSION
 from kernelsight.core.chips import Kernel
 from kernelsight.report.html import render_page
 from made_up import Script, many_launches, training
+from rig import DEMO
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -113,7 +115,9 @@ def with_column(members, table, column, value):
     rows = pq.read_table(pa.BufferReader(members[f"{table}.parquet"]))
     field = rows.schema.field(column)
     out = io.BytesIO()
-    pq.write_table(rows.set_column(rows.schema.get_field_index(column), field, pa.array([value] * len(rows), field.type)), out)
+    pq.write_table(
+        rows.set_column(rows.schema.get_field_index(column), field, pa.array([value] * len(rows), field.type)), out
+    )
     return {**members, f"{table}.parquet": out.getvalue()}
 
 
@@ -141,7 +145,9 @@ def test_a_capture_that_was_zipped_again_opens(members):
     ],
 )
 def test_a_damaged_capture_is_refused_by_name(members, change, message):
-    with pytest.raises(kernelsight.InputError, match=rf"bad\.ksight.*{message}" if "readable" not in message else message):
+    with pytest.raises(
+        kernelsight.InputError, match=rf"bad\.ksight.*{message}" if "readable" not in message else message
+    ):
         report(zipped(change(members), zipfile.ZIP_DEFLATED))
 
 
@@ -156,6 +162,21 @@ def test_any_changed_byte_is_refused_or_harmless(members, data):
         assert "bad.ksight" in str(error)
     else:
         assert summary.launches == 27
+
+
+def test_a_stored_summary_is_used_only_for_its_own_tables_and_code(tmp_path, monkeypatch):
+    capture = kernelsight.load(DEMO)
+    summary = kernelsight.summarize(capture)
+    capture.save(tmp_path / "run.ksight")
+    with zipfile.ZipFile(tmp_path / "run.ksight") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    assert report(zipped(with_column(members, "launches", "duration", 1))).kernel_time_ns == summary.launches
+
+    monkeypatch.setattr(stored, "Evidence", None)
+    assert json.dumps(report(zipped(members)).to_json()) == json.dumps(summary.to_json())
+    monkeypatch.setattr(stored, "_code_version", lambda: "a later one")
+    with pytest.raises(TypeError, match="not callable"):
+        report(zipped(members))
 
 
 def test_home_folders_are_masked():

@@ -38,7 +38,15 @@ def test_heavy_libraries_are_not_loaded(arguments):
 
 @pytest.mark.parametrize(
     "content",
-    [b"", b"hello\n", b"\x89PNG\r\n\x1a\n" + bytes(range(256)), b'{"a": 1}', b"PK\3\4junk", b"\x1f\x8bjunk", b"SQLite format 3\0junk"],
+    [
+        b"",
+        b"hello\n",
+        b"\x89PNG\r\n\x1a\n" + bytes(range(256)),
+        b'{"a": 1}',
+        b"PK\3\4junk",
+        b"\x1f\x8bjunk",
+        b"SQLite format 3\0junk",
+    ],
     ids=["empty", "text", "binary", "json", "zip", "gzip", "sqlite"],
 )
 def test_a_file_that_is_no_profile_is_exit_2_with_its_name(tmp_path, content):

@@ -12,12 +12,19 @@ def test_the_taxonomy_has_the_datasets_ids():
     assert (len(taxonomy.L1), len(taxonomy.L2)) == (12, 73)
     firsts = {0: "matmul_bmm", 3: "conv_conv1d_standard", 11: "activation_elu", 26: "normalization_batchnorm"}
     firsts |= {34: "softmax_log_softmax", 37: "pooling_avg_pool", 40: "reduction_argmax", 50: "loss_cross_entropy"}
-    firsts |= {49: "attention_scaled_dot_product", 56: "elementwise_add", 66: "memory_movement_copy", 71: "other_dropout"}
+    firsts |= {
+        49: "attention_scaled_dot_product",
+        56: "elementwise_add",
+        66: "memory_movement_copy",
+        71: "other_dropout",
+    }
     assert {number: taxonomy.L2[number] for number in firsts} == firsts
     assert [taxonomy.L2_PARENT[firsts[number]] for number in sorted(firsts)] == list(taxonomy.L1)
 
 
-@pytest.mark.parametrize(("text", "ns"), [("2us", 2000), ("1.5", 1_500_000_000), ("10m", 600 * 10**9), (" 4 \u00b5s", 4000)])
+@pytest.mark.parametrize(
+    ("text", "ns"), [("2us", 2000), ("1.5", 1_500_000_000), ("10m", 600 * 10**9), (" 4 \u00b5s", 4000)]
+)
 def test_durations_are_parsed(text, ns):
     assert units.parse_duration(text) == ns
 
@@ -29,12 +36,24 @@ def test_other_text_is_no_duration(text):
 
 
 def test_durations_have_three_digits():
-    assert [units.duration(ns) for ns in (12, 999_600, 35_696_956, -2500)] == ["12 ns", "1.00 ms", "35.7 ms", "-2.50 us"]
+    assert [units.duration(ns) for ns in (12, 999_600, 35_696_956, -2500)] == [
+        "12 ns",
+        "1.00 ms",
+        "35.7 ms",
+        "-2.50 us",
+    ]
 
 
 @pytest.mark.parametrize(
     ("threads", "registers", "shared", "blocks"),
-    [(1024, 32, 0, 2), (32, 16, 0, 32), (256, 128, 0, 2), (128, 72, 0, 7), (384, 168, 200_000, 1), (128, 32, 48 << 10, 4)],
+    [
+        (1024, 32, 0, 2),
+        (32, 16, 0, 32),
+        (256, 128, 0, 2),
+        (128, 72, 0, 7),
+        (384, 168, 200_000, 1),
+        (128, 32, 48 << 10, 4),
+    ],
 )
 def test_resident_blocks(threads, registers, shared, blocks):
     assert H100.resident_blocks(Kernel("k", (1, 1, 1), (threads, 1, 1), registers, shared)) == blocks

@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from field import expected, field_file
-from kernelsight.analysis.summary import summarize
+from kernelsight.analysis.stored import summarize
 from kernelsight.core.errors import InputError
 from kernelsight.importers import csv_lines, csv_tables
 from kernelsight.importers.csv_profile import UnknownText, read

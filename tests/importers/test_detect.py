@@ -15,7 +15,9 @@ from made_up import ALL_REDUCE, GEMM, US, Script, finding
 from rig import cli
 
 FILES = sorted(path.name for path in FOLDER.glob("*-*")) or ["absent"]
-FROM_FRAMEWORKS = [name for name in FILES if name.startswith("torch") or any(w in name for w in ("resnet", "gpus", "sum"))]
+FROM_FRAMEWORKS = [
+    name for name in FILES if name.startswith("torch") or any(w in name for w in ("resnet", "gpus", "sum"))
+]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -67,7 +69,12 @@ def test_a_folder_of_ranks_has_a_straggler_and_exposed_communication(tmp_path):
     (tmp_path / "notes.txt").write_text("the run of Tuesday\n")
     summary = kernelsight.summarize(kernelsight.load(tmp_path))
     assert (summary.launches, len(summary.devices)) == (120, 4)
-    assert [(rank.rank, rank.exposed_ns // US) for rank in summary.ranks] == [(0, 6000), (1, 1000), (2, 6000), (3, 6000)]
+    assert [(rank.rank, rank.exposed_ns // US) for rank in summary.ranks] == [
+        (0, 6000),
+        (1, 1000),
+        (2, 6000),
+        (3, 6000),
+    ]
     assert (finding(summary, "straggler").evidence["rank"], finding(summary, "straggler").time_ns) == (1, 15_000 * US)
     assert finding(summary, "exposed-communication").time_ns == 4_000 * US
     assert summary.warnings == ["Not profiles, and left out: notes.txt"]
@@ -90,7 +97,9 @@ def test_even_ranks_have_no_straggler_and_a_damaged_one_stops_the_report(tmp_pat
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: gzip.compress(data[:70]) + gzip.compress(data[70:])])
+@pytest.mark.parametrize(
+    "pack", [bytes, gzip.compress, lambda data: gzip.compress(data[:70]) + gzip.compress(data[70:])]
+)
 def test_text_is_the_same_however_it_was_saved(tmp_path, monkeypatch, encoding, pack):
     monkeypatch.setattr(source, "CHUNK_BYTES", 67)
     text = "a line of plain words, long enough to be told by\n" + "gr\u00fc\u00df \U0001f600\n" * 50

@@ -36,7 +36,9 @@ def written(path, **tables):
     with closing(sqlite3.connect(path)) as database, database:
         for table, rows in tables.items():
             database.execute(f"create table {table} ({', '.join(map(json.dumps, rows[0]))})")
-            database.executemany(f"insert into {table} values ({', '.join('?' * len(rows[0]))})", [[*r.values()] for r in rows])
+            database.executemany(
+                f"insert into {table} values ({', '.join('?' * len(rows[0]))})", [[*r.values()] for r in rows]
+            )
     return path
 
 
@@ -52,7 +54,7 @@ def test_backward_kernels_take_the_range_of_the_thread_that_called_backward():
     launches = {row.name: row.launches for row in result.ranges}
     assert sum(launches.values()) == result.launches
     assert launches["backward"] > launches["forward"] > 0
-    assert (len(result.steps), result.steps.launches) == (3, 419)
+    assert (result.steps.count, result.steps.launches) == (3, 419)
     assert "layout-conversion" in [finding.id for finding in result.findings]
 
 
@@ -120,7 +122,14 @@ def test_metrics_of_early_versions_are_json(tmp_path):
 
 def test_domains_open_ranges_invalid_text_and_shapes(tmp_path):
     def event(kind, start, end, text, domain=0):
-        return {"start": start, "end": end, "eventType": kind, "text": text, "globalTid": 5 << 24 | 5, "domainId": domain}
+        return {
+            "start": start,
+            "end": end,
+            "eventType": kind,
+            "text": text,
+            "globalTid": 5 << 24 | 5,
+            "domainId": domain,
+        }
 
     ranges = [
         event(75, 0, None, "NCCL", 1),

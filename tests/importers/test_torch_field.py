@@ -5,7 +5,7 @@ from functools import cache
 import pytest
 
 from field import expected, field_file
-from kernelsight.analysis.summary import summarize
+from kernelsight.analysis.stored import summarize
 from kernelsight.importers.torch_trace import read
 
 RESNET, AMD, NCCL, TRITON = FILES = [

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernelsight.analysis.summary import summarize
+from kernelsight.analysis.stored import summarize
 from kernelsight.capture.schema import RangeKind, TransferKind
 from kernelsight.core.chips import Device, Kernel
 from kernelsight.core.errors import InputError
@@ -322,7 +322,7 @@ def test_any_value_anywhere_is_reported_or_refused(tmp_path_factory, changes, me
 
 MEASURE = """
 import pathlib, sys
-from kernelsight.analysis.summary import summarize
+from kernelsight.analysis.stored import summarize
 from kernelsight.importers.torch_trace import read
 print(summarize(read(pathlib.Path(sys.argv[1])).build("big")).launches)
 print(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])

@@ -129,7 +129,9 @@ def test_a_marker_names_the_phase(rig):
 
 
 @pytest.mark.alone
-@pytest.mark.parametrize("flags", [(), ("--interval", "2us"), ("--interval", "1ms")], ids=["default", "fine", "continuous"])
+@pytest.mark.parametrize(
+    "flags", [(), ("--interval", "2us"), ("--interval", "1ms")], ids=["default", "fine", "continuous"]
+)
 def test_counters_are_sampled(rig, flags):
     report = rig.record("gpu.init()\nfor _ in range(300):\n gpu.launch(us=5000)\n gpu.sync()", *flags, counters=True)
     samples = rig.capture().table("samples")
@@ -143,13 +145,18 @@ def test_counters_are_sampled(rig, flags):
 
 def test_a_capture_names_no_person_or_machine(rig):
     rig.record(
-        [*rig.script("gpu.init()\nwith gpu.nvtx('open /home/ada/data'):\n gpu.launch()\ngpu.sync()"), "--token=hunter2"],
+        [
+            *rig.script("gpu.init()\nwith gpu.nvtx('open /home/ada/data'):\n gpu.launch()\ngpu.sync()"),
+            "--token=hunter2",
+        ],
         env={"API_KEY": "swordfish"},
     )
     capture = rig.capture()
     assert "open ~/data" in capture.names
-    tables = [name.removesuffix(".parquet") for name in zipfile.ZipFile(rig.output).namelist()[1:]]
-    everything = capture.manifest.to_json() + "".join(str(capture.table(name).to_pylist()) for name in tables)
+    archive = zipfile.ZipFile(rig.output)
+    tables = [name.removesuffix(".parquet") for name in archive.namelist() if name.endswith(".parquet")]
+    everything = "".join(archive.read(name).decode() for name in archive.namelist() if name.endswith(".json"))
+    everything += "".join(str(capture.table(name).to_pylist()) for name in tables)
     for secret in ("hunter2", "swordfish", "/home/ada", str(rig.folder), f"/{getpass.getuser()}/"):
         assert secret not in everything
     assert f'"{socket.gethostname()}"' not in everything

@@ -36,7 +36,12 @@ def assert_only_the_long_kernel_is_lost(report):
 
 @pytest.mark.parametrize(
     ("ending", "code"),
-    [("os._exit(5)", 5), ("os.abort()", 134), ("import ctypes; ctypes.string_at(0)", 139), ("os.kill(os.getpid(), 9)", 137)],
+    [
+        ("os._exit(5)", 5),
+        ("os.abort()", 134),
+        ("import ctypes; ctypes.string_at(0)", 139),
+        ("os.kill(os.getpid(), 9)", 137),
+    ],
     ids=["_exit", "abort", "segfault", "SIGKILL"],
 )
 def test_a_program_that_dies_in_a_long_kernel(rig, ending, code):
@@ -80,7 +85,9 @@ def test_launches_that_never_finished_are_counted(rig):
 
 @pytest.mark.alone
 def test_a_killed_recorder_leaves_a_spool_that_report_opens(rig):
-    program = "gpu.init()\ngpu.launch('beta', 40)\ngpu.keep_busy(seconds=1)\ngpu.tell('ready')\ngpu.keep_busy(until='go')"
+    program = (
+        "gpu.init()\ngpu.launch('beta', 40)\ngpu.keep_busy(seconds=1)\ngpu.tell('ready')\ngpu.keep_busy(until='go')"
+    )
     recorder = rig.start(program + "\ngpu.tell('done')", counters=True)
     pid = rig.told("ready")
     with open(f"/proc/{recorder.pid}/task/{recorder.pid}/children") as file:
@@ -208,7 +215,8 @@ def test_without_counters_the_timeline_is_still_recorded(fake, fault, reason):
 
 
 @pytest.mark.parametrize(
-    ("fault", "reason"), [({"FAKE_TAKEN": "1"}, "another profiler"), ({"FAKE_CUPTI_VERSION": "18"}, "older than CUDA 12")]
+    ("fault", "reason"),
+    [({"FAKE_TAKEN": "1"}, "another profiler"), ({"FAKE_CUPTI_VERSION": "18"}, "older than CUDA 12")],
 )
 def test_a_process_that_cannot_be_traced_still_runs(fake, fault, reason):
     report = fake.record("gpu.init()\ngpu.launch()\ngpu.sync()\nsys.exit(4)", env=fault, code=4)

@@ -41,7 +41,9 @@ def operators(capture):
 
 
 def test_operator_module_shapes_and_dtypes_forward_and_backward(fake):
-    fake.record(MODEL + "with torch.profiler.record_function('block'):\n net(x).sum().backward()\ngpu.launch()", "--ops")
+    fake.record(
+        MODEL + "with torch.profiler.record_function('block'):\n net(x).sum().backward()\ngpu.launch()", "--ops"
+    )
     capture = fake.capture()
     forward, backward, bare = operators(capture)
     assert (forward.stack[0], forward.shapes[0], forward.dtypes[0]) == ("rig::scale", (3, 5), "bfloat16")

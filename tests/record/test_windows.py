@@ -46,7 +46,9 @@ def test_cuda_profiler_start_and_stop(rig):
 
 
 def test_delay_and_duration_report_while_the_program_runs_on(rig):
-    recorder = rig.start("gpu.init()\ngpu.keep_busy(until='go')\ngpu.launch('beta')\nsys.exit(6)", "--delay", "4s", "--duration", "500ms")
+    recorder = rig.start(
+        "gpu.init()\ngpu.keep_busy(until='go')\ngpu.launch('beta')\nsys.exit(6)", "--delay", "4s", "--duration", "500ms"
+    )
     wait_for(rig.output.exists, "the capture")
     assert recorder.poll() is None
     (rig.folder / "go").touch()
@@ -103,7 +105,9 @@ def test_the_second_signal_closes_the_window(fake):
 
 @pytest.mark.alone
 def test_inside_a_launcher_each_rank_has_a_capture_and_a_gpu_has_one_sampler(rig):
-    program = rig.script("gpu.init()\ngpu.tell(os.environ['RANK'])\ngpu.keep_busy(seconds=0.5)\ngpu.keep_busy(until='go')")
+    program = rig.script(
+        "gpu.init()\ngpu.tell(os.environ['RANK'])\ngpu.keep_busy(seconds=0.5)\ngpu.keep_busy(until='go')"
+    )
     ranks = [{"RANK": rank, "LOCAL_RANK": rank, "WORLD_SIZE": "2"} for rank in "01"]
     recorders = [rig.start(program, counters=True, env=rank) for rank in ranks]
     rig.told("0"), rig.told("1")

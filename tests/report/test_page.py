@@ -104,7 +104,10 @@ def test_measured_inferred_and_missing_counters_differ(show):
     script.sample(40, 20, tensor=80.0)
     page = show(script.capture())
     assert point_at(page, "Tensor pipe", 50_000).split("\n") == ["Tensor pipe 80%", "measured, 1 sampled"]
-    assert point_at(page, "Tensor pipe", 150_000).split("\n") == ["Tensor pipe about 80%", "inferred from other launches"]
+    assert point_at(page, "Tensor pipe", 150_000).split("\n") == [
+        "Tensor pipe about 80%",
+        "inferred from other launches",
+    ]
     assert "not sampled" in point_at(page, "Tensor pipe", 250_000)
     assert "matmul 100%" in point_at(page, "Phases", 150_000)
     pixel = """() => [...timeline.canvas.getContext('2d').getImageData(GUTTER + 200, AXIS + 50, 1, 1).data]"""

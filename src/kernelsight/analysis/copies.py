@@ -27,7 +27,9 @@ class ExposedCopies:
         self._carried = [copies[copies.end > end]]
         for own in copies.split("device"):
             kernels = running.only("start", "duration")[running.device == own.device[0]]
-            _, exposed, (first, last) = Intervals(own.start, own.end).outside(Intervals(kernels.start, kernels.end), start, end)
+            _, exposed, (first, last) = Intervals(own.start, own.end).outside(
+                Intervals(kernels.start, kernels.end), start, end
+            )
             self.time_ns += exposed
             if not self.place or last - first > self.place.length_ns:
                 self.place = Place(first, last, int(own.device[0]))

@@ -119,7 +119,9 @@ def diff(before: Capture, after: Capture, progress: Progress = silent) -> Diff:
     kernel_key: Callable[[str], str] = str if same_tool else short_name
     per_step = _steps_agree(runs, kernel_key)
     if not per_step and any(run.steps for run in runs):
-        warnings.append("The runs do not have the same loop, so their totals are compared. Check that they did equal work.")
+        warnings.append(
+            "The runs do not have the same loop, so their totals are compared. Check that they did equal work."
+        )
     sides = [_PerStep(run) if per_step else _WholeRun(run) for run in runs]
 
     # Operators label some kernels better than names do. If only one run has them, that must not look like a change.
@@ -159,7 +161,9 @@ class _PerStep:
             members[key(self._names[number])].append(number)
         steps = self._steps
         return {
-            name: _median(steps.by_name[:, numbers].sum(axis=1), steps.launches_by_name[numbers].sum() / len(steps.by_name))
+            name: _median(
+                steps.by_name[:, numbers].sum(axis=1), steps.launches_by_name[numbers].sum() / len(steps.by_name)
+            )
             for name, numbers in members.items()
         }
 
@@ -171,7 +175,9 @@ class _PerStep:
 class _WholeRun:
     def __init__(self, run: Evidence) -> None:
         usage = run.usage
-        measures = zip(usage.time.tolist(), np.sqrt(usage.squared_deviations).tolist(), usage.launches.tolist(), strict=True)
+        measures = zip(
+            usage.time.tolist(), np.sqrt(usage.squared_deviations).tolist(), usage.launches.tolist(), strict=True
+        )
         self._groups = [(group, Measure(*figures)) for group, figures in zip(run.groups, measures, strict=True)]
 
     def by_name(self, key: Callable[[str], str]) -> dict[str, Measure]:

@@ -1,6 +1,7 @@
 """One pass over a capture, which gathers all that the summary and the rules draw on."""
 
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow.compute as pc
@@ -43,9 +44,15 @@ class Evidence:
         self._running: list[Rows] = []
         self._done_until = -MAX_TIME_NS
         count = len(capture.manifest.slices)
-        for index, piece in enumerate(capture.slices()):
-            progress("Analysing", index / count)
-            self._add(piece, last=index == count - 1)
+        # Idle time is half the work, shares nothing with the rest, and NumPy lets go of the interpreter.
+        with ThreadPoolExecutor(1) as beside:
+            dividing = beside.submit(lambda: None)
+            for index, piece in enumerate(capture.slices()):
+                progress("Analysing", index / count)
+                dividing.result()
+                dividing = beside.submit(self.idle.add, piece)
+                self._add(piece, last=index == count - 1)
+            dividing.result()
         self._add_totals()
 
     @property
@@ -55,7 +62,6 @@ class Evidence:
     def _add(self, piece: Slice, last: bool) -> None:
         launches = self.labeller.labelled(piece.launches)
         self.usage.add(launches, len(self.groups))
-        self.idle.add(piece)
         self.fusion.add(launches)
         self.ranks.add(launches)
         if self.steps:

@@ -118,15 +118,18 @@ class IdleLedger:
             idle &= ~reopened
 
         # Most gaps are the microsecond between two queued kernels, and need no more thought.
-        known = work.call_duration[order] >= 0
-        late = known & ((work.call_start + work.call_duration)[order] > reach[:-1])
+        known, asked = work.call_duration[order] >= 0, (work.call_start + work.call_duration)[order]
+        late = known & (asked > reach[:-1])
+        late[1:] &= asked[1:] != asked[:-1]  # within one graph launch, the host has nothing to do with a gap
         plain = idle & ~late & (lengths < LONG_GAP_NS)
         early = np.searchsorted(reach[:-1], self._steady_from)
         for cause, part in ((Cause.START_UP, slice(early)), (Cause.LATENCY, slice(early, None))):
             self._charge(int(work.device[0]), cause, int(lengths[part] @ plain[part]))
         at = np.flatnonzero(idle & ~plain)
         gaps = work.only("process", "thread", "scope")[order[at]]
-        return gaps.having(start=reach[at], duration=lengths[at], position=at, late=late[at], queued=(known & ~late)[at])
+        return gaps.having(
+            start=reach[at], duration=lengths[at], position=at, late=late[at], queued=(known & ~late)[at]
+        )
 
     def _divide(self, gaps: Rows, device: int, starts: Array) -> None:
         spans, early = self._covers.spans, gaps.start < self._steady_from

@@ -84,7 +84,11 @@ def _period(anchor: int, positions: Array, names: Array) -> Period | None:
         typical = mixes[len(mixes) // 2]
         likeness = sorted(np.minimum(mix, typical).sum() / length for mix in mixes)[(len(mixes) - 1) // 2]
         coverage = min((len(regular) + 1) * length / len(names), 1.0)
-        if likeness >= MIN_LIKENESS and np.count_nonzero(typical) >= MIN_KERNELS and (not best or coverage > 1.25 * best.coverage):
+        if (
+            likeness >= MIN_LIKENESS
+            and np.count_nonzero(typical) >= MIN_KERNELS
+            and (not best or coverage > 1.25 * best.coverage)
+        ):
             best = Period(anchor, stride, length, coverage, frozenset(np.flatnonzero(typical).tolist()))
         if best and best.coverage > 0.8:
             break

@@ -12,6 +12,7 @@ from kernelsight.core.taxonomy import PHASES
 
 SAMPLE_LAUNCHES = 200_000
 MAX_STEPS = 1_000_000
+MAX_LISTED_STEPS = 10_000
 MAX_MEASURED_CELLS = 4_000_000
 WARM_UP_FACTOR = 1.5
 
@@ -25,6 +26,24 @@ class Lane:
 
     def of(self, launches: Rows) -> Rows:
         return launches[(launches.process == self.process) & (launches.device == self.device)]
+
+
+@dataclass(frozen=True, slots=True)
+class Loop:
+    """The steps in figures. Those of a typical step are medians over the steady ones."""
+
+    count: int
+    warm_up: int
+    warm_up_ns: int
+    launches: int
+    typical_ns: int
+    p10_ns: int
+    p90_ns: int
+    kernel_time_ns: int
+    phase_time_ns: dict[str, int]
+    device: int
+    edges: list[int]
+    """Where the first steps begin and end."""
 
 
 class Steps:
@@ -47,7 +66,10 @@ class Steps:
         self.by_name = np.zeros((count, kernel_names), np.int64)
         """Kernel time in each of an even sample of the steady steps."""
         self.by_phase = np.zeros((count, len(PHASES)), np.int64)
-        self.launches_by_name, self.launches_by_phase = np.zeros(kernel_names, np.int64), np.zeros(len(PHASES), np.int64)
+        self.launches_by_name, self.launches_by_phase = (
+            np.zeros(kernel_names, np.int64),
+            np.zeros(len(PHASES), np.int64),
+        )
         """In those steps together."""
 
     def __len__(self) -> int:
@@ -57,13 +79,22 @@ class Steps:
     def steady_from(self) -> int:
         return int(self.edges[self.warm_up])
 
-    @property
-    def typical_ns(self) -> int:
-        return int(np.median(self.durations))
-
-    @property
-    def typical_kernel_ns(self) -> int:
-        return int(np.median(self.by_phase.sum(axis=1)))
+    def loop(self) -> Loop:
+        phases = np.median(self.by_phase, axis=0).astype(int)
+        p10, median, p90 = np.percentile(self.durations, [10, 50, 90]).astype(int).tolist()
+        return Loop(
+            count=len(self),
+            warm_up=self.warm_up,
+            warm_up_ns=self.steady_from - int(self.edges[0]),
+            launches=self.launches,
+            typical_ns=median,
+            p10_ns=p10,
+            p90_ns=p90,
+            kernel_time_ns=int(np.median(self.by_phase.sum(axis=1))),
+            phase_time_ns={PHASES[phase]: int(phases[phase]) for phase in np.argsort(-phases) if phases[phase]},
+            device=self.lane.device,
+            edges=self.edges[: self.warm_up + MAX_LISTED_STEPS].tolist(),
+        )
 
     def add(self, launches: Rows) -> None:
         launches = self.lane.of(launches.only("start", "duration", "process", "device", "name", "phase"))
@@ -97,6 +128,10 @@ def find_steps(capture: Capture, name_of_kernel: Array) -> Steps | None:
     period = find_period(sample, name_of_kernel[sample])
     if not period:
         return None
+    # What repeats inside one graph launch is a model's layers.
+    anchors = launches[launches.kernel == period.anchor][:: period.stride]
+    if len(np.unique(anchors.call_start)) < 0.75 * len(anchors):
+        return None
     marks = _first_launches(pieces(), period)
     regular = period.is_regular(np.diff(marks))
     if regular.sum() < 2:
@@ -105,7 +140,7 @@ def find_steps(capture: Capture, name_of_kernel: Array) -> Steps | None:
 
 
 def _read(capture: Capture, index: int) -> Rows:
-    return capture.read("launches", index, "start", "duration", "process", "device", "kernel")
+    return capture.read("launches", index, "start", "duration", "process", "device", "kernel", "call_start")
 
 
 def _first_launches(pieces: Iterator[Rows], period: Period) -> Array:

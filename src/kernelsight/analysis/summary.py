@@ -12,13 +12,11 @@ from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.idle import DeviceTime
 from kernelsight.analysis.ranks import RankTime
 from kernelsight.analysis.rules.communication import straggler
-from kernelsight.analysis.steps import Steps
+from kernelsight.analysis.steps import Loop
 from kernelsight.analysis.usage import Utilisation
-from kernelsight.capture.capture import Capture
 from kernelsight.capture.manifest import Manifest
 from kernelsight.core.findings import Finding, Place
-from kernelsight.core.progress import Progress, silent
-from kernelsight.core.taxonomy import PHASES, Label
+from kernelsight.core.taxonomy import Label
 from kernelsight.phases.groups import Group
 from kernelsight.phases.traits import short_name
 
@@ -79,7 +77,7 @@ class Summary:
     """Graph launches that the source timed as a whole, without their kernels."""
     gaps: list[Gap]
     ranks: list[RankTime]
-    steps: Steps | None
+    steps: Loop | None
     samples: int
     findings: list[Finding]
     warnings: list[str]
@@ -110,7 +108,7 @@ class Summary:
                 for gap in self.gaps
             ],
             "ranks": [{**asdict(rank), "straggler": rank is last} for rank in self.ranks],
-            "steps": self.steps and _steps(self.steps),
+            "steps": self.steps and {key: value for key, value in asdict(self.steps).items() if key != "edges"},
             "counters": {
                 "samples": self.samples,
                 "metrics": manifest.counter_metrics,
@@ -122,11 +120,6 @@ class Summary:
 
     def _shares(self, times: dict[str, int]) -> dict[str, float]:
         return {name: time / self.kernel_time_ns for name, time in times.items()} if self.kernel_time_ns else {}
-
-
-def summarize(capture: Capture, progress: Progress = silent) -> Summary:
-    """Reads the capture once, in bounded memory."""
-    return summary_of(Evidence(capture, progress))
 
 
 def summary_of(evidence: Evidence) -> Summary:
@@ -152,7 +145,7 @@ def summary_of(evidence: Evidence) -> Summary:
             for place, site in evidence.idle.largest
         ],
         ranks=evidence.ranks.active,
-        steps=evidence.steps,
+        steps=evidence.steps.loop() if evidence.steps else None,
         samples=capture.count("samples"),
         findings=rules.find(evidence),
         warnings=_warnings(capture.manifest, launches),
@@ -239,19 +232,3 @@ def _device(number: int, manifest: Manifest, time: DeviceTime | None) -> dict[st
     times = {name: time and getattr(time, name) for name in ("span_ns", "busy_ns", "idle_ns")}
     causes = time and {cause.name.lower(): ns for cause, ns in sorted(time.idle.items()) if ns}
     return {"device": number, **asdict(manifest.devices[number]), **times, "idle_by_cause": causes}
-
-
-def _steps(steps: Steps) -> dict[str, Any]:
-    phases = np.median(steps.by_phase, axis=0).astype(int)
-    return {
-        "count": len(steps),
-        "warm_up": steps.warm_up,
-        "warm_up_ns": steps.steady_from - int(steps.edges[0]),
-        "launches": steps.launches,
-        "typical_ns": steps.typical_ns,
-        "p10_ns": int(np.percentile(steps.durations, 10)),
-        "p90_ns": int(np.percentile(steps.durations, 90)),
-        "kernel_time_ns": steps.typical_kernel_ns,
-        "phase_time_ns": {PHASES[phase]: int(phases[phase]) for phase in np.argsort(-phases) if phases[phase]},
-        "device": steps.lane.device,
-    }

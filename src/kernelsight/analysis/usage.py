@@ -65,7 +65,9 @@ class Usage:
         self.launches += sum_by(totals.group, totals.launches, count)
         self.time += sum_by(totals.group, totals.time, count)
         self.alone += sum_by(totals.group, totals.time, count)
-        self.squared_deviations += np.bincount(totals.group, np.nan_to_num(totals.deviation) ** 2 * totals.launches, count)
+        self.squared_deviations += np.bincount(
+            totals.group, np.nan_to_num(totals.deviation) ** 2 * totals.launches, count
+        )
 
     def add_measurement(self, group: int, channel: str, value: float) -> None:
         """A figure for a whole kernel, from replay."""

@@ -6,6 +6,8 @@ import struct
 import tempfile
 import threading
 import zipfile
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,10 +20,12 @@ from kernelsight.capture.schema import TIMELINE, arrow_schema
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
+MAX_DERIVED_BYTES = 256 << 20
 MAX_GROUP_ROWS = 1 << 25
 MAX_GROUP_BYTES = 2 << 30
 MAX_INFLATION = 200
 
+_DERIVED = "derived/"
 _DELTA_COLUMNS = ("start", "call_start")
 _PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 
@@ -98,11 +102,34 @@ class Archive:
             raise ValueError(f"its {table} table is past the limit of {MAX_GROUP_ROWS:,} rows or 2 GiB at a time")
         return parquet
 
-    def copy_to(self, out: IO[bytes]) -> None:
-        shutil.copyfileobj(_Window(self._file, self._lock, 0, self._file.seek(0, io.SEEK_END)), out, 1 << 20)
+    def derived(self, maker: str) -> bytes | None:
+        """What was worked out from exactly these tables, by exactly that code, if it is here and sound."""
+        name = self._derived_name(maker)
+        if name in self._zip.NameToInfo and self._info(name).file_size <= MAX_DERIVED_BYTES:
+            with self._lock, suppress(zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError):
+                return self._zip.read(name)
+        return None
+
+    def copy_to(self, out: IO[bytes], derived: dict[str, bytes]) -> None:
+        """New derived data takes the place of any that is here."""
+        with zipfile.ZipFile(out, "w") as archive:
+            for name in self._zip.namelist():
+                if not (derived and name.startswith(_DERIVED)):
+                    copy = zipfile.ZipInfo(name)
+                    copy.compress_type = zipfile.ZIP_DEFLATED if name.startswith(_DERIVED) else zipfile.ZIP_STORED
+                    with archive.open(copy, "w", force_zip64=True) as member:
+                        shutil.copyfileobj(self._member(name), member, 1 << 20)
+            for maker, data in derived.items():
+                archive.writestr(zipfile.ZipInfo(self._derived_name(maker)), data, zipfile.ZIP_DEFLATED)
 
     def close(self) -> None:
         self._file.close()
+
+    def _derived_name(self, maker: str) -> str:
+        sums = sorted(
+            (info.filename, info.CRC) for info in self._zip.infolist() if not info.filename.startswith(_DERIVED)
+        )
+        return f"{_DERIVED}{maker}-{zlib.crc32(repr(sums).encode()):08x}.json"
 
     def _info(self, name: str) -> zipfile.ZipInfo:
         if name not in self._zip.NameToInfo:
@@ -123,6 +150,7 @@ class Archive:
             unpacked = tempfile.TemporaryFile()  # noqa: SIM115
             with self._zip.open(info) as member:
                 shutil.copyfileobj(member, unpacked)
+            unpacked.seek(0)
             return unpacked
 
 

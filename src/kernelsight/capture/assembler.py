@@ -22,7 +22,7 @@ from kernelsight.core.chips import Device, Kernel
 from kernelsight.core.operators import Operator
 from kernelsight.core.progress import Progress, silent
 
-SLICE_ROWS = 1 << 20
+SLICE_ROWS = 1 << 18
 
 # The GPU's clock is converted to the host's, so a kernel can seem to start just before its own launch.
 HOST_LEAD_NS = 50_000_000

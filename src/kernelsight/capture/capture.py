@@ -50,6 +50,7 @@ class Capture:
 
     def __init__(self, file: IO[bytes], name: str) -> None:
         self.name = name
+        self._derived: dict[str, bytes] = {}
         self._close = weakref.finalize(self, file.close)
         with self._reading():
             self._archive = Archive(file)
@@ -66,8 +67,16 @@ class Capture:
         return cls(Path(path).open("rb"), str(path))
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        with replacing(Path(path), overwrite=overwrite) as out:
-            self._archive.copy_to(out)
+        with replacing(Path(path), overwrite=overwrite) as out, self._reading(writing=True):
+            self._archive.copy_to(out, self._derived)
+
+    def derived(self, maker: str) -> bytes | None:
+        """What `keep_derived` was given under this name, unless the tables have changed since."""
+        return self._derived.get(maker) or self._archive.derived(maker)
+
+    def keep_derived(self, maker: str, data: bytes) -> None:
+        """Holds something worked out from the tables, which `save` then stores beside them."""
+        self._derived[maker] = data
 
     def close(self) -> None:
         self._close()
@@ -94,7 +103,7 @@ class Capture:
         return int(self._parquets[table].metadata.num_rows)
 
     def slices(self) -> Iterator[Slice]:
-        """The timeline in order, about a million rows of a table at a time."""
+        """The timeline in order, a few hundred thousand rows of a table at a time."""
         for index in range(len(self.manifest.slices)):
             yield Slice(**{table: self.read(table, index) for table in TIMELINE})
 
@@ -165,10 +174,12 @@ class Capture:
         return rows
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _reading(self, writing: bool = False) -> Iterator[None]:
         try:
             yield
         except (*_DAMAGE, zipfile.BadZipFile, pa.ArrowException) as error:
+            if writing and isinstance(error, OSError):
+                raise
             raise InputError(f"{self.name} is not a readable capture: {error}") from error
 
 

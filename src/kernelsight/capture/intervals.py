@@ -91,7 +91,9 @@ class Intervals:
 
     def outside(self, others: "Intervals", start: int, end: int) -> tuple[int, int, tuple[int, int]]:
         """Between two times: how long these intervals last, how much of that no other covers, and the worst of them."""
-        mine, theirs = (Intervals(np.clip(i.starts, start, end), np.clip(i.ends, start, end)).merged() for i in (self, others))
+        mine, theirs = (
+            Intervals(np.clip(i.starts, start, end), np.clip(i.ends, start, end)).merged() for i in (self, others)
+        )
         lengths = mine.ends - mine.starts
         uncovered = lengths - theirs.time_within(mine.starts, mine.ends)
         worst = np.argmax(uncovered)

@@ -68,9 +68,14 @@ def _add(assembler: Assembler, capture: Capture, index: int, rank: int | None, s
         "operator": assembler.operators.ids(capture.operators),
         "scope": assembler.scopes.ids(tuple(paths[a:b]) for a, b in zip(offsets[:-1], offsets[1:], strict=True)),
         "process": np.array(processes, np.int32),
-        "device": np.array([assembler.device((index, n), device) for n, device in enumerate(manifest.devices)], np.int32),
+        "device": np.array(
+            [assembler.device((index, n), device) for n, device in enumerate(manifest.devices)], np.int32
+        ),
         "thread": np.array(
-            [assembler.thread(processes[owner], row["tid"], row["name"]) for owner, row in zip(owners, threads, strict=True)],
+            [
+                assembler.thread(processes[owner], row["tid"], row["name"])
+                for owner, row in zip(owners, threads, strict=True)
+            ],
             np.int32,
         ),
     }
@@ -87,4 +92,6 @@ def _add(assembler: Assembler, capture: Capture, index: int, rank: int | None, s
     assembler.windows += zip((windows.start + shift).tolist(), (windows.end + shift).tolist(), strict=True)
     for table, rows in (("totals", assembler.totals), ("metrics", assembler.metrics)):
         kernels = numbers["kernel"][capture.numbers(table, "kernel").kernel].tolist()
-        rows += ({**row, "kernel": kernel} for row, kernel in zip(capture.table(table).to_pylist(), kernels, strict=True))
+        rows += (
+            {**row, "kernel": kernel} for row, kernel in zip(capture.table(table).to_pylist(), kernels, strict=True)
+        )

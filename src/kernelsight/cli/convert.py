@@ -21,6 +21,7 @@ def convert(
     force: Force = False,
 ) -> None:
     """Save a profile as a capture, which is small, quick to open and safe to share."""
+    from kernelsight.analysis.stored import summarize
     from kernelsight.importers.detect import load
 
     stem = re.sub(r"(\.(gz|json|pt|trace|sqlite3?|csv|nsys-rep|ncu-rep|ksight|spool))+$", "", file.resolve().name)
@@ -29,9 +30,8 @@ def convert(
         raise InputError(f"{output} is the file to convert. Choose another name with --output.")
     check_output(output, overwrite=force)
     with progress_line() as progress, load(file, progress) as capture:
+        launches, warnings = summarize(capture, progress).launches, capture.manifest.warnings
         capture.save(output, overwrite=force)
-        launches = capture.count("launches") + int(capture.numbers("totals", "launches").launches.sum())
-        warnings = capture.manifest.warnings
     if as_json:
         print_json({"capture": str(output), "launches": launches, "bytes": output.stat().st_size, "warnings": warnings})
         return

@@ -14,7 +14,8 @@ def diff(
     before: Annotated[Path, typer.Argument(metavar="A", help="The baseline: anything that `report` opens.")],
     after: Annotated[Path, typer.Argument(metavar="B", help="The run to compare with it.")],
     fail_over: Annotated[
-        str | None, typer.Option(metavar="PERCENT", help="Exit 1 if B is slower by more than this, such as 5%, and its noise.")
+        str | None,
+        typer.Option(metavar="PERCENT", help="Exit 1 if B is slower by more than this, such as 5%, and its noise."),
     ] = None,
     as_json: Json = False,
     top: Top = None,

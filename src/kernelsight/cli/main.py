@@ -45,6 +45,10 @@ def _root(
 
 
 def main() -> None:
+    # Arrow's own pool keeps what NumPy could reuse: this is both smaller and faster. A recorded program inherits
+    # nothing from it.
+    if sys.argv[1:2] in (["report"], ["diff"], ["convert"]):
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:

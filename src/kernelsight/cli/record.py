@@ -74,7 +74,7 @@ def record(
     def report(capture: Path) -> None:
         page = None if no_html else first_page if capture == first else outputs.page_beside(capture)
         try:
-            result = show(capture, as_json=as_json, html=page, top=top, force=force)
+            result = show(capture, as_json=as_json, html=page, top=top, force=force, store=True)
             reports.append({**result, "capture": str(capture), "html": page and str(page)})
         except KernelSightError as error:
             failures.append(error)

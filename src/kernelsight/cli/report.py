@@ -1,17 +1,20 @@
 """`kernelsight report`."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from kernelsight.cli.console import Force, Json, Top, print_json, progress_line, results, say
-from kernelsight.core.errors import InputError
+from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.files import check_output
 
 
 def report(
-    file: Annotated[Path, typer.Argument(help="A capture, a Nsight or PyTorch profile, or a folder of one for each rank.")],
+    file: Annotated[
+        Path, typer.Argument(help="A capture, a Nsight or PyTorch profile, or a folder of one for each rank.")
+    ],
     as_json: Json = False,
     html: Annotated[Path | None, typer.Option(metavar="OUT", help="Also write the report as one offline page.")] = None,
     perfetto: Annotated[
@@ -26,9 +29,21 @@ def report(
         print_json(result)
 
 
-def show(file: Path, *, as_json: bool, html: Path | None, top: int | None, force: bool, perfetto: Path | None = None) -> dict[str, Any]:
-    """Writes the page and the trace. Then returns the report for JSON, or prints it."""
-    from kernelsight.analysis.summary import summarize
+def show(
+    file: Path,
+    *,
+    as_json: bool,
+    html: Path | None,
+    top: int | None,
+    force: bool,
+    perfetto: Path | None = None,
+    store: bool = False,
+) -> dict[str, Any]:
+    """Writes the page and the trace. Then returns the report for JSON, or prints it.
+
+    With `store`, the capture is saved again with its summary.
+    """
+    from kernelsight.analysis.stored import summarize
     from kernelsight.importers.detect import load
     from kernelsight.report.html import check_page, write_page
     from kernelsight.report.perfetto import write_trace
@@ -43,6 +58,9 @@ def show(file: Path, *, as_json: bool, html: Path | None, top: int | None, force
         check_output(perfetto, overwrite=force)
     with progress_line() as progress, load(file, progress) as capture:
         summary = summarize(capture, progress)
+        if store:
+            with suppress(MachineError):  # the capture is whole without it
+                capture.save(file, overwrite=True)
         if html:
             write_page(capture, summary, html, overwrite=force, progress=progress)
         if perfetto:

@@ -17,6 +17,10 @@ from kernelsight.importers.source import Source
 class UnknownText(InputError):
     """The text is from neither profiler."""
 
+    def __init__(self, message: str, *, past_a_limit: bool = False) -> None:
+        super().__init__(message)
+        self.limit = message if past_a_limit else ""
+
 
 _NO_KERNELS = (
     "is an nsys stats report that does not list the kernels and their times. Export cuda_gpu_trace or "
@@ -41,7 +45,7 @@ def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
     try:
         first = next(tables, None)
     except (LineTooLong, TooMuchElse) as error:
-        raise UnknownText(str(error)) from None
+        raise UnknownText(str(error), past_a_limit=True) from None
     if first is None:
         raise _refusal(path)
 

@@ -59,7 +59,11 @@ def _reader(path: Path, head: bytes) -> Reader:
     # Each reader brings libraries that opening a capture has no need to load.
     from kernelsight.importers import ncu_report, nsys_report, nsys_sqlite, sqlite, torch_trace
 
-    for magic, read in ((sqlite.MAGIC, nsys_sqlite.read), (nsys_report.MAGIC, nsys_report.read), (ncu_report.MAGIC, ncu_report.read)):
+    for magic, read in (
+        (sqlite.MAGIC, nsys_sqlite.read),
+        (nsys_report.MAGIC, nsys_report.read),
+        (ncu_report.MAGIC, ncu_report.read),
+    ):
         if head.startswith(magic):
             return read
     text = Source(path).head()
@@ -75,10 +79,13 @@ def _read_csv(path: Path, progress: Progress = silent) -> CaptureBuilder:
     try:
         return csv_profile.read(path, progress)
     except csv_profile.UnknownText as error:
-        raise UnknownFormat(f"{path} is not {_KNOWN}.") from error
+        limit = error.limit and f" {error.limit}"
+        raise UnknownFormat(f"{path} is not {_KNOWN}.{limit}") from error
 
 
 def _load_folder(folder: Path, progress: Progress) -> Capture:
+    from kernelsight.importers.torch_trace import NotATrace
+
     paths = [path for path in folder.iterdir() if not path.name.startswith(".") and path.suffix != ".html"]
     paths = [path for path in paths if path.is_file() or (path / HEADER).is_file()]
     # `nsys stats` leaves an export beside each report, and the two are one run.
@@ -89,7 +96,7 @@ def _load_folder(folder: Path, progress: Progress) -> Capture:
         progress(f"Reading file {index + 1} of {len(paths)}", index / len(paths))
         try:
             ranks.append((load(path), _rank_in(path.name)))
-        except UnknownFormat:
+        except (UnknownFormat, NotATrace):
             skipped.append(path.name)
     if not ranks:
         raise InputError(f"The folder {folder} holds no file that is {_KNOWN}.")

@@ -50,7 +50,9 @@ def read_metrics(export: Export) -> None:
                 columns[channel] = np.full(len(starts), np.nan, np.float32)
                 columns[channel][sample[own]] = values.value[own]
                 manifest.counter_metrics[channel] = metric
-        export.builder.add("samples", start=starts, duration=durations, device=export.device(source & _GPU_MASK), **columns)
+        export.builder.add(
+            "samples", start=starts, duration=durations, device=export.device(source & _GPU_MASK), **columns
+        )
     if not manifest.counter_metrics:
         manifest.counters_missing = "The export has no GPU metrics; nsys samples them with --gpu-metrics-devices."
 

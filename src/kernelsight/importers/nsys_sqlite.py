@@ -55,7 +55,9 @@ def read(path: Path, progress: Progress = silent) -> CaptureBuilder:
     read_metrics(export)
     if export.skipped:
         builder.manifest.dropped = export.skipped
-        builder.warn(f"Left out {counted(export.skipped, 'row')} with impossible times, such as an end before the start.")
+        builder.warn(
+            f"Left out {counted(export.skipped, 'row')} with impossible times, such as an end before the start."
+        )
     return builder
 
 
@@ -68,7 +70,9 @@ class _Reader:
         database = self._database
         name = database.column(KERNELS, "demangledName", database.column(KERNELS, "shortName"))
         kernels = self._work(KERNELS, name=name, **{column: database.column(KERNELS, column) for column in _SHAPE})
-        calls = self._rows(CALLS, **{key: database.column(CALLS, key) for key in ("globalTid", "nameId", "correlationId")})
+        calls = self._rows(
+            CALLS, **{key: database.column(CALLS, key) for key in ("globalTid", "nameId", "correlationId")}
+        )
         total, done = self._length(KERNELS), 0
         # SQLite and ADBC let go of the interpreter, so the two large tables are read at once.
         for kernel_rows, call_rows in _side_by_side(kernels, calls):
@@ -83,7 +87,10 @@ class _Reader:
         database, export = self._database, self._export
         copy_columns = {key: database.column(COPIES, key) for key in ("bytes", "copyKind", "srcKind", "dstKind")}
         for rows in map(export.timed, self._work(COPIES, **copy_columns)):
-            kind, pageable = mapped(rows.copyKind, TransferKind.of_cupti), (rows.srcKind == _PAGEABLE) | (rows.dstKind == _PAGEABLE)
+            kind, pageable = (
+                mapped(rows.copyKind, TransferKind.of_cupti),
+                (rows.srcKind == _PAGEABLE) | (rows.dstKind == _PAGEABLE),
+            )
             self._add("transfers", rows, kind=kind, bytes=rows.bytes, pageable=pageable)
         for rows in map(export.timed, self._work(MEMSETS, bytes=database.column(MEMSETS, "bytes"))):
             self._add("transfers", rows, kind=TransferKind.MEMSET, bytes=rows.bytes, pageable=False)
@@ -98,7 +105,9 @@ class _Reader:
         """The names of the threads that call CUDA, and their long waits in the operating system."""
         database, export = self._database, self._export
         if database.has("ThreadNames", "nameId", "globalTid"):
-            for rows in database.integers("ThreadNames", {key: database.column("ThreadNames", key) for key in ("nameId", "globalTid")}):
+            for rows in database.integers(
+                "ThreadNames", {key: database.column("ThreadNames", key) for key in ("nameId", "globalTid")}
+            ):
                 for name, thread in zip(rows.nameId.tolist(), rows.globalTid.tolist(), strict=True):
                     if thread in self._callers:
                         export.thread(thread, export.string(name))
@@ -121,7 +130,9 @@ class _Reader:
         first_caller = "0"
         if database.has(CALLS, "globalTid"):
             first_caller = f"coalesce((select globalTid from {CALLS} limit 1), 0)"
-        in_graph = f"({database.column(table, 'graphNodeId', 0)} != 0) * -1" if database.has(table, "graphNodeId") else 0
+        in_graph = (
+            f"({database.column(table, 'graphNodeId', 0)} != 0) * -1" if database.has(table, "graphNodeId") else 0
+        )
         return self._rows(
             table,
             globalPid=database.column(table, "globalPid", first_caller),
@@ -155,7 +166,9 @@ class _Reader:
 
     def _kernel(self, shape: list[int]) -> Kernel:
         name, *sizes, registers, static, dynamic, local, symbol = shape
-        grid, block, cluster = ((x, y, z) if min(x, y, z) > 0 else None for x, y, z in zip(*[iter(sizes)] * 3, strict=True))
+        grid, block, cluster = (
+            (x, y, z) if min(x, y, z) > 0 else None for x, y, z in zip(*[iter(sizes)] * 3, strict=True)
+        )
         return Kernel(
             self._export.string(name) or "(unnamed)",
             grid,

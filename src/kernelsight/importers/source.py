@@ -56,7 +56,9 @@ class Source:
             left = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             packed, unpacked = packed + len(data) - len(left), unpacked + len(chunk)
             if unpacked > FREE_INFLATED_BYTES + MAX_INFLATION * packed:
-                raise InputError(f"{self.path} grows more than {MAX_INFLATION} times when unpacked, as no profile does.")
+                raise InputError(
+                    f"{self.path} grows more than {MAX_INFLATION} times when unpacked, as no profile does."
+                )
             if chunk:
                 yield chunk
             data = left + next(stored, b"") if len(left) < len(_GZIP) else left

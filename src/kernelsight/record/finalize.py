@@ -186,9 +186,7 @@ class _ProcessReader:
 
         calls, ranges = (kind == SpanKind.CALL) | (kind == SpanKind.LAUNCH), kind <= SpanKind.MODULE
         builder.add("calls", **common(calls), correlation=spans["detail"][calls])
-        details = mapped(
-            2 * spans["detail"][ranges].astype(np.int64) + (kind[ranges] == SpanKind.MODULE), self._detail
-        )
+        details = mapped(2 * spans["detail"][ranges].astype(np.int64) + (kind[ranges] == SpanKind.MODULE), self._detail)
         builder.add("ranges", **common(ranges), kind=kind[ranges], detail=details)
 
     def _detail(self, code: int) -> int:

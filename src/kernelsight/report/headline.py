@@ -33,7 +33,7 @@ def headline(summary: Summary) -> list[str]:
     if steps := summary.steps:
         warm_up = f", {steps.warm_up:,} of them warm-up" if steps.warm_up else ""
         lines.append(
-            f"{counted(len(steps), 'step')} of {counted(steps.launches, 'launch')}{warm_up}. A typical one "
-            f"takes {duration(steps.typical_ns)}, with {duration(steps.typical_kernel_ns)} of kernel time."
+            f"{counted(steps.count, 'step')} of {counted(steps.launches, 'launch')}{warm_up}. A typical one "
+            f"takes {duration(steps.typical_ns)}, with {duration(steps.kernel_time_ns)} of kernel time."
         )
     return lines

@@ -62,15 +62,22 @@ class _Trace:
         launches = self._labeller.labelled(piece.launches)
         for rows in launches.split("device", "phase"):
             merged = Intervals(rows.start, rows.end + PHASE_GAP_NS).merged()
-            spans, phase = Rows(start=merged.starts, duration=merged.ends - PHASE_GAP_NS - merged.starts), PHASES[rows.phase[0]]
+            spans, phase = (
+                Rows(start=merged.starts, duration=merged.ends - PHASE_GAP_NS - merged.starts),
+                PHASES[rows.phase[0]],
+            )
             yield self._slices(_gpu(rows), f"phase: {phase}", spans, [f'"cat":"phase","name":"{phase}"'] * len(spans))
         for rows in launches.split("device", "process", "stream"):
-            yield self._slices(_gpu(rows), self._stream(rows), rows, map(self._kernel, rows.group.tolist(), rows.scope.tolist()))
+            yield self._slices(
+                _gpu(rows), self._stream(rows), rows, map(self._kernel, rows.group.tolist(), rows.scope.tolist())
+            )
         for rows in piece.transfers.split("device", "process", "stream"):
             texts = map(_describe_transfer, rows.kind.tolist(), rows.bytes.tolist(), rows.pageable.tolist())
             yield self._slices(_gpu(rows), f"{self._stream(rows)} transfers", rows, texts)
         for rows in piece.graphs.split("device", "process", "stream"):
-            yield self._slices(_gpu(rows), f"{self._stream(rows)} graphs", rows, ['"cat":"graph","name":"graph launch"'] * len(rows))
+            yield self._slices(
+                _gpu(rows), f"{self._stream(rows)} graphs", rows, ['"cat":"graph","name":"graph launch"'] * len(rows)
+            )
         for rows in piece.samples.split("device"):
             yield from self._counters(rows)
         calls = piece.calls.having(kind=np.full(len(piece.calls), len(RangeKind))).only(*piece.ranges.columns)
@@ -84,7 +91,9 @@ class _Trace:
         for pid, title in enumerate(titles or [manifest.title], 1):
             yield json.dumps({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": title}})
         for number, (pid, title, _) in enumerate(self._tracks.values):
-            yield json.dumps({"ph": "M", "name": "thread_name", "pid": pid, "tid": self._tid(number), "args": {"name": title}})
+            yield json.dumps(
+                {"ph": "M", "name": "thread_name", "pid": pid, "tid": self._tid(number), "args": {"name": title}}
+            )
 
     def _tid(self, track: int) -> int:
         # A track whose number equals its process's would be taken for that process's main thread.
@@ -123,7 +132,9 @@ class _Trace:
     def _slices(self, pid: int, title: str, rows: Rows, texts: Iterable[str], nesting: bool = False) -> Iterator[str]:
         places = _place(self._open[pid, title], rows.start, rows.end, nesting)
         tids = [self._tid(self._tracks.id((pid, title, place))) for place in range(max(places, default=0) + 1)]
-        for place, start, length, text in zip(places, self._stamps(rows.start), _micros(rows.duration), texts, strict=True):
+        for place, start, length, text in zip(
+            places, self._stamps(rows.start), _micros(rows.duration), texts, strict=True
+        ):
             yield f'{{"ph":"X","pid":{pid},"tid":{tids[place]},"ts":{start},"dur":{length},{text}}},\n'
 
     def _stamps(self, times: Array) -> list[str]:
@@ -139,7 +150,11 @@ class _Trace:
             "operator": " in ".join(describe_operator(group.operator)),
             "ranges": " > ".join(self._capture.scope(scope)),
         }
-        fields = {"cat": "kernel", "name": group.kernel.name, "args": {key: text for key, text in details.items() if text}}
+        fields = {
+            "cat": "kernel",
+            "name": group.kernel.name,
+            "args": {key: text for key, text in details.items() if text},
+        }
         return json.dumps(fields, separators=(",", ":"))[1:-1]
 
 

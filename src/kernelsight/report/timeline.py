@@ -79,7 +79,7 @@ class Timeline:
             "first": self._first,
             "last": self._last,
             "detail": self._detail and np.column_stack([self._detail.starts, self._detail.ends]).tolist(),
-            "steps": steps and {"edges": pack(steps.edges[:100_000], rising=True), "warmUp": steps.warm_up},
+            "steps": steps and {"edges": pack(np.array(steps.edges), rising=True), "warmUp": steps.warm_up},
             "items": self._items(),
             "devices": [
                 self._device(device, work[work.device == device], samples[samples.device == device])
@@ -91,7 +91,10 @@ class Timeline:
     def _detail_windows(self, work: int) -> Intervals:
         summary = self._summary
         centres = [finding.place.start_ns for finding in summary.findings if finding.place]
-        centres += [(self._first + self._last) // 2, summary.steps.steady_from if summary.steps else self._first]
+        centres += [
+            (self._first + self._last) // 2,
+            summary.steps.edges[summary.steps.warm_up] if summary.steps else self._first,
+        ]
         reach = sum(device.busy_ns for device in summary.devices.values()) * DETAIL_LAUNCHES // work
         reach //= 2 * len(centres) * len(summary.devices)
         starts = np.sort(centres) - reach

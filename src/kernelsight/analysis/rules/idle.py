@@ -30,7 +30,10 @@ _GAP_REMEDIES = (
         "The host sits in a copy while this GPU has nothing queued. Copy from pinned memory, asynchronously, and queue "
         "work first.",
     ),
-    (r"^queued work", "Look at what the stream waits for: another stream's event, another rank, or a shared GPU."),
+    (
+        r"^queued work",
+        "Look at what the stream waits for: another stream's event, another rank, or a process that was not recorded.",
+    ),
     (
         r"^host code",
         "Record with --ops, or put NVTX ranges around the host's work, to see what it is. Then take it off the path "

@@ -58,9 +58,8 @@ def live(folder: Path, seconds: int = 30) -> None:
     for role, sizes in history.items():
         print(f"{role:10} resident MiB: {sizes}")
     print(f"{report['devices'][0]['name']}: {report['launches']:,} launches, {report['dropped']} dropped")
-    print(
-        f"{capture.stat().st_size / report['launches']:.1f} bytes a launch, with {report['counters']['samples']:,} samples"
-    )
+    samples = report["counters"]["samples"]
+    print(f"{capture.stat().st_size / report['launches']:.1f} bytes a launch, with {samples:,} samples")
 
 
 def spool(folder: Path, launches: int = 100_000_000) -> None:

@@ -1,4 +1,4 @@
-"""From a Nsight Systems export to a full report, against `nsys stats`; again from the capture; and at ten times the size.
+"""From a Nsight Systems export to a report, against `nsys stats`; again from the capture; and at ten times the size.
 
 python benchmarks/nsys_import.py EXPORT.sqlite [--launches 1000000] [--rounds 3] [--no-scaling]
 
@@ -16,7 +16,6 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-import kernelsight
 from tools import KERNELSIGHT, measure, nsys
 
 REPEATED = ["NVTX_EVENTS", *(f"CUPTI_ACTIVITY_KIND_{kind}" for kind in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET"))]
@@ -65,7 +64,10 @@ def main() -> None:
         export, capture = Path(folder, "large.sqlite"), Path(folder, "large.ksight")
         generate(options.seed, export, options.launches)
         launches = json.loads(measure([*KERNELSIGHT, "convert", export, "-o", capture, "--json"]).output)["launches"]
-        kernelsight.load(export).save(bare := Path(folder, "without-summary.ksight"))
+        bare = Path(folder, "without-summary.ksight")
+        measure(
+            [sys.executable, "-c", "import sys, kernelsight as k; k.load(sys.argv[1]).save(sys.argv[2])", export, bare]
+        )
         commands = {
             "nsys stats": [nsys(), "stats", export],
             "report": [*KERNELSIGHT, "report", export],
@@ -83,16 +85,14 @@ def main() -> None:
         for name, time in seconds.items():
             print(f"{name:26}{time:6.2f} s{time / seconds['nsys stats']:6.2f} x nsys{rounds[0][name].peak_mb:7.0f} MB")
         first, again, afresh = (statistics.median(float(runs[path].output) for runs in rounds) for path in inside)
-        print(
-            f"Start-up aside: {first:.2f} s from the export, {again:.3f} s from the capture, {first / again:.1f} times faster"
-        )
+        print(f"Start-up aside: export {first:.2f} s, capture {again:.3f} s, {first / again:.1f} times faster")
         print(f"From a capture with no stored summary: {afresh:.3f} s, {first / afresh:.1f} times faster")
 
         if not options.no_scaling:
             generate(options.seed, export, 10 * options.launches)
             run = measure(commands["report"])
             print(
-                f"Ten times the launches: {run.seconds:.1f} s, {run.seconds / seconds['report']:.1f} x, {run.peak_mb:.0f} MB"
+                f"Ten times as many: {run.seconds:.1f} s, {run.seconds / seconds['report']:.1f} x, {run.peak_mb:.0f} MB"
             )
 
 

@@ -57,9 +57,8 @@ def show(runs: dict[str, list[dict]]) -> None:
         each = [launch_us(run) if workload == "launch" else 1e3 * statistics.mean(run[workload]) for run in runs[tool]]
         return statistics.median(each)
 
-    print(
-        f"{runs['bare'][0]['gpu']}\n{'':20}{'us a launch':>20}{'transformer, ms':>20}{'ResNet-18, ms':>20}   us by round"
-    )
+    print(runs["bare"][0]["gpu"])
+    print(f"{'':20}{'us a launch':>20}{'transformer, ms':>20}{'ResNet-18, ms':>20}   us by round")
     added = {tool: typical(tool, "launch") - typical("bare", "launch") for tool in runs}
     for tool in runs:
         cells = [f"{typical(tool, 'launch'):.2f} ({added[tool]:+.2f})"]

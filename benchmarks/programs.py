@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from kernelsight.phases.names import label_name
 from tools import nsys_launches, under_kernelsight, under_nsys
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +40,8 @@ def main(folder: str, *names: str) -> None:
         run([*under_nsys(out / name, "--cuda-graph-trace=node", "--export=sqlite"), *command])
         print(
             f"{name:12}{report['launches']:>10,}{nsys_launches(out / f'{name}.sqlite'):>10,}"
-            f"{report['phases'].get('unknown', 0):>9.1%}{unknown_by_name(report):>9.1%}{report['counters']['samples']:>9,}  "
+            f"{report['phases'].get('unknown', 0):>9.1%}{unknown_by_name(report):>9.1%}"
+            f"{report['counters']['samples']:>9,}  "
             + " ".join([finding["id"] for finding in report["findings"]] + report["warnings"]),
             flush=True,
         )
@@ -47,8 +49,6 @@ def main(folder: str, *names: str) -> None:
 
 def unknown_by_name(report: dict) -> float:
     """The share that a recording without --ops would leave unknown."""
-    from kernelsight.phases.names import label_name
-
     unknown = [kernel for kernel in report["kernels"] if label_name(kernel["name"]).l1 == "unknown"]
     return sum(kernel["time_ns"] for kernel in unknown) / report["kernel_time_ns"]
 

@@ -113,11 +113,11 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingEnable, &enable);
     object_ = enable.pPmSamplingObject;
 
-    const auto image = set_.config();
+    config_ = set_.config();
     KS_PARAMS(CUpti_PmSampling_SetConfig_Params, config);
     config.pPmSamplingObject = object_;
-    config.configSize = image.size();
-    config.pConfig = image.data();
+    config.configSize = config_.size();
+    config.pConfig = config_.data();
     config.hardwareBufferSize = hardware_bytes;
     config.samplingInterval = interval_ns;
     config.triggerMode = CUPTI_PM_SAMPLING_TRIGGER_MODE_GPU_TIME_INTERVAL;
@@ -199,7 +199,7 @@ class Sampler {
   std::vector<std::string> names_;
   std::vector<const char*> metrics_;
   CUpti_PmSampling_Object* object_ = nullptr;
-  std::vector<uint8_t> data_;
+  std::vector<uint8_t> config_, data_;
   size_t capacity_ = 0;
 };
 

@@ -50,7 +50,8 @@ def point_at(page, title, time):
     x, y = page.evaluate(
         """([title, time]) => {
             timeline.draw();
-            const box = timeline.canvas.getBoundingClientRect(), row = timeline.rows.find((r) => r.lane?.title === title);
+            const box = timeline.canvas.getBoundingClientRect();
+            const row = timeline.rows.find((r) => r.lane?.title === title);
             return [box.left + GUTTER + (time - timeline.from) / timeline.frame.columnNs, box.top + row.top + 5];
         }""",
         [title, time],

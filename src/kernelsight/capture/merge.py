@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -66,7 +67,7 @@ def _add(assembler: Assembler, capture: Capture, index: int, rank: int | None, s
         "name": names,
         "kernel": assembler.kernels.ids(capture.kernels),
         "operator": assembler.operators.ids(capture.operators),
-        "scope": assembler.scopes.ids(tuple(paths[a:b]) for a, b in zip(offsets[:-1], offsets[1:], strict=True)),
+        "scope": assembler.scopes.ids(tuple(paths[a:b]) for a, b in pairwise(offsets)),
         "process": np.array(processes, np.int32),
         "device": np.array(
             [assembler.device((index, n), device) for n, device in enumerate(manifest.devices)], np.int32

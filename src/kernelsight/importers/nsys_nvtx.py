@@ -73,6 +73,8 @@ def _meanings(export: Export, rows: Rows, texts: pa.Array, domains: dict[tuple[i
 def _detail(export: Export, sizes: str) -> int:
     with suppress(ValueError, TypeError, RecursionError):
         # A list of tensors has a list of shapes, and is left empty.
-        shapes = [shape if all(type(n) is int and n < 2**63 for n in shape) else [] for shape in json.loads(sizes)]
+        shapes: list[list[int]] = [
+            shape if all(type(n) is int and n < 2**63 for n in shape) else [] for shape in json.loads(sizes)
+        ]
         return export.builder.details.id((tuple(map(tuple, shapes)), ()))
     return -1

@@ -3,7 +3,6 @@
 import sys
 from pathlib import Path
 
-import kernelsight
 from kernelsight.core.errors import MachineError
 
 
@@ -12,7 +11,7 @@ def library_path(name: str) -> Path:
     if sys.platform != "linux":
         raise MachineError("Recording needs Linux. Record there, and open the capture here with `kernelsight report`.")
     # An editable install keeps what it built apart from the source.
-    for root in (*map(Path, kernelsight.__path__), *(Path(entry, "kernelsight") for entry in sys.path)):
+    for root in (Path(__file__).parents[1], *(Path(entry, "kernelsight") for entry in sys.path)):
         if (path := Path(root, "record", "lib", f"libkernelsight_{name}.so")).is_file():
             return path.resolve()
     raise MachineError(

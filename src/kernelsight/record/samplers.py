@@ -8,7 +8,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from uuid import UUID
 
-import kernelsight
 from kernelsight.record import driver
 from kernelsight.record.cupti import install_advice
 from kernelsight.record.options import Sampling
@@ -75,9 +74,7 @@ class Samplers:
         (folder.path / "status.json").unlink(missing_ok=True)
         environment = {name: value for name, value in os.environ.items() if "INJECTION64" not in name}
         environment["OPENBLAS_NUM_THREADS"] = "1"
-        environment["PYTHONPATH"] = os.pathsep.join(
-            [str(Path(kernelsight.__file__).parent.parent), *filter(None, sys.path)]
-        )
+        environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
         if gpu not in self._visible:
             environment["CUDA_VISIBLE_DEVICES"] = f"GPU-{gpu}"
         arguments = [self._spool.path, gpu, cupti, self._sampling.interval_ns, self._sampling.burst_ns or 0]

@@ -35,14 +35,16 @@ def write_trace(capture: Capture, path: Path, *, overwrite: bool, progress: Prog
     if not any(capture.count(table) for table in TIMELINE) and capture.count("totals"):
         raise InputError(f"{capture.name} has totals for each kernel and no timeline, so there is no trace to write.")
     trace = _Trace(capture)
-    with replacing(path, overwrite=overwrite) as file:
-        with gzip.GzipFile("", "wb", 3, file) if path.suffix == ".gz" else nullcontext(file) as out:
-            out.write(b'{"displayTimeUnit":"ns","traceEvents":[\n')
-            for index, piece in enumerate(capture.slices()):
-                progress("Writing the trace", index / len(capture.manifest.slices))
-                for events in trace.events(piece):
-                    out.write("".join(events).encode())
-            out.write((",\n".join(trace.names()) + "\n]}\n").encode())
+    with (
+        replacing(path, overwrite=overwrite) as file,
+        gzip.GzipFile("", "wb", 3, file) if path.suffix == ".gz" else nullcontext(file) as out,
+    ):
+        out.write(b'{"displayTimeUnit":"ns","traceEvents":[\n')
+        for index, piece in enumerate(capture.slices()):
+            progress("Writing the trace", index / len(capture.manifest.slices))
+            for events in trace.events(piece):
+                out.write("".join(events).encode())
+        out.write((",\n".join(trace.names()) + "\n]}\n").encode())
 
 
 class _Trace:

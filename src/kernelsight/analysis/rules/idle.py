@@ -115,8 +115,8 @@ def start_up(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
     if cases and idle > 0.1 * span:
         yield Finding(
             "start-up",
-            f"Before the first steady step the GPU is idle for {duration(idle)}, {percent(idle, span)} of the recording, "
-            f"most of all during {cases[0].where}.",
+            f"Before the first steady step the GPU is idle for {duration(idle)}, {percent(idle, span)} of the "
+            f"recording, most of all during {cases[0].where}.",
             "This is paid once. To leave it out, record with --delay or --range.",
             evidence={"idle_ns": idle},
             details=_details(cases),

@@ -119,7 +119,7 @@ def no_tensor_cores(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
             evidence,
             "no-tensor-cores",
             f"Matmuls or convolutions run without tensor cores, for {_share(evidence, cases)}.",
-            "Use bf16 (torch.autocast), or allow TF32 with torch.set_float32_matmul_precision('high'). Both round more.",
+            "Use bf16 (torch.autocast), or TF32 with torch.set_float32_matmul_precision('high'). Both round more.",
             cases,
         )
 

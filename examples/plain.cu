@@ -1,4 +1,5 @@
-// A plain CUDA program: one kernel that fills the memory bus, one with too few blocks, one with a nearly empty last wave.
+// A plain CUDA program: one kernel that fills the memory bus, one with too few blocks, one with a nearly empty last
+// wave.
 //
 //   nvcc -O2 -arch=native examples/plain.cu -o plain && kernelsight record -- ./plain
 #include <nvtx3/nvToolsExt.h>

@@ -4,6 +4,7 @@
 #include <cxxabi.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <memory>
 #include <mutex>
@@ -50,6 +51,9 @@ struct Activity {
   std::unordered_map<std::string, uint32_t> shape_ids;
   uint32_t shape_count = 0;
   std::set<uint32_t> devices, described;
+
+  std::atomic<bool> used{false};
+  std::vector<std::pair<Device, std::string>> visible;
 };
 Activity* self;
 
@@ -121,6 +125,7 @@ bool keep(const uint8_t* bytes, size_t room, uint64_t earliest, uint64_t latest)
 
 void CUPTIAPI lend_buffer(uint8_t** buffer, size_t* size, size_t* max_records) {
   std::lock_guard lock(self->pool_mutex);
+  self->used = true;
   *buffer = nullptr;  // refused, CUPTI counts the record as dropped
   if (!self->spare.empty()) {
     *buffer = self->spare.back();
@@ -175,21 +180,26 @@ void salvage_withheld() {
   }
 }
 
-Device describe(uint32_t ordinal) {
+// With their names. None until cuInit has returned.
+std::vector<std::pair<Device, std::string>> visible_devices() {
   const Library cuda("libcuda.so.1");
-  Device device{};
-  device.ordinal = ordinal;
-  char name[256] = "";
-  KS_SYMBOL(cuda, cuDeviceGetName)(name, sizeof name, ordinal);
-  device.name = host::intern(name);
-  KS_SYMBOL(cuda, cuDeviceGetUuid_v2)(reinterpret_cast<CUuuid*>(device.uuid), ordinal);
-  const auto attribute = KS_SYMBOL(cuda, cuDeviceGetAttribute);
-  attribute(&device.sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal);
-  attribute(&device.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal);
-  attribute(&device.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal);
-  attribute(&device.memory_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, ordinal);
-  attribute(&device.bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, ordinal);
-  return device;
+  int count = 0;
+  if (!cuda || KS_SYMBOL(cuda, cuDeviceGetCount)(&count) != CUDA_SUCCESS) return {};
+  std::vector<std::pair<Device, std::string>> devices;
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    Device device{};
+    char name[256] = "";
+    KS_SYMBOL(cuda, cuDeviceGetName)(name, sizeof name, ordinal);
+    KS_SYMBOL(cuda, cuDeviceGetUuid_v2)(reinterpret_cast<CUuuid*>(device.uuid), ordinal);
+    const auto attribute = KS_SYMBOL(cuda, cuDeviceGetAttribute);
+    attribute(&device.sms, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, ordinal);
+    attribute(&device.major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, ordinal);
+    attribute(&device.minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, ordinal);
+    attribute(&device.memory_khz, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, ordinal);
+    attribute(&device.bus_bits, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, ordinal);
+    devices.emplace_back(device, name);
+  }
+  return devices;
 }
 
 }  // namespace
@@ -215,6 +225,10 @@ void set_enabled(bool enabled) {
 }
 
 bool drain(Batch& batch, bool last) {
+  // Asked early, since the driver may have shut down by the time a short program's work is reported.
+  if (self->visible.empty()) self->visible = visible_devices();
+  if (!self->used) return true;
+
   // A flush fails once a kernel has faulted, and what was recorded before that still counts.
   KS_SYMBOL(self->cupti, cuptiActivityFlushAll)(last ? CUPTI_ACTIVITY_FLAG_FLUSH_FORCED : 0);
   size_t dropped = 0;
@@ -230,7 +244,11 @@ bool drain(Batch& batch, bool last) {
   lock.unlock();
 
   for (uint32_t ordinal : devices) {
-    if (self->described.insert(ordinal).second) batch.devices.push_back(describe(ordinal));
+    if (!self->described.insert(ordinal).second) continue;
+    auto [device, name] = ordinal < self->visible.size() ? self->visible[ordinal] : std::pair<Device, std::string>{};
+    device.ordinal = ordinal;
+    device.name = host::intern(name);
+    batch.devices.push_back(device);
   }
   std::lock_guard pool_lock(self->pool_mutex);
   return self->loans.empty();

@@ -62,7 +62,13 @@ Role roles[2][kMaxCallbackId];
 std::atomic<uint64_t> launch_count;
 std::atomic<int> waiters;
 std::atomic<bool> started;
-thread_local const void* outer_call;
+std::atomic<uint32_t> subscription;
+
+struct OuterCall {
+  const void* role;
+  uint32_t subscription;  // a call that outlives one recording never reports its end
+};
+thread_local OuterCall outer;
 
 Role& role_of(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   return roles[domain == CUPTI_CB_DOMAIN_RUNTIME_API][id];
@@ -78,8 +84,9 @@ void CUPTIAPI on_call(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, c
   }
 
   // The driver call inside a runtime call is the same event.
-  if (outer_call != (entering ? nullptr : &role)) return;
-  outer_call = entering ? &role : nullptr;
+  const uint32_t current = subscription.load(std::memory_order_relaxed);
+  if ((outer.subscription == current ? outer.role : nullptr) != (entering ? nullptr : &role)) return;
+  outer = {entering ? &role : nullptr, current};
 
   const SpanKind kind = role == Role::Launch ? SpanKind::Launch : SpanKind::Call;
   if (role == Role::Wait) waiters += entering ? 1 : -1;
@@ -100,17 +107,20 @@ Role role_for(std::string_view name) {
 
 void begin(const Library& library) {
   cupti = library;
+  ++subscription;
+  waiters = 0;
   KS_CUPTI(cupti, cuptiSubscribe, &subscriber, on_call, nullptr);
   const auto get_name = KS_SYMBOL(cupti, cuptiGetCallbackName);
+  const auto enable = KS_SYMBOL(cupti, cuptiEnableCallback);
   for (auto domain : {CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API}) {
     for (uint32_t id = 1; id < kMaxCallbackId; ++id) {
       const char* name = nullptr;
       if (get_name(domain, id, &name) != CUPTI_SUCCESS || !name) continue;
       role_of(domain, id) = role_for(name);
-      if (role_of(domain, id) != Role::None) KS_CUPTI(cupti, cuptiEnableCallback, 1, subscriber, domain, id);
+      if (role_of(domain, id) != Role::None) enable(1, subscriber, domain, id);
     }
   }
-  KS_SYMBOL(cupti, cuptiGetLastError)();  // ids past the last one left an error, which the program must not find
+  KS_SYMBOL(cupti, cuptiGetLastError)();  // unused ids left an error, which the program must not find
 }
 
 void end() {

@@ -63,7 +63,9 @@ void after_fork_in_child() {
   auto& h = host();
   const uint32_t before = thread_id();
   thread = {};
-  auto elsewhere = [&](const Frame& frame) { return frame.span.thread != before || frame.span.kind == SpanKind::Window; };
+  auto elsewhere = [&](const Frame& frame) {
+    return frame.span.thread != before || frame.span.kind == SpanKind::Window;
+  };
   h.frames.erase(std::remove_if(h.frames.begin(), h.frames.end(), elsewhere), h.frames.end());
   for (auto& frame : h.frames) frame.span.thread = thread_id();
   h.spans.clear();
@@ -163,8 +165,8 @@ void close(SpanKind kind, uint64_t key, Pairing pairing) {
   Frame frame = *found;
   h.frames.erase(std::next(found).base());
   frame.span.end = now_ns();
-  const bool trivial = (kind == SpanKind::Operator || kind == SpanKind::Module) &&
-                       frame.calls_before == thread.calls && frame.span.end - frame.span.start < kNotableNs;
+  const bool trivial = (kind == SpanKind::Operator || kind == SpanKind::Module) && frame.calls_before == thread.calls &&
+                       frame.span.end - frame.span.start < kNotableNs;
   if (frame.announced || (h.recording && !trivial)) emit(h, frame.span);
   lock.unlock();
   if (frame.triggers) session::update_window();

@@ -87,7 +87,7 @@ class Session {
  private:
   void write_until_stopped() {
     pthread_setname_np(pthread_self(), "kernelsight");
-    for (flush(false); !deadline_; std::this_thread::sleep_for(kPoll)) {
+    for (spool_.state.drained = true; !deadline_; std::this_thread::sleep_for(kPoll)) {
       const bool gate = spool_.gate_open() && !spool_.state.write_error;
       if (gate_.exchange(gate) != gate) update_window();
       spool_.state.tracing = tracing_;

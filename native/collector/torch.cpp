@@ -71,9 +71,10 @@ size_t locate_sequence_number() {
   void (*construct)(void*, Scope), (*before)(void*, Name, int64_t), (*destroy)(void*);
   resolve(construct, "_ZN2at14RecordFunctionC1ENS_11RecordScopeE");
   resolve(destroy, "_ZN2at14RecordFunctionD1Ev");
-  resolve(before,
-       "_ZN2at14RecordFunction6beforeESt7variantIJSt17basic_string_viewIcSt11char_traitsIcEESt17reference_wrapperIKN3c10"
-       "14FunctionSchemaEEEEl");
+  resolve(
+      before,
+      "_ZN2at14RecordFunction6beforeESt7variantIJSt17basic_string_viewIcSt11char_traitsIcEESt17reference_wrapperIKN3c10"
+      "14FunctionSchemaEEEEl");
   constexpr int64_t kMark = 0x4B53'5345'514E'5221;
   std::vector<int64_t> scratch(1024);
   construct(scratch.data(), kUser);
@@ -119,7 +120,8 @@ uint64_t key_of(const RecordFunction& call) { return reinterpret_cast<uint64_t>(
 
 Context start_operator(const RecordFunction& call) {
   // Autograd's threads count their own sequence numbers, when they recompute a forward pass.
-  if (const int64_t sequence = fields_of(call).sequence; sequence >= 0 && !backward_depth) host::remember_module(sequence);
+  if (const int64_t sequence = fields_of(call).sequence; sequence >= 0 && !backward_depth)
+    host::remember_module(sequence);
   host::open(SpanKind::Operator, key_of(call), api.name(&call), arguments(call));
   return nullptr;
 }
@@ -191,7 +193,8 @@ KS_EXPORT const char* ks_watch_operators(size_t key_set_index, uint64_t plain_ke
   } catch (const Error& error) {
     return (failure = error.what()).c_str();
   }
-  Callback operators{start_operator, end_operator}, backward{start_backward, end_backward}, blocks{start_block, end_block};
+  Callback operators{start_operator, end_operator}, backward{start_backward, end_backward},
+      blocks{start_block, end_block};
   operators.scopes[kFunction] = operators.scopes[kTorchScript] = operators.needs_inputs = true;
   backward.scopes[kBackward] = backward.needs_inputs = blocks.scopes[kUser] = true;
   api.handles[0] = api.add_callback(operators);

@@ -32,8 +32,10 @@ struct Buffer {
   std::vector<Unfinished> unfinished;
 };
 
-const char* const kDriverCalls[] = {"", "cuLaunchKernel", "cuGraphLaunch", "cuStreamSynchronize", "cuProfilerStart", "cuProfilerStop"};
-const char* const kRuntimeCalls[] = {"", "cudaMemcpyAsync_v3020", "cudaMemsetAsync_v3020", "cudaStreamSynchronize_v3020", "", ""};
+const char* const kDriverCalls[] = {
+    "", "cuLaunchKernel", "cuGraphLaunch", "cuStreamSynchronize", "cuProfilerStart", "cuProfilerStop"};
+const char* const kRuntimeCalls[] = {
+    "", "cudaMemcpyAsync_v3020", "cudaMemsetAsync_v3020", "cudaStreamSynchronize_v3020", "", ""};
 const char* const kKernels[] = {"_Z5alpham", "_Z4betam", "_Z5deltam"};
 
 std::recursive_mutex& mutex = *new std::recursive_mutex;
@@ -108,11 +110,13 @@ void rig_init(int ordinal) {
 }
 
 void rig_launch(int kernel, uint64_t ns, int stream) {
-  call(CUPTI_CB_DOMAIN_DRIVER_API, 1, "cuLaunchKernel", [&](uint32_t id) { enqueue_kernel(kernel, id, ns, stream, 0); });
+  call(CUPTI_CB_DOMAIN_DRIVER_API, 1, "cuLaunchKernel",
+       [&](uint32_t id) { enqueue_kernel(kernel, id, ns, stream, 0); });
 }
 
 void rig_graph(int replays) {
-  for (int captured = 0; captured < 3; ++captured) call(CUPTI_CB_DOMAIN_DRIVER_API, 1, "cuLaunchKernel", [](uint32_t) {});
+  for (int captured = 0; captured < 3; ++captured)
+    call(CUPTI_CB_DOMAIN_DRIVER_API, 1, "cuLaunchKernel", [](uint32_t) {});
   for (int i = 0; i < replays; ++i) {
     call(CUPTI_CB_DOMAIN_DRIVER_API, 2, "cuGraphLaunch", [](uint32_t id) {
       for (int kernel = 0; kernel < 3; ++kernel) enqueue_kernel(kernel, id, 1000, 0, 2);
@@ -124,13 +128,15 @@ void rig_copy(uint64_t bytes) {
   CUpti_ActivityMemcpy6 record{};
   record.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, record.bytes = bytes;
   record.srcKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE, record.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
-  call(CUPTI_CB_DOMAIN_RUNTIME_API, 1, "cudaMemcpyAsync", [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMCPY, record, id, 5000, 0); });
+  call(CUPTI_CB_DOMAIN_RUNTIME_API, 1, "cudaMemcpyAsync",
+       [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMCPY, record, id, 5000, 0); });
 }
 
 void rig_memset(uint64_t bytes) {
   CUpti_ActivityMemset4 record{};
   record.bytes = bytes;
-  call(CUPTI_CB_DOMAIN_RUNTIME_API, 2, "cudaMemsetAsync", [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMSET, record, id, 2000, 0); });
+  call(CUPTI_CB_DOMAIN_RUNTIME_API, 2, "cudaMemsetAsync",
+       [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMSET, record, id, 2000, 0); });
 }
 
 void rig_sync(int stream) {
@@ -141,7 +147,9 @@ void rig_sync(int stream) {
   });
 }
 
-void rig_profiler(int on) { call(CUPTI_CB_DOMAIN_DRIVER_API, on ? 4 : 5, "", [](uint32_t) {}); }
+void rig_profiler(int on) {
+  call(CUPTI_CB_DOMAIN_DRIVER_API, on ? 4 : 5, "", [](uint32_t) {});
+}
 
 CUresult cuInit(unsigned) {
   static pid_t injected;
@@ -169,7 +177,9 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
   return CUDA_SUCCESS;
 }
 
-CUptiResult cuptiGetVersion(uint32_t* version) { return *version = setting("FAKE_CUPTI_VERSION", 130001), CUPTI_SUCCESS; }
+CUptiResult cuptiGetVersion(uint32_t* version) {
+  return *version = setting("FAKE_CUPTI_VERSION", 130001), CUPTI_SUCCESS;
+}
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "a fake error", CUPTI_SUCCESS; }
 CUptiResult cuptiGetLastError() { return CUPTI_SUCCESS; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return subscriber = nullptr, CUPTI_SUCCESS; }
@@ -190,7 +200,8 @@ CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_Callb
   return enabled_calls[domain][id] = on, CUPTI_SUCCESS;
 }
 
-CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc lend, CUpti_BuffersCallbackCompleteFunc take) {
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc lend,
+                                           CUpti_BuffersCallbackCompleteFunc take) {
   return request = lend, complete = take, CUPTI_SUCCESS;
 }
 

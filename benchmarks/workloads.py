@@ -74,9 +74,10 @@ def main(result_path: str, *flags: str) -> None:
         cores = os.sched_getaffinity(0)
         os.sched_setaffinity(0, {max(cores)})
         profiled = "--torch-profiler" in flags
-        # torch.profiler holds every event in memory, and takes many times the run to stop.
+        if profiled and make is launch_bound:
+            repeats //= 4  # it holds every event in memory, and takes many times the run to stop
         with torch.profiler.profile() if profiled else nullcontext():
-            results[make.__name__] = [timed(step, count) for _ in range(repeats // 4 if profiled else repeats)]
+            results[make.__name__] = [timed(step, count) for _ in range(repeats)]
         os.sched_setaffinity(0, cores)
     with open(result_path, "w") as file:
         json.dump({"gpu": torch.cuda.get_device_name(), **results}, file)

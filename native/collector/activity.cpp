@@ -10,7 +10,6 @@
 #include <mutex>
 #include <set>
 #include <unordered_map>
-#include <unordered_set>
 #include <utility>
 
 #include "collector/host.h"
@@ -33,7 +32,7 @@ constexpr uint64_t kClockSlackNs = 1'000'000'000;
 
 struct Loan {
   uint64_t since;
-  std::unordered_set<size_t> salvaged;  // offsets
+  CUpti_Activity* last_kept;
 };
 
 struct Activity {
@@ -94,11 +93,11 @@ void keep_fields(const Copy& r, const Work& work) {
   self->pending.transfers.push_back({work, r.bytes, r.copyKind, pageable});
 }
 
-// Keeps the record if it lies within `room` bytes and ran between the two times.
+// Keeps the record if it had finished by the time given.
 template <typename Record>
-bool keep_as(const uint8_t* bytes, size_t room, uint64_t earliest, uint64_t latest) {
-  const auto& r = *reinterpret_cast<const Record*>(bytes);
-  if (room < sizeof r || r.start < earliest || r.end < r.start || r.end > latest) return false;
+bool keep_as(const CUpti_Activity& record, uint64_t latest) {
+  const auto& r = reinterpret_cast<const Record&>(record);
+  if (!r.start || r.end < r.start || r.end > latest) return false;
   if (self->pending.launches.size() + self->pending.transfers.size() >= kMaxPending) {
     ++self->pending.dropped;
     return true;
@@ -108,16 +107,16 @@ bool keep_as(const uint8_t* bytes, size_t room, uint64_t earliest, uint64_t late
   return true;
 }
 
-bool keep(const uint8_t* bytes, size_t room, uint64_t earliest, uint64_t latest) {
-  switch (*reinterpret_cast<const uint32_t*>(bytes)) {
+bool keep(const CUpti_Activity& record, uint64_t latest) {
+  switch (record.kind) {
     case CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL:
-      return keep_as<KernelRecord>(bytes, room, earliest, latest);
+      return keep_as<KernelRecord>(record, latest);
     case CUPTI_ACTIVITY_KIND_MEMCPY:
-      return keep_as<CopyRecord>(bytes, room, earliest, latest);
+      return keep_as<CopyRecord>(record, latest);
     case CUPTI_ACTIVITY_KIND_MEMCPY2:
-      return keep_as<PeerCopyRecord>(bytes, room, earliest, latest);
+      return keep_as<PeerCopyRecord>(record, latest);
     case CUPTI_ACTIVITY_KIND_MEMSET:
-      return keep_as<MemsetRecord>(bytes, room, earliest, latest);
+      return keep_as<MemsetRecord>(record, latest);
     default:
       return false;
   }
@@ -133,7 +132,7 @@ void CUPTIAPI lend_buffer(uint8_t** buffer, size_t* size, size_t* max_records) {
   } else if (self->loans.size() < self->max_buffers) {
     *buffer = static_cast<uint8_t*>(calloc(1, kBufferBytes));
   }
-  if (*buffer) self->loans[*buffer] = {now_ns(), {}};
+  if (*buffer) self->loans[*buffer] = {now_ns(), nullptr};
   *size = *buffer ? kBufferBytes : 0;
   *max_records = 0;
 }
@@ -148,19 +147,15 @@ void CUPTIAPI take_buffer(CUcontext, uint32_t, uint8_t* buffer, size_t, size_t v
   std::lock_guard lock(self->mutex);
   const Loan* loan = find_loan(buffer);
   if (!loan) return;  // an earlier client's
-  CUpti_Activity* record = nullptr;
-  while (self->next_record(buffer, valid, &record) == CUPTI_SUCCESS) {
-    const size_t offset = reinterpret_cast<uint8_t*>(record) - buffer;
-    if (!loan->salvaged.count(offset)) keep(buffer + offset, kBufferBytes - offset, 1, UINT64_MAX);
-  }
+  CUpti_Activity* record = loan->last_kept;
+  while (self->next_record(buffer, valid, &record) == CUPTI_SUCCESS) keep(*record, UINT64_MAX);
   std::lock_guard pool_lock(self->pool_mutex);
   self->loans.erase(buffer);
   self->spare.push_back(buffer);
 }
 
 // CUPTI withholds a whole buffer while one kernel in it runs, and forcing a flush loses that kernel's times. But a
-// flush does complete the other records in place, and the memory is ours. An unfinished record has no kind yet, and so
-// no known size: finished ones are found by their kind together with times inside the buffer's own life.
+// flush does complete the records before it in place, and the memory is ours.
 void salvage_withheld() {
   const uint64_t now = now_ns();
   std::vector<std::pair<uint8_t*, Loan*>> withheld;
@@ -171,11 +166,10 @@ void salvage_withheld() {
     }
   }
   for (auto [buffer, loan] : withheld) {
-    const uint64_t earliest = std::max(loan->since, kClockSlackNs + 1) - kClockSlackNs;
-    for (size_t offset = 0; offset < kBufferBytes; offset += 8) {
-      const bool has_kind = *reinterpret_cast<const uint32_t*>(buffer + offset) != 0;
-      if (!has_kind || loan->salvaged.count(offset)) continue;
-      if (keep(buffer + offset, kBufferBytes - offset, earliest, now + kClockSlackNs)) loan->salvaged.insert(offset);
+    // The walk stops at an unfinished record, which has no kind yet, or at one whose times are being converted.
+    CUpti_Activity* record = loan->last_kept;
+    while (self->next_record(buffer, kBufferBytes, &record) == CUPTI_SUCCESS && keep(*record, now + kClockSlackNs)) {
+      loan->last_kept = record;
     }
   }
 }

@@ -3,6 +3,7 @@
 #include <cupti_version.h>
 #include <link.h>
 
+#include <cstdlib>
 #include <vector>
 
 namespace ks {
@@ -27,6 +28,10 @@ int add_beside_runtime(dl_phdr_info* info, size_t, void* data) {
 }
 
 Library load(const std::string& fallback) {
+  if (const char* chosen = getenv("KERNELSIGHT_CUPTI"); chosen && *chosen) {
+    if (Library library{fallback.empty() ? chosen : fallback}) return library;
+    throw Error(CUPTI_ERROR_NOT_INITIALIZED, "KERNELSIGHT_CUPTI names a library that does not load");
+  }
   for (const char* name : kNames) {
     if (Library loaded{name, RTLD_NOLOAD}) return loaded;
   }

@@ -12,6 +12,7 @@ struct Cupti {
 
 // A process has room for one CUPTI, so the program's own comes first: one that is loaded, else one installed beside
 // its CUDA libraries, which it may load later. `fallback` is the recorder's choice, and may be empty.
+// If that choice was the user's, through KERNELSIGHT_CUPTI, it comes before all.
 Cupti find_cupti(const std::string& fallback);
 
 }  // namespace ks

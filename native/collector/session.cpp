@@ -156,7 +156,7 @@ void update_window() {
 
 // The driver calls this from cuInit, in every process that has CUDA_INJECTION64_PATH set.
 KS_EXPORT int InitializeInjection() {
-  const Options options{variable("KERNELSIGHT_SPOOL"), variable("KERNELSIGHT_CUPTI"), variable(kRangeVariable),
+  const Options options{variable("KERNELSIGHT_SPOOL"), variable("KERNELSIGHT_FALLBACK_CUPTI"), variable(kRangeVariable),
                         !variable("KERNELSIGHT_PROFILER_API").empty(),
                         strtoull(variable("KERNELSIGHT_BUFFER_BYTES").c_str(), nullptr, 10)};
   if (!options.spool.empty()) start(options);

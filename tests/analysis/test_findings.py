@@ -85,7 +85,7 @@ FAULTS = [
     ("no-tensor-cores", lambda s: s.launch("ampere_sgemm_128x64_nn", 800), 800, ["TF32"]),
     ("fusable-run", small_run, 40, ["torch.compile"]),
     ("small-grid", lambda s: s.launch(shaped(33), 1000), 750, ["33 blocks for 132 SMs"]),
-    ("last-wave", lambda s: s.launch(shaped(133), 1000), 496, ["1.01 waves of 132"]),
+    ("last-wave", lambda s: s.launch(shaped(133), 1000), 496, ["waves of 132 leave 1"]),
 ]
 
 

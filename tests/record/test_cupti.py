@@ -16,7 +16,7 @@ from rig import OLD_CUPTI
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="recording needs Linux")
 
-CHIPS = {"GA100": 13, "GA102": 12, "AD102": 12, "GH100": 13, "GB100": 13, "GB202": 10}
+CHIPS = {"GA100": 13, "GA102": 13, "AD102": 13, "GH100": 13, "GB100": 13, "GB202": 11}
 
 
 def cupti(release):

@@ -12,26 +12,24 @@ import kernelsight
 from kernelsight.record.spool import is_running
 from rig import launches, wait_for, warned
 
-# A second after the last finished kernel, on either stream, and in the middle of a long one.
+# Well into a long kernel, whose record shares a buffer with those of kernels that have finished.
 IN_A_LONG_KERNEL = """
     gpu.init()
     gpu.launch("alpha", 100)
     gpu.sync()
     with gpu.nvtx("never closed"):
-        gpu.launch("alpha", 20)
+        gpu.launch("beta", 30)
         gpu.launch("delta", us=4e6)
-        gpu.launch("beta", 30, stream=1)
-        gpu.sync(1)
-        time.sleep(1)
+        time.sleep(1.5)
         gpu.tell("ready")
         {}
 """
 
 
 def assert_only_the_long_kernel_is_lost(report):
-    assert launches(report).items() >= {"alpha": 120, "beta": 30}.items()
+    assert launches(report).items() >= {"alpha": 100, "beta": 30}.items()
     assert not report["complete"]
-    assert [(row["name"], row["launches"] >= 50) for row in report["ranges"]] == [("never closed", True)]
+    assert [(row["name"], row["launches"] >= 30) for row in report["ranges"]] == [("never closed", True)]
 
 
 @pytest.mark.parametrize(
@@ -71,6 +69,21 @@ def test_a_program_gets_each_signal_once(fake, send):
     fake.told("ready")
     send(recorder.pid, signal.SIGINT)
     assert warned(fake.finish(recorder, 1), "interrupted by SIGINT")
+
+
+def test_work_around_a_long_kernel_is_recorded_once(rig):
+    report = rig.record("""
+        gpu.init()
+        gpu.launch("alpha", 20)
+        gpu.copy(64)
+        gpu.memset(64)
+        gpu.launch("delta", us=1e6)
+        gpu.launch("beta", 2000, stream=1)
+        gpu.sync(0)
+        gpu.sync(1)
+    """)
+    assert launches(report) == {"alpha": 20, "delta": 1, "beta": 2000}
+    assert {kind: total["bytes"] for kind, total in report["transfers"].items()} == {"host_to_device": 64, "memset": 64}
 
 
 def test_a_program_that_exits_with_work_queued_is_waited_for(rig):
@@ -212,6 +225,14 @@ def test_without_counters_the_timeline_is_still_recorded(fake, fault, reason):
     assert warned(report, "Counters are missing")
     assert reason in report["counters"]["missing"]
     assert report["kernels"][0]["tensor_pct"] is None
+
+
+@pytest.mark.parametrize("interval", ["4us", "1ms"])
+def test_sampling_goes_on_after_an_overflow(fake, interval):
+    options = {"counters": True, "env": {"FAKE_SAMPLING_OVERFLOW": "1"}}
+    report = fake.record("gpu.init()\ngpu.keep_busy(seconds=1)", "--interval", interval, **options)
+    assert report["counters"]["samples"] > 0
+    assert warned(report, "lost 1 batch of samples")
 
 
 @pytest.mark.parametrize(

@@ -104,4 +104,4 @@ def test_an_older_cupti_gives_the_timeline(real, release):
     report = real.record(program, counters=True, env={"KERNELSIGHT_CUPTI": str(paths[0].absolute())})
     assert launches(report)["alpha"] == 10
     assert report["kernels"][0]["grid"] == [3, 2, 1]
-    assert report["counters"]["samples"] > 0 if release == "12.8" else warned(report, "CUPTI 12.4 cannot sample")
+    assert report["kernels"][0]["utilisation"] if release == "12.8" else warned(report, "CUPTI 12.4 cannot sample")

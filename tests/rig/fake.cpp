@@ -62,7 +62,7 @@ void call(CUpti_CallbackDomain domain, uint32_t id, const char* name, Body body)
   if (subscriber && enabled_calls[domain][id]) subscriber(nullptr, domain, id, &data);
 }
 
-// A record has no kind until a flush finds that its work has finished.
+// A record has no kind until a flush finds that its work, and all that was launched before, has finished.
 template <typename Record>
 void enqueue(CUpti_ActivityKind kind, Record record, uint32_t id, uint64_t ns, int stream) {
   std::lock_guard lock(mutex);
@@ -229,10 +229,10 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* data, size_t valid, CUpti_Activi
 
 CUptiResult cuptiActivityFlushAll(uint32_t forced) {
   std::lock_guard lock(mutex);
+  bool whole = true;
   buffers.remove_if([&](Buffer& buffer) {
-    bool whole = true;
     for (const auto& work : buffer.unfinished) {
-      if (work.end <= now()) *work.kind_field = work.kind;
+      if (whole && work.end <= now()) *work.kind_field = work.kind;
       whole &= *work.kind_field != 0;
     }
     if (whole || forced) complete(nullptr, 0, buffer.data, buffer.size, buffer.used);

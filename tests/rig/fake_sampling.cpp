@@ -1,6 +1,7 @@
 // Stands in for CUPTI's PM sampling. Every metric reads 40 on a GPU whose ordinal is 0, and 41 on the next.
 //
-// FAKE_SAMPLING_ERROR is the status that enabling returns, and FAKE_SAMPLING_CRASH makes decoding crash.
+// FAKE_SAMPLING_ERROR is the status that enabling returns, FAKE_SAMPLING_CRASH makes decoding crash, and
+// FAKE_SAMPLING_OVERFLOW makes the first batch overflow.
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
@@ -15,7 +16,8 @@ namespace {
 
 const char* kMetrics[] = {"sm__cycles_active", "sm__pipe_tensor_cycles_active_realtime", "dram__read_throughput",
                           "dram__write_throughput"};
-uint64_t interval, from, stopped, first, count, capacity, device;
+uint64_t interval, from, stopped, first, count, capacity, device, count_of_decodes;
+bool broken;
 
 uint64_t now() { return std::chrono::system_clock::now().time_since_epoch().count(); }
 
@@ -41,19 +43,24 @@ FAKE(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, interval = p->
 FAKE(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize_Params,
      (capacity = p->maxSamples, p->counterDataSize = 1))
 FAKE(cuptiPmSamplingCounterDataImageInitialize, CUpti_PmSampling_CounterDataImage_Initialize_Params, p)
-FAKE(cuptiPmSamplingStart, CUpti_PmSampling_Start_Params, (from = now(), stopped = 0))
 FAKE(cuptiPmSamplingStop, CUpti_PmSampling_Stop_Params, stopped = now())
 FAKE(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Params,
      p->numCompletedSamples = std::min(count, capacity))
 
+CUptiResult cuptiPmSamplingStart(CUpti_PmSampling_Start_Params*) {
+  from = now(), stopped = 0;
+  return broken ? CUPTI_ERROR_UNKNOWN : CUPTI_SUCCESS;
+}
+
 CUptiResult cuptiPmSamplingEnable(CUpti_PmSampling_Enable_Params* p) {
-  device = p->deviceIndex;
+  device = p->deviceIndex, broken = false;
   p->pPmSamplingObject = reinterpret_cast<CUpti_PmSampling_Object*>(&device);
   return CUptiResult(setting("FAKE_SAMPLING_ERROR", 0));
 }
 
 CUptiResult cuptiPmSamplingDecodeData(CUpti_PmSampling_DecodeData_Params*) {
   if (setting("FAKE_SAMPLING_CRASH", 0)) abort();
+  if (count_of_decodes++ == 0 && setting("FAKE_SAMPLING_OVERFLOW", 0)) return broken = true, CUPTI_ERROR_OUT_OF_MEMORY;
   first = from;
   count = ((stopped ? stopped : now()) - from) / interval;
   from += count * interval;

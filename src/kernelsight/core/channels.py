@@ -12,45 +12,39 @@ class Channel:
     name: str
     title: str
     metrics: tuple[str, ...]
-    """NVIDIA's base metrics that measure it, best first. Chips offer different ones."""
+    """NVIDIA's base metrics that sample it, best first. Chips offer different ones."""
+    in_replay: tuple[str, ...] = ()
+    """Further ones that Nsight Compute reports. CUPTI offers some for sampling too, where they always read 0."""
 
 
-def _pipe(name: str) -> tuple[str, ...]:
-    return (
-        f"sm__inst_executed_pipe_{name}_realtime",
-        f"sm__pipe_{name}_cycles_active_realtime",
-        f"sm__inst_executed_pipe_{name}",
-        f"sm__pipe_{name}_cycles_active",
+def _pipe(name: str, *more: str) -> Channel:
+    sampled = (f"sm__inst_executed_pipe_{name}_realtime", f"sm__pipe_{name}_cycles_active_realtime", *more)
+    return Channel(
+        name, f"{name.upper()} pipe", sampled, (f"sm__inst_executed_pipe_{name}", f"sm__pipe_{name}_cycles_active")
     )
 
 
-_WAVEFRONTS = "l1tex__data_pipe_lsu_wavefronts_mem"
+_LSU = "l1tex__data_pipe_lsu_wavefronts"
 
 # Where one pass cannot hold them all, those that come first win.
 CHANNELS: tuple[Channel, ...] = (
     Channel("sm_active", "SMs active", ("sm__cycles_active",)),
-    Channel("tensor", "Tensor pipe", ("sm__pipe_tensor_cycles_active_realtime", "sm__pipe_tensor_cycles_active")),
-    Channel("dram_read", "DRAM read", ("dram__read_throughput", "dramc__read_throughput")),
-    Channel("dram_write", "DRAM write", ("dram__write_throughput", "dramc__write_throughput")),
-    Channel(
-        "occupancy",
-        "Occupancy",
-        ("tpc__warps_active_realtime", "tpc__warps_active_shader_cs_realtime", "sm__warps_active_realtime"),
-    ),
-    Channel("issue", "Issue slots", ("sm__inst_executed_realtime", "sm__inst_executed")),
-    Channel("fma", "FMA pipe", (*_pipe("fma"), "sm__inst_executed_pipe_fmaheavy_realtime")),
-    Channel("alu", "ALU pipe", _pipe("alu")),
-    Channel("xu", "XU pipe", _pipe("xu")),
-    Channel("lsu", "LSU pipe", _pipe("lsu")),
-    Channel("shared", "Shared traffic", (f"{_WAVEFRONTS}_shared_realtime", f"{_WAVEFRONTS}_shared")),
-    Channel("global", "Global traffic", (f"{_WAVEFRONTS}_lgds", f"{_WAVEFRONTS}_lg")),
+    Channel("tensor", "Tensor pipe", ("sm__pipe_tensor_cycles_active_realtime",), ("sm__pipe_tensor_cycles_active",)),
+    Channel("dram_read", "DRAM read", ("dram__read_throughput", "dramc__read_throughput"), ("dram__bytes_read",)),
+    Channel("dram_write", "DRAM write", ("dram__write_throughput", "dramc__write_throughput"), ("dram__bytes_write",)),
+    # On GH100, tpc__warps_active_realtime reads half the true share.
+    Channel("occupancy", "Occupancy", ("tpc__warps_active_shader_cs_realtime",), ("sm__warps_active",)),
+    Channel("issue", "Issue slots", ("sm__inst_executed_realtime",), ("sm__inst_executed",)),
+    _pipe("fma", "sm__inst_executed_pipe_fmaheavy_realtime"),
+    _pipe("alu"),
+    _pipe("xu"),
+    Channel("lsu", "LSU pipe", (_LSU,)),
+    Channel("shared", "Shared traffic", (f"{_LSU}_mem_shared_realtime", f"{_LSU}_mem_shared")),
+    Channel("global", "Global traffic", (f"{_LSU}_mem_lgds", f"{_LSU}_mem_lg")),
     Channel("l2", "L2 traffic", ("lts__t_sectors_realtime", "lts__t_sectors")),
 )
 
 CHANNEL_NAMES: tuple[str, ...] = tuple(channel.name for channel in CHANNELS)
-
-# Nsight Compute's names for what sampling reads from other counters.
-_IN_REPLAY = {"dram_read": "dram__bytes_read", "dram_write": "dram__bytes_write", "occupancy": "sm__warps_active"}
 
 
 def channels_among(metrics: Mapping[str, float]) -> dict[str, float]:
@@ -61,7 +55,7 @@ def channels_among(metrics: Mapping[str, float]) -> dict[str, float]:
         names = (
             f"{base}.{roll_up}.pct_of_peak_sustained_{cycles}"
             for cycles in ("elapsed", "active")
-            for base in (*channel.metrics, _IN_REPLAY.get(channel.name))
+            for base in (*channel.metrics, *channel.in_replay)
             for roll_up in ("avg", "sum")
         )
         if best := next((name for name in names if name in shares), None):

@@ -124,7 +124,14 @@ class Sampler:
         self._times = np.empty((capacity, 2), np.int64)
         self._values = np.empty((capacity, len(metrics)), np.float64)
         sizes = c_uint64(interval_ns), c_uint32(capacity), c_size_t(capacity * _HARDWARE_BYTES_PER_SAMPLE)
-        cupti.call("ks_sampler_open", c_size_t(ordinal), chip.encode(), *_strings(metrics), *sizes, byref(self._handle))
+        self._settings = (c_size_t(ordinal), chip.encode(), *_strings(metrics), *sizes)
+        self.capacity = capacity
+        self.reopen()
+
+    def reopen(self) -> None:
+        """After its hardware buffer has overflowed, a sampler neither reads nor starts again."""
+        self.close()
+        self._cupti.call("ks_sampler_open", *self._settings, byref(self._handle))
 
     def start(self) -> None:
         self._cupti.call("ks_sampler_start", self._handle)

@@ -70,7 +70,7 @@ def read_spool(spool: Spool, ending: Ending, scratch: Path | None, progress: Pro
         _incomplete(builder, "A process wrote nothing at all, which happens when the disk is full.")
     elif not builder.windows and not any(reader.saw_notes for reader in readers):
         builder.warn("The recording window never opened.")
-    if header["ops"] and gpus and not any(reader.saw_operators for reader in readers):
+    if header["ops"] and gpus and not any(reader.saw_operators or reader.saw_notes for reader in readers):
         builder.warn("No PyTorch operator was seen. Operators need PyTorch, in a Python started without -I, -E or -S.")
     _read_counters(builder, spool, gpus, origin, wanted=header["counters"])
     return builder
@@ -231,7 +231,7 @@ def _read_counters(builder: CaptureBuilder, spool: Spool, gpus: dict[UUID, int],
         if kept:
             builder.manifest.counter_metrics |= status.get("metrics", {})
         if status.get("lost"):
-            builder.warn(f"GPU {device} lost {units.counted(status['lost'], 'burst')} of samples to a full buffer.")
+            builder.warn(f"GPU {device} lost {units.counted(status['lost'], 'batch')} of samples to a full buffer.")
         if "failure" in status or not kept:
             why = status.get("failure", "Its work was over before a burst of samples began.")
             reasons.append(f"GPU {device}: {why}" if len(gpus) > 1 else why)

@@ -15,7 +15,7 @@ from kernelsight.core.errors import InputError, KernelSightError, MachineError
 from kernelsight.core.files import check_output, replacing
 from kernelsight.core.progress import Progress, silent
 from kernelsight.record import driver, outputs
-from kernelsight.record.cupti import PATH_VARIABLE, find_cupti
+from kernelsight.record.cupti import find_cupti
 from kernelsight.record.finalize import Ending, read_spool
 from kernelsight.record.native import library_path
 from kernelsight.record.options import Options
@@ -111,7 +111,7 @@ class Recorder:
             "KERNELSIGHT_BUFFER_BYTES": options.buffer_bytes,
             "KERNELSIGHT_RANGE": options.window.range or "",
             "KERNELSIGHT_PROFILER_API": "1" if options.window.profiler_api else "",
-            PATH_VARIABLE: self._cupti or "",
+            "KERNELSIGHT_FALLBACK_CUPTI": self._cupti or "",
         }
         if options.ops:
             paths = [str(Path(__file__).with_name("inject")), os.environ.get("PYTHONPATH")]

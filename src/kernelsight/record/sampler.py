@@ -15,6 +15,7 @@ from uuid import UUID
 
 import numpy as np
 
+from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.errors import MachineError
 from kernelsight.record import denial, driver
 from kernelsight.record.cupti import Cupti, CuptiError, Sampler, Status
@@ -54,15 +55,11 @@ class Workload:
 
 
 class Session:
-    def __init__(self, sampler: Sampler, channels: list[str], sampling: Sampling, folder: Folder, out: IO[bytes]):
-        self._sampler, self._channels, self._sampling, self._folder, self._out = (
-            sampler,
-            channels,
-            sampling,
-            folder,
-            out,
-        )
-        self._lost = 0
+    def __init__(
+        self, sampler: Sampler, channels: list[str], sampling: Sampling, folder: Folder, out: IO[bytes]
+    ) -> None:
+        self._sampler, self._channels, self._sampling = sampler, channels, sampling
+        self._folder, self._out, self._lost = folder, out, 0
 
     def in_bursts(self, workload: Workload) -> None:
         bursts, rest = 0, 0.0
@@ -81,11 +78,12 @@ class Session:
 
     def continuously(self, workload: Workload) -> None:
         self._sampler.start()
-        was_tracing, done = False, False
+        done = False
         while not done:
             done = _told_to_stop(CONTINUOUS_READ_S)
-            was_tracing, active = workload.tracing, workload.busy()
-            self._save(keep=active or was_tracing or workload.tracing or done)
+            was_tracing = workload.tracing
+            workload.busy()
+            self._save(keep=was_tracing or workload.tracing or done)
         self._sampler.stop()
 
     def _save(self, keep: bool = True) -> None:
@@ -94,18 +92,26 @@ class Session:
         except CuptiError as error:
             if error.status != Status.OUT_OF_MEMORY:
                 raise
-            self._lost += 1
-            self._folder.set_status(lost=self._lost)
+            self._count_loss()
+            self._sampler.reopen()
+            if self._sampling.continuous:
+                self._sampler.start()
             return
+        if self._sampling.continuous and len(times) == self._sampler.capacity:
+            self._count_loss()
         # The first sample after a start reaches back to long before it.
         width = times[:, 1] - times[:, 0]
         sound = keep & (width > 0) & (width < 2 * self._sampling.interval_ns)
         samples = np.empty(int(sound.sum()), LAYOUTS["samples"])
         samples["start"], samples["end"] = (times[sound] - _realtime_offset()).T
-        for name in samples.dtype.names[2:] if samples.dtype.names else ():
+        for name in CHANNEL_NAMES:
             samples[name] = values[sound, self._channels.index(name)] if name in self._channels else np.nan
         self._out.write(samples.tobytes())
         self._out.flush()
+
+    def _count_loss(self) -> None:
+        self._lost += 1
+        self._folder.set_status(lost=self._lost)
 
 
 def _realtime_offset() -> int:

@@ -163,7 +163,9 @@ def small_grid(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
             evidence,
             "small-grid",
             f"Grids too small for the chip leave SMs unused: {_first(cases)}.",
-            "Split the work into more blocks (smaller tiles, split-K, a larger batch), or run other work beside it.",
+            "PyTorch's batch norm takes one block for each channel, unless its input is channels-last: make it so."
+            if "at::native::batch_norm" in cases[0].kernel
+            else "Use more blocks (smaller tiles, split-K, a larger batch), or run other work beside it.",
             cases,
         )
 
@@ -179,7 +181,7 @@ def last_wave(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
         if loss < MIN_TAIL_LOSS or not (alone := _alone_and_long(evidence, number)):
             return None
         wave = device.sms * resident
-        return alone * loss, f"{counted(blocks, 'block')} are {blocks / wave:.2f} waves of {wave}"
+        return alone * loss, f"{counted(blocks, 'block')} in waves of {wave} leave {blocks % wave} for the last"
 
     if cases := claims.take(judge):
         yield _finding(

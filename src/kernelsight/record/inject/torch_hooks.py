@@ -37,7 +37,7 @@ def watch(torch: Any, collector: ctypes.CDLL) -> Callable[[], None]:
 
 def _watch_operators(torch: Any, collector: ctypes.CDLL) -> str:
     core, tensor, plain = torch._C, torch.empty(0, device="cpu"), 0
-    words, keys = list((ctypes.c_uint64 * 22).from_address(tensor._cdata)), core._dispatch_keys(tensor).raw_repr()
+    words, keys = list((ctypes.c_uint64 * 26).from_address(tensor._cdata)), core._dispatch_keys(tensor).raw_repr()
     if keys not in words:
         return "the dispatch keys of its tensors could not be found"
     for name in _PLAIN_KEYS:

@@ -19,7 +19,8 @@ from pathlib import Path
 
 # Each prints its launches and the seconds that it took once its modules were imported.
 KERNELSIGHT = """
-import sys, time
+import os, sys, time
+os.environ["ARROW_DEFAULT_MEMORY_POOL"] = "system"  # as the command sets it
 from pathlib import Path
 from kernelsight.analysis.stored import summarize
 from kernelsight.importers.torch_trace import read

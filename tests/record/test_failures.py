@@ -246,6 +246,21 @@ def test_a_process_that_cannot_be_traced_still_runs(fake, fault, reason):
     assert not warned(report, "window never opened")
 
 
+def test_a_closed_pipe_changes_nothing(fake):
+    recorder = fake.start("gpu.init()\ngpu.launch()\nsys.exit(9)")
+    recorder.stdout.close()
+    assert "Traceback" not in recorder.stderr.read()
+    assert (recorder.wait(), fake.capture().count("launches")) == (9, 1)
+
+
+def test_ctrl_c_before_the_program_starts_leaves_nothing(fake):
+    recorder = fake.start("gpu.tell('ran')", counters=True, env={"FAKE_SAMPLING_DELAY_S": "2"})
+    wait_for(lambda: list(fake.spool.glob("gpu-*")), "the sampler")
+    os.killpg(recorder.pid, signal.SIGINT)
+    fake.finish(recorder, 130)
+    assert [path.name for path in fake.folder.iterdir()] == ["program.py"]
+
+
 def test_no_gpu_is_exit_3_with_the_remedy(fake):
     result = fake.record("gpu.tell('ran')", env={"FAKE_GPUS": "0"}, code=3)
     assert "--gpus all" in result["stderr"]

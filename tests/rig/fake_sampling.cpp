@@ -1,11 +1,12 @@
 // Stands in for CUPTI's PM sampling. Every metric reads 40 on a GPU whose ordinal is 0, and 41 on the next.
 //
 // FAKE_SAMPLING_ERROR is the status that enabling returns, FAKE_SAMPLING_CRASH makes decoding crash, and
-// FAKE_SAMPLING_OVERFLOW makes the first batch overflow.
+// FAKE_SAMPLING_OVERFLOW makes the first batch overflow. FAKE_SAMPLING_DELAY_S slows enabling down.
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
 #include <cupti_target.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -53,6 +54,7 @@ CUptiResult cuptiPmSamplingStart(CUpti_PmSampling_Start_Params*) {
 }
 
 CUptiResult cuptiPmSamplingEnable(CUpti_PmSampling_Enable_Params* p) {
+  sleep(setting("FAKE_SAMPLING_DELAY_S", 0));
   device = p->deviceIndex, broken = false;
   p->pPmSamplingObject = reinterpret_cast<CUpti_PmSampling_Object*>(&device);
   return CUptiResult(setting("FAKE_SAMPLING_ERROR", 0));

@@ -20,6 +20,8 @@ from kernelsight.phases.traits import short_name
 SIGMAS = 3
 RUN_TO_RUN = 0.01
 """Clocks and temperature differ between runs by about this much, which nothing inside one run shows."""
+TIMER_NS = 128
+"""A few ticks of the GPU's timer, which can make a short kernel read the same in every step of one run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,8 @@ class Change:
 
     @property
     def noise_ns(self) -> float:
-        return max(SIGMAS * math.hypot(self.before.error_ns, self.after.error_ns), RUN_TO_RUN * self.before.time_ns)
+        error = math.hypot(self.before.error_ns, self.after.error_ns)
+        return max(SIGMAS * error, RUN_TO_RUN * self.before.time_ns, TIMER_NS * math.sqrt(self.before.launches))
 
     @property
     def verdict(self) -> str:

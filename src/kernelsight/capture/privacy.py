@@ -16,7 +16,9 @@ def _home_pattern() -> re.Pattern[str]:
 
 
 def masked(text: str) -> str:
-    """The text with home folders replaced by `~`."""
+    """The text with home folders replaced by `~`, and the undecodable bytes of a file's name by `?`."""
+    if not text.isascii():
+        text = text.encode(errors="replace").decode()
     return _home_pattern().sub("~", text) if "/" in text or "\\" in text else text
 
 

@@ -1,6 +1,7 @@
 """Results go to standard output. Messages and progress go to standard error."""
 
 import json
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -20,8 +21,15 @@ Top = Annotated[
 ]
 
 
+class _Results(Console):
+    def on_broken_pipe(self) -> None:
+        """The reader, such as `head`, has seen enough. That changes neither the work nor the exit code."""
+        self.quiet = True
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def results() -> Console:
-    return Console(highlight=False, width=None if sys.stdout.isatty() else 120)
+    return _Results(highlight=False, width=None if sys.stdout.isatty() else 120)
 
 
 def say(message: str, style: str = "") -> None:
@@ -29,7 +37,10 @@ def say(message: str, style: str = "") -> None:
 
 
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result, allow_nan=False), flush=True)
+    try:
+        print(json.dumps(result, allow_nan=False), flush=True)
+    except BrokenPipeError:
+        results().on_broken_pipe()
 
 
 @contextmanager

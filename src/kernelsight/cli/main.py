@@ -45,8 +45,7 @@ def _root(
 
 
 def main() -> None:
-    # Arrow's own pool keeps what NumPy could reuse: this is both smaller and faster. A recorded program inherits
-    # nothing from it.
+    # Arrow's own pool keeps what NumPy could reuse: about 30 MB. Not for `record`, whose program would inherit this.
     if sys.argv[1:2] in (["report"], ["diff"], ["convert"]):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -56,6 +55,3 @@ def main() -> None:
     except KernelSightError as error:
         say(str(error), "red")
         sys.exit(error.exit_code)
-    except BrokenPipeError:
-        # The reader, such as `head`, has seen enough.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

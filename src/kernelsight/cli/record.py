@@ -17,7 +17,7 @@ def _time(text: str) -> Any:
 
 
 def record(
-    command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="The program, unmodified.")],
+    command: Annotated[list[str], typer.Argument(metavar="COMMAND", help="The program and its arguments, after `--`.")],
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", metavar="OUT", help="The capture. By default, named after the program."),

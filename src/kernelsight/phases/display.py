@@ -28,7 +28,7 @@ _PLUMBING = re.compile(
     r"gpu_kernel_impl\w*|gpu_index_kernel|[AB]?(?:Un|Bin)aryFunctor|ReduceOp|func_wrapper_t|\w*TensorListMetadata|"
     r"TensorListScalarListMetadata|(?:Trivial)?OffsetCalculator|(?:Load|Store)With\w+|[Aa]rray|OpaqueType|operator|"
     r"void|lambda|instance|const|unsigned|signed|int|char|short|true|false|enable_sm\w+|enable_3x\w+|"
-    r"Tensor(?:Evaluator|AssignOp|Map)?|T\d+|\w+_t|at|native|c10|std|detail|binary_internal|cutlass|flash|gemm|kernel"
+    r"Tensor(?:Evaluator|AssignOp|Map)?|T\d+|\w+_t|at|native|c10|std|detail|binary_internal|cutlass|flash|gemm|kernel|conv"
 )
 _BOILERPLATE = re.compile(
     r"__5x_(?:cublas|cudnn)|_execute|_kernel|_implicit_gemm|(?<=_)tilesize|_warp(?:group)?size[\dx]+|_segment_k_off|"

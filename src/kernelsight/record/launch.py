@@ -70,15 +70,20 @@ class Recorder:
         )
         self._samplers = Samplers(self._spool, options.sampling, self._gpus, self._cupti)
         with Relay(toggle=options.window.paused) as relay:
+            if not options.window.paused:
+                self._samplers.start(expected_gpus(self._gpus))
+            if relay.interrupted_by:
+                self._abandon()
+                return 128 + signal.Signals[relay.interrupted_by]
             try:
                 status = self._supervise(self._start(), relay)
             finally:
                 self._spool.set_gate(False)
                 self._samplers.stop()
+            relay.program_ended()
             code = 128 - status if status < 0 else status
             if options.window.then_stop and self._captures and status == -signal.SIGTERM:
                 code = 0
-            # Still inside the relay: a launcher that ends its ranks sends more than one signal.
             if self._opened is not None or not self._captures:
                 self._drain()
                 self._save(Ending(code, _cut_short(status, relay), self._opened or 0))
@@ -90,17 +95,19 @@ class Recorder:
         window = self._options.window
         if window.paused:
             self._say(f"Paused. Start and stop recording with: kill -USR1 {os.getpid()}")
-        else:
-            self._samplers.start(expected_gpus(self._gpus))
-        if not (window.paused or window.delay_ns):
+        elif not window.delay_ns:
             self._open()
         try:
             # The program inherits what it would have from the shell, such as the descriptors of a job server.
             return subprocess.Popen(self._command, env=self._environment(), stdout=self._stdout, close_fds=False)
         except OSError as error:
-            self._samplers.stop()
-            self._spool.remove()
+            self._abandon()
             raise InputError(f"Cannot run {self._command[0]}: {error.strerror}.") from error
+
+    def _abandon(self) -> None:
+        """For a program that never started."""
+        self._samplers.stop()
+        self._spool.remove()
 
     def _environment(self) -> dict[str, str]:
         options = self._options
@@ -174,8 +181,9 @@ class Recorder:
         try:
             with self._progress() as progress, replacing(path, overwrite=self._overwrite) as out:
                 read_spool(self._spool, ending, path.parent, progress).write(out, progress)
-        except KernelSightError as error:
-            self.failures.append(MachineError(f"{error} The recording is kept: kernelsight report {self._spool.path}"))
+        except (KernelSightError, KeyboardInterrupt) as error:
+            why = str(error) or "Interrupted."
+            self.failures.append(MachineError(f"{why} The recording is kept: kernelsight report {self._spool.path}"))
         else:
             self._on_capture(path)
 

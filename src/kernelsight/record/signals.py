@@ -1,8 +1,10 @@
 """The recorder stands between a user and their program, and must not change what signals do to it."""
 
+import math
 import signal
 import subprocess
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from types import FrameType
@@ -10,6 +12,7 @@ from typing import Any, Self
 
 ENDING = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT")
 PASSED_ON = (*ENDING, "SIGUSR1", "SIGUSR2")
+GRACE_S = 2
 
 
 class Relay:
@@ -20,6 +23,7 @@ class Relay:
         self.toggles = 0
         self.interrupted_by: str | None = None
         self._toggle = toggle
+        self._abort_after = math.inf
         self._caught: deque[signal.Signals] = deque()
         self._before: dict[signal.Signals, Any] = {}
 
@@ -49,8 +53,14 @@ class Relay:
                 self._witness.communicate()
                 self._witness = _witness()
 
+    def program_ended(self) -> None:
+        """From shortly after now, Ctrl-C stops the recorder. A launcher that ends its ranks sends several at once."""
+        self._abort_after = time.monotonic() + GRACE_S
+
     def _catch(self, number: int, _: FrameType | None) -> None:
         caught = signal.Signals(number)
+        if caught.name == "SIGINT" and time.monotonic() > self._abort_after:
+            raise KeyboardInterrupt
         if self._toggle and caught.name == "SIGUSR1":
             self.toggles += 1
             return

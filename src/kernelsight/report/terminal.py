@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from rich.console import Console, Group, RenderableType
+from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -17,7 +18,7 @@ MAX_WIDTH = 132
 PIPED_HEIGHT = 40
 
 # (phases, kernels, findings), from the roomiest to the least that is worth showing.
-_LAYOUTS = ((10, 10, 6), (8, 8, 5), (7, 6, 4), (6, 5, 3), (5, 4, 3), (4, 3, 2), (3, 3, 1), (3, 2, 1))
+_LAYOUTS = ((10, 10, 6), (8, 8, 5), (7, 6, 4), (6, 5, 3), (5, 4, 3), (4, 3, 2), (3, 3, 1), (3, 2, 1), (2, 1, 1))
 
 
 def print_summary(console: Console, summary: Summary, *, top: int | None = None, reserve: int = 1) -> None:
@@ -87,6 +88,6 @@ def _findings(findings: list[Finding], shown: int, full: bool) -> Iterator[Rende
     table.add_column(overflow="fold")
     for finding in findings[:shown]:
         lines = [Text.assemble((finding.id, "bold"), ": ", plain(finding.message)), plain(finding.remedy, "green")]
-        lines += [plain(f"  {detail}", "dim") for detail in finding.details if full]
-        table.add_row("-" if finding.time_ns is None else duration(finding.time_ns), Group(*lines))
+        details = [Padding(plain(detail, "dim"), (0, 0, 0, 2)) for detail in finding.details if full]
+        table.add_row("-" if finding.time_ns is None else duration(finding.time_ns), Group(*lines, *details))
     yield table

@@ -16,6 +16,7 @@ async function main() {
     }
     const ramp = document.querySelector(".ramp");
     if (ramp) ramp.style.background = `linear-gradient(to right, ${heatColours(timeline.dark.matches)})`;
+    timeline.skipStartUp();
     timeline.draw();
   }
   new Tables(report, jump);

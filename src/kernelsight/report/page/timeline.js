@@ -16,6 +16,11 @@ class Timeline {
     this.show(first, last, 0.01);
   }
 
+  skipStartUp() {
+    const { first, last, steps } = this.report.timeline, steady = steps?.edges[steps.warmUp] ?? first;
+    if (steady - first > (last - first) / 2) this.show(steady, last, 0.01);
+  }
+
   show(from, to, margin = 0) {
     const { first, last } = this.report.timeline, whole = Math.max(last - first, SHORTEST_VIEW_NS);
     const length = Math.min(Math.max((to - from) * (1 + 2 * margin), SHORTEST_VIEW_NS), 2 * whole);

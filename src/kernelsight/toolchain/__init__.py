@@ -1,0 +1,1 @@
+"""NVIDIA's outside tools: finding them, running them, and turning their failures into messages."""

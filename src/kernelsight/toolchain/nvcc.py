@@ -1,0 +1,61 @@
+"""Compiles CUDA C++ and PTX, always with line information."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.toolchain import architectures
+from kernelsight.toolchain.tools import copies, run, run_newest
+
+_CHOOSES_ARCHITECTURE = re.compile(r"(?:-arch|--gpu-architecture|-gencode|--generate-code)(?:=|$)")
+# nvcc hands names to a shell between double quotes, where these keep their meaning.
+_LIVE_IN_QUOTES = re.compile(r'[$`"]')
+_NO_HOST_COMPILER = ("Failed to preprocess host compiler properties", "Cannot find compiler", "unsupported GNU version")
+
+
+def compile_cubin(source: Path, arch: str | None = None, flags: Sequence[str] = ()) -> bytes:
+    """For `arch`, else the one that the flags name, else the local GPU's, else sm_90."""
+    with TemporaryDirectory(prefix="kernelsight-") as folder:
+        output = Path(folder, "code.cubin")
+        _compile(source, output, arch, ["-cubin", *flags])
+        return output.read_bytes()
+
+
+def compile_program(source: Path, output: Path, arch: str | None = None, flags: Sequence[str] = ()) -> None:
+    _compile(source, output, arch, flags)
+
+
+def assemble(ptx: bytes, arch: str) -> bytes:
+    with TemporaryDirectory(prefix="kernelsight-") as name:
+        folder = Path(name)
+        (folder / "code.ptx").write_bytes(ptx)
+        outcome = run_newest("ptxas", [f"-arch={arch}", "-lineinfo", "code.ptx", "-o", "code.cubin"], folder)
+        if not outcome.succeeded:
+            raise InputError(f"Its PTX does not assemble for {arch}: {' '.join(outcome.complaint.split())}")
+        return (folder / "code.cubin").read_bytes()
+
+
+def _compile(source: Path, output: Path, arch: str | None, flags: Sequence[str]) -> None:
+    if _LIVE_IN_QUOTES.search(str(source.absolute())):
+        raise InputError(f'nvcc would let a shell expand the $, ` or " in {source.absolute()}. Rename it.')
+    nvcc = copies("nvcc")[0]
+    own_choice = any(_CHOOSES_ARCHITECTURE.match(flag) for flag in flags)
+    target = None if own_choice else arch or architectures.local() or architectures.DEFAULT
+
+    def arguments(target: str | None) -> list[str | Path]:
+        # With -arch=sm_90a, nvcc would also make plain sm_90 PTX, in which Hopper's own instructions are errors.
+        code = [f"-gencode=arch={target.replace('sm_', 'compute_')},code={target}"] if target else []
+        return ["-lineinfo", *code, source.absolute(), *flags, "-o", output.absolute()]
+
+    # In the user's folder, where the relative paths among the flags start.
+    outcome = run(nvcc, arguments(target), None)
+    if target and not arch and architectures.number(target) >= 90 and "not supported on .target" in outcome.complaint:
+        outcome = run(nvcc, arguments(f"{target}a"), None)
+    if not outcome.succeeded:
+        if any(sign in outcome.complaint for sign in _NO_HOST_COMPILER):
+            raise MachineError(f"nvcc needs a C++ compiler that it supports, such as g++. It said: {outcome.complaint}")
+        raise InputError(f"{source} does not compile: {outcome.complaint}")
+    if not output.is_file():
+        raise InputError(f"nvcc made no code from {source} with the flags {' '.join(flags)}.")

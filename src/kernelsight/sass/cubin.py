@@ -12,9 +12,9 @@ from kernelsight.toolchain.elf import Elf
 
 _SIZED = 4
 _MAX_THREADS, _REQUIRED_THREADS, _FRAME, _STACK, _REGISTERS = 0x05, 0x10, 0x11, 0x12, 0x2F
-_OF_ONE_FUNCTION = re.compile(r"(?:\.nv\.(?:cap)?merc)?(?:\.rela?)?\.(?:text|nv\.constant\d+|nv\.info)\.(.+)")
-# Nothing of ours reads these: the PTX with its line table, and Blackwell's second copy of everything.
-_NEVER_READ = (".nv_debug_ptx_txt", ".nv.merc.", ".nv.capmerc.")
+_OF_ONE_FUNCTION = re.compile(r"(?:\.rela?)?\.(?:text|nv\.constant\d+|nv\.info)\.(.+)")
+# Nothing of ours reads these: the PTX, and Blackwell's second copy of the code.
+_NEVER_READ = (".nv_debug_ptx_txt", ".nv.merc.nv_debug_ptx_txt", ".nv.capmerc.")
 _FROM_A_SLASH = re.compile(rb"[/\\][^\x00-\x1f]{3,}")
 
 
@@ -45,11 +45,21 @@ def resources(elf: Elf) -> dict[str, Resources]:
 
 def trimmed(cubin: bytes, symbols: Collection[str]) -> bytes:
     """The same file with all that belongs to other functions zeroed, for storing. It can no longer be loaded."""
-    elf, kept, data = Elf(cubin), set(symbols), bytearray(cubin)
-    for section in elf.sections:
-        owner = _OF_ONE_FUNCTION.fullmatch(section.name)
-        if owner and owner[1] not in kept and ".text." in section.name and "rel" not in section.name[:5]:
+    elf, kept = Elf(cubin), set(symbols)
+
+    def is_bulk(name: str) -> bool:
+        owner = _OF_ONE_FUNCTION.fullmatch(name)
+        return name.startswith(_NEVER_READ) or (owner is not None and owner[1] not in kept)
+
+    # Blackwell's second copy shares some sections' bytes with the first.
+    needed = {each.offset for each in elf.sections if not is_bulk(each.name) and each.stored.stop > each.offset}
+    data = bytearray(cubin)
+    for number, section in enumerate(elf.sections):
+        if is_bulk(section.name) and section.offset not in needed:
             data[section.stored] = bytes(len(data[section.stored]))
+            # Zeros are not valid records, so these sections also become empty.
+            if section.name.startswith((".nv.info.", ".rel")):
+                data[elf.size_field(number)] = bytes(8)
     return bytes(data)
 
 

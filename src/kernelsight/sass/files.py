@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
@@ -28,6 +29,7 @@ class Build:
     """One file's code for one architecture."""
 
     functions: list[Function]
+    arch: str | None
     other_archs: tuple[str, ...] = ()
     """Those that the file also holds, oldest first."""
     warnings: tuple[str, ...] = ()
@@ -50,16 +52,18 @@ def read_build(
 ) -> Build:
     """For `arch`, or the file's newest. `flags` are nvcc's. `pattern` is searched for in names and in symbols."""
     arch = architectures.normalised(arch) if arch else None
-    head = _head(path)
+    check_readable(path)
     if is_source(path):
-        build = Build(_of_cubins([nvcc.compile_cubin(path, arch, flags)], pattern))
+        build = _of_one_cubin(nvcc.compile_cubin(path, arch, flags), None, pattern)
     elif flags:
         raise InputError(f"Compiler flags are for a .cu file, and {path} is not one.")
     else:
         try:
-            build = _read(path, head, arch, pattern)
+            build = _read(path, arch, pattern)
         except InputError as error:
-            raise InputError(str(error) if str(path) in str(error) else f"Cannot read {path}. {error}") from error
+            raise InputError(
+                str(error) if str(error).startswith(f"{path} ") else f"Cannot read {path}. {error}"
+            ) from error
     if not build.functions and (must_match or not pattern):
         others = f" It also has code for {', '.join(build.other_archs)}: try --arch." if build.other_archs else ""
         if pattern:
@@ -73,40 +77,45 @@ def is_source(path: Path) -> bool:
     return path.suffix == ".cu"
 
 
-def _head(path: Path) -> bytes:
+def check_readable(path: Path) -> None:
+    """A pipe is refused, since telling the format takes a first look."""
     try:
-        if path.is_dir() or (path.exists() and not path.is_file()):
+        if not stat.S_ISREG(path.stat().st_mode):
             raise InputError(f"{path} is not a regular file. Give a cubin, a program, a .cu file or a listing.")
-        with path.open("rb") as file:
-            return file.read(elf.HEADER_BYTES)
+        path.open("rb").close()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def _read(path: Path, head: bytes, arch: str | None, pattern: re.Pattern[str] | None) -> Build:
+def _read(path: Path, arch: str | None, pattern: re.Pattern[str] | None) -> Build:
+    with path.open("rb") as file:
+        head = file.read(elf.HEADER_BYTES)
     if elf.is_cubin(head):
         if path.stat().st_size > MAX_CUBIN_BYTES:
             raise InputError(f"It is over {size(MAX_CUBIN_BYTES)}, as no cubin is.")
-        cubin = path.read_bytes()
-        _choose({elf.Elf(cubin).arch}, arch)
-        return Build(_of_cubins([cubin], pattern))
+        return _of_one_cubin(path.read_bytes(), arch, pattern)
     if head.startswith(fatbin.MAGICS):
         return _of_binary(path, arch, pattern)
     return _of_text(path, arch, pattern)
+
+
+def _of_one_cubin(cubin: bytes, arch: str | None, pattern: re.Pattern[str] | None) -> Build:
+    chosen, _ = _choose({elf.Elf(cubin).arch}, arch)
+    return Build(_of_cubins([cubin], pattern), chosen[0])
 
 
 def _of_binary(path: Path, arch: str | None, pattern: re.Pattern[str] | None) -> Build:
     if present := fatbin.architectures_in(path, "elf"):
         chosen, others = _choose(present, arch)
         cubins = (cubin for name in chosen for cubin in fatbin.extracted(path, "elf", name))
-        return Build(_of_cubins(cubins, pattern), others)
+        return Build(_of_cubins(cubins, pattern), chosen[0], others)
     if not (virtual := fatbin.architectures_in(path, "ptx")):
         raise InputError("It holds no GPU code. If it loads its kernels from a library, give that library.")
     # PTX assembles for its own architecture and for later ones.
     usable = [name for name in virtual if not arch or architectures.number(name) <= architectures.number(arch)]
     newest = max(usable or virtual, key=_age)
     cubins = (nvcc.assemble(ptx, arch or newest) for ptx in fatbin.extracted(path, "ptx", newest))
-    return Build(_of_cubins(cubins, pattern), warnings=(_ASSEMBLED.format(path, arch or newest),))
+    return Build(_of_cubins(cubins, pattern), arch or newest, warnings=(_ASSEMBLED.format(path, arch or newest),))
 
 
 def _of_text(path: Path, arch: str | None, pattern: re.Pattern[str] | None) -> Build:
@@ -118,7 +127,7 @@ def _of_text(path: Path, arch: str | None, pattern: re.Pattern[str] | None) -> B
     if (ptx := _PTX.search(data, 0, 4096)) and b"Fatbin " not in data[: ptx.start()]:
         target = arch or ptx[1].decode()
         functions = _of_cubins([nvcc.assemble(bytes(data), target)], pattern)
-        return Build(functions, warnings=(_ASSEMBLED.format(path, target),))
+        return Build(functions, target, warnings=(_ASSEMBLED.format(path, target),))
     try:
         functions = parse_listing(data.decode(errors="replace"))
     except InputError as error:
@@ -129,7 +138,7 @@ def _of_text(path: Path, arch: str | None, pattern: re.Pattern[str] | None) -> B
     functions = [each for each in functions if each.arch in ranks and _matches(each.symbol, pattern)]
     functions = _distinct(sorted(functions, key=lambda function: ranks[function.arch]))
     warnings = (f"{path} is cut short, so its last function may be too.",) if source.cut_off else ()
-    return Build([replace(each, arch=each.arch or arch) for each in functions], others, warnings)
+    return Build([replace(each, arch=each.arch or arch) for each in functions], [*chosen, arch][0], others, warnings)
 
 
 def _choose(present: Collection[str], arch: str | None) -> tuple[list[str], tuple[str, ...]]:

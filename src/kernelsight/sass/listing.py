@@ -94,7 +94,7 @@ def loops(function: Function) -> list[range]:
     for instruction in function.instructions:
         offset, target = instruction.offset, jumps.get(instruction.offset)
         reached_from |= arriving.pop(offset, 0) | bits.get(offset, 0)
-        always = instruction.predicate is None and "," not in instruction.operands
+        always = _is_unconditional(instruction)
         if target is not None and target > offset:
             arriving[target] = arriving.get(target, 0) | reached_from
         elif target is not None and reached_from & bits[target] and not (always and target == offset):
@@ -102,6 +102,11 @@ def loops(function: Function) -> list[range]:
         if always and instruction.opcode in (*_JUMPS, "EXIT", "RET"):
             reached_from = 0
     return [range(head, end + 1) for head, end in sorted(ends.items())]
+
+
+def _is_unconditional(branch: Instruction) -> bool:
+    """A condition may also be an operand, or whether the warp has diverged."""
+    return not (branch.predicate or "," in branch.operands or {"CONV", "DIV"} & set(branch.modifiers))
 
 
 @dataclass(slots=True)

@@ -68,6 +68,7 @@ class Elf:
             raise _damaged()
         rows = list(_SECTION.iter_unpack(data[table : table + count * entry_bytes]))
         self.sections = [Section(self._string(rows[names][4] + row[0]), row[1], *row[4:8]) for row in rows]
+        self._table: int = table
         self.named = {section.name: section for section in self.sections}
 
     def content(self, name: str) -> bytes:
@@ -76,6 +77,11 @@ class Elf:
         if section and section.stored.stop > len(self.data):
             raise _damaged()
         return self.data[section.stored] if section else b""
+
+    def size_field(self, number: int) -> slice:
+        """Where the file says how long that section is."""
+        start = self._table + number * _SECTION.size + struct.calcsize("<IIQQQ")
+        return slice(start, start + 8)
 
     @property
     def arch(self) -> str:

@@ -9,9 +9,12 @@ from kernelsight.core.errors import InputError, MachineError
 from kernelsight.toolchain import architectures
 from kernelsight.toolchain.tools import copies, run, run_newest
 
+ERRORS_SHOWN = 3
+
 _CHOOSES_ARCHITECTURE = re.compile(r"(?:-arch|--gpu-architecture|-gencode|--generate-code)(?:=|$)")
 # nvcc hands names to a shell between double quotes, where these keep their meaning.
 _LIVE_IN_QUOTES = re.compile(r'[$`"]')
+_ERROR = re.compile(r"\b(?:error|fatal)\s*+:|undefined reference")
 _NO_HOST_COMPILER = ("Failed to preprocess host compiler properties", "Cannot find compiler", "unsupported GNU version")
 
 
@@ -33,7 +36,7 @@ def assemble(ptx: bytes, arch: str) -> bytes:
         (folder / "code.ptx").write_bytes(ptx)
         outcome = run_newest("ptxas", [f"-arch={arch}", "-lineinfo", "code.ptx", "-o", "code.cubin"], folder)
         if not outcome.succeeded:
-            raise InputError(f"Its PTX does not assemble for {arch}: {' '.join(outcome.complaint.split())}")
+            raise InputError(f"Its PTX does not assemble for {arch}: {_errors(outcome.complaint)}")
         return (folder / "code.cubin").read_bytes()
 
 
@@ -55,7 +58,17 @@ def _compile(source: Path, output: Path, arch: str | None, flags: Sequence[str])
         outcome = run(nvcc, arguments(f"{target}a"), None)
     if not outcome.succeeded:
         if any(sign in outcome.complaint for sign in _NO_HOST_COMPILER):
-            raise MachineError(f"nvcc needs a C++ compiler that it supports, such as g++. It said: {outcome.complaint}")
-        raise InputError(f"{source} does not compile: {outcome.complaint}")
+            raise MachineError(
+                f"nvcc needs a C++ compiler that it supports, such as g++. It said: {_errors(outcome.complaint)}"
+            )
+        raise InputError(f"{source} does not compile: {_errors(outcome.complaint)}")
     if not output.is_file():
         raise InputError(f"nvcc made no code from {source} with the flags {' '.join(flags)}.")
+
+
+def _errors(complaint: str) -> str:
+    """The first few on one line, without the warnings and quoted code around them."""
+    lines = [" ".join(line.split()) for line in complaint.splitlines() if line.strip()]
+    errors = [line for line in lines if _ERROR.search(line)] or lines
+    more = f" (and {len(errors) - ERRORS_SHOWN} more)" if len(errors) > ERRORS_SHOWN else ""
+    return "; ".join(errors[:ERRORS_SHOWN]) + more

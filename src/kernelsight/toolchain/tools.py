@@ -15,7 +15,6 @@ from pathlib import Path
 from kernelsight.core.errors import InputError, MachineError
 
 TIME_LIMIT_S = 600
-MAX_COMPLAINT = 2_000
 
 _IN_WHEELS = ("nvidia/cu1[3-9]/bin", "nvidia/cuda_nvcc/bin", "triton/backends/nvidia/bin")
 _USUAL_TOOLKITS = ("/usr/local", "cuda*/bin")
@@ -88,7 +87,7 @@ def run(tool: Path, arguments: Sequence[str | Path], folder: Path | None, limit_
         finally:
             if process.returncode is None:
                 _stop(process)
-    complaint = (errors.strip() or output.strip())[:MAX_COMPLAINT] or f"{tool.name} ended with {process.returncode}."
+    complaint = errors.strip() or output[-500:].strip() or f"{tool.name} ended with {process.returncode}."
     return Outcome(process.returncode == 0, output, complaint)
 
 

@@ -24,4 +24,7 @@ endfunction()
 add_core(kernelsight_collector
   collector/activity.cpp collector/calls.cpp collector/find_cupti.cpp collector/host.cpp collector/nvtx.cpp
   collector/session.cpp collector/spool.cpp collector/torch.cpp)
+add_core(kernelsight_deep
+  deep/counts.cpp deep/pass.cpp deep/plan.cpp deep/replay.cpp deep/stalls.cpp
+  collector/find_cupti.cpp collector/host.cpp collector/nvtx.cpp)
 add_core(kernelsight_sampler sampler/sampler.cpp)

@@ -143,11 +143,6 @@ std::string start(const Options& options) {
   return failure;
 }
 
-std::string variable(const char* name) {
-  const char* value = getenv(name);
-  return value ? value : "";
-}
-
 }  // namespace
 
 void update_window() {

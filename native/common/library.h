@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <stdexcept>
 #include <string>
 
@@ -15,7 +16,18 @@
 #define KS_CUPTI(library, function, ...) (library).check(#function, KS_SYMBOL(library, function)(__VA_ARGS__))
 #define KS_SYMBOL(library, function) (library).get<decltype(function)>(#function)
 
+// Declares the parameters of a profiling call, zeroed and with their size.
+#define KS_PARAMS(type, name) \
+  type name{};                \
+  name.structSize = type##_STRUCT_SIZE
+
 namespace ks {
+
+// From the environment. Empty if it is not set.
+inline std::string variable(const char* name) {
+  const char* value = getenv(name);
+  return value ? value : "";
+}
 
 // CUPTI's own choice, CLOCK_REALTIME, can step in the middle of a recording.
 inline uint64_t now_ns() {

@@ -2,20 +2,13 @@
 //
 // Each function returns a CUptiResult; after a failure, ks_error() has the text.
 #include <cupti_pmsampling.h>
-#include <cupti_profiler_host.h>
-#include <cupti_profiler_target.h>
-#include <cupti_target.h>
 #include <cupti_version.h>
 
 #include <algorithm>
 #include <memory>
 #include <vector>
 
-#include "common/library.h"
-
-#define KS_PARAMS(type, name) \
-  type name{};                \
-  name.structSize = type##_STRUCT_SIZE
+#include "common/metric_set.h"
 
 namespace {
 
@@ -36,66 +29,10 @@ int guarded(Body body) {
   }
 }
 
-// A set of metrics on one chip. Nothing here needs a GPU.
-class MetricSet {
- public:
-  explicit MetricSet(const char* chip) {
-    KS_PARAMS(CUpti_Profiler_Host_Initialize_Params, params);
-    params.profilerType = CUPTI_PROFILER_TYPE_PM_SAMPLING;
-    params.pChipName = chip;
-    KS_CUPTI(cupti, cuptiProfilerHostInitialize, &params);
-    host_ = params.pHostObject;
-  }
-
-  ~MetricSet() {
-    KS_PARAMS(CUpti_Profiler_Host_Deinitialize_Params, params);
-    params.pHostObject = host_;
-    KS_SYMBOL(cupti, cuptiProfilerHostDeinitialize)(&params);
-  }
-
-  void add(const char** metrics, size_t count) {
-    KS_PARAMS(CUpti_Profiler_Host_ConfigAddMetrics_Params, params);
-    params.pHostObject = host_;
-    params.ppMetricNames = metrics;
-    params.numMetrics = count;
-    KS_CUPTI(cupti, cuptiProfilerHostConfigAddMetrics, &params);
-  }
-
-  std::vector<uint8_t> config() const {
-    KS_PARAMS(CUpti_Profiler_Host_GetConfigImageSize_Params, size);
-    size.pHostObject = host_;
-    KS_CUPTI(cupti, cuptiProfilerHostGetConfigImageSize, &size);
-    std::vector<uint8_t> image(size.configImageSize);
-    KS_PARAMS(CUpti_Profiler_Host_GetConfigImage_Params, params);
-    params.pHostObject = host_;
-    params.configImageSize = image.size();
-    params.pConfigImage = image.data();
-    KS_CUPTI(cupti, cuptiProfilerHostGetConfigImage, &params);
-    return image;
-  }
-
-  // One base name a line.
-  std::string catalogue() const {
-    std::string names;
-    for (auto type : {CUPTI_METRIC_TYPE_COUNTER, CUPTI_METRIC_TYPE_RATIO, CUPTI_METRIC_TYPE_THROUGHPUT}) {
-      KS_PARAMS(CUpti_Profiler_Host_GetBaseMetrics_Params, params);
-      params.pHostObject = host_;
-      params.metricType = type;
-      KS_CUPTI(cupti, cuptiProfilerHostGetBaseMetrics, &params);
-      for (size_t i = 0; i < params.numMetrics; ++i) names.append(params.ppMetricNames[i]).append("\n");
-    }
-    return names;
-  }
-
-  CUpti_Profiler_Host_Object* host() const { return host_; }
-
- private:
-  CUpti_Profiler_Host_Object* host_ = nullptr;
-};
-
 class Sampler {
  public:
-  Sampler(const char* chip, const char** metrics, size_t count) : set_(chip), names_(metrics, metrics + count) {
+  Sampler(const char* chip, const char** metrics, size_t count)
+      : set_(cupti, chip, CUPTI_PROFILER_TYPE_PM_SAMPLING), names_(metrics, metrics + count) {
     for (const auto& name : names_) metrics_.push_back(name.c_str());
     set_.add(metrics_.data(), count);
   }
@@ -175,16 +112,7 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingCounterDataGetSampleInfo, &sample);
     times[0] = sample.startTimestamp;
     times[1] = sample.endTimestamp;
-
-    KS_PARAMS(CUpti_Profiler_Host_EvaluateToGpuValues_Params, params);
-    params.pHostObject = set_.host();
-    params.pCounterDataImage = data_.data();
-    params.counterDataImageSize = data_.size();
-    params.rangeIndex = index;
-    params.ppMetricNames = metrics_.data();
-    params.numMetrics = metrics_.size();
-    params.pMetricValues = values;
-    KS_CUPTI(cupti, cuptiProfilerHostEvaluateToGpuValues, &params);
+    set_.evaluate(data_, index, metrics_, values);
   }
 
   void clear() {
@@ -195,7 +123,7 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingCounterDataImageInitialize, &params);
   }
 
-  MetricSet set_;
+  ks::MetricSet set_;
   std::vector<std::string> names_;
   std::vector<const char*> metrics_;
   CUpti_PmSampling_Object* object_ = nullptr;
@@ -215,14 +143,15 @@ KS_EXPORT int ks_load_cupti(const char* path, uint32_t* version) {
   });
 }
 
-KS_EXPORT int ks_list_metrics(const char* chip, const char** names) {
+KS_EXPORT int ks_list_metrics(const char* chip, CUpti_ProfilerType type, const char** names) {
   thread_local std::string catalogue;
-  return guarded([&] { *names = (catalogue = MetricSet(chip).catalogue()).c_str(); });
+  return guarded([&] { *names = (catalogue = ks::MetricSet(cupti, chip, type).catalogue()).c_str(); });
 }
 
-KS_EXPORT int ks_count_passes(const char* chip, const char** metrics, size_t count, size_t* passes) {
+KS_EXPORT int ks_count_passes(const char* chip, CUpti_ProfilerType type, const char** metrics, size_t count,
+                              size_t* passes) {
   return guarded([&] {
-    MetricSet set(chip);
+    ks::MetricSet set(cupti, chip, type);
     set.add(metrics, count);
     auto image = set.config();
     KS_PARAMS(CUpti_Profiler_Host_GetNumOfPasses_Params, params);
@@ -233,16 +162,8 @@ KS_EXPORT int ks_count_passes(const char* chip, const char** metrics, size_t cou
   });
 }
 
-// The caller has run cuInit. This comes before any other call that names a device.
 KS_EXPORT int ks_chip_name(size_t device, const char** chip) {
-  return guarded([&] {
-    KS_PARAMS(CUpti_Profiler_Initialize_Params, initialize);
-    KS_CUPTI(cupti, cuptiProfilerInitialize, &initialize);
-    KS_PARAMS(CUpti_Device_GetChipName_Params, params);
-    params.deviceIndex = device;
-    KS_CUPTI(cupti, cuptiDeviceGetChipName, &params);
-    *chip = params.pChipName;
-  });
+  return guarded([&] { *chip = ks::chip_name(cupti, device); });
 }
 
 KS_EXPORT int ks_sampler_open(size_t device, const char* chip, const char** metrics, size_t count, uint64_t interval_ns,

@@ -9,7 +9,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstring>
+#include <fstream>
 #include <list>
+#include <map>
 #include <mutex>
 #include <set>
 #include <vector>
@@ -17,6 +19,7 @@
 #include "ranges.h"
 
 int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
+void deep_launch(const char* symbol, uint64_t ns);
 
 namespace {
 
@@ -32,16 +35,26 @@ struct Buffer {
   std::vector<Unfinished> unfinished;
 };
 
-const char* const kDriverCalls[] = {
-    "", "cuLaunchKernel", "cuGraphLaunch", "cuStreamSynchronize", "cuProfilerStart", "cuProfilerStop"};
-const char* const kRuntimeCalls[] = {
-    "", "cudaMemcpyAsync_v3020", "cudaMemsetAsync_v3020", "cudaStreamSynchronize_v3020", "", ""};
+using Call = std::pair<CUpti_CallbackDomain, CUpti_CallbackId>;
+#define DRIVER(name)                                                      \
+  {                                                                       \
+    #name, { CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_DRIVER_TRACE_CBID_##name } \
+  }
+#define RUNTIME(name)                                                                        \
+  {                                                                                          \
+    #name "_v3020", { CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_##name##_v3020 } \
+  }
+const auto& kCalls = *new std::map<std::string, Call>{
+    DRIVER(cuLaunchKernel),   DRIVER(cuGraphLaunch),           DRIVER(cuStreamSynchronize), DRIVER(cuProfilerStart),
+    DRIVER(cuProfilerStop),   DRIVER(cuStreamBeginCapture_v2), DRIVER(cuStreamEndCapture),  RUNTIME(cudaMemcpyAsync),
+    RUNTIME(cudaMemsetAsync), RUNTIME(cudaStreamSynchronize)};
 const char* const kKernels[] = {"_Z5alpham", "_Z4betam", "_Z5deltam"};
 
 std::recursive_mutex& mutex = *new std::recursive_mutex;
 auto& buffers = *new std::list<Buffer>;
 auto& kinds = *new std::set<int>;
-bool enabled_calls[3][6];
+auto& enabled_calls = *new std::set<Call>;
+bool wants_resources;
 CUpti_CallbackFunc subscriber;
 CUpti_BuffersCallbackRequestFunc request;
 CUpti_BuffersCallbackCompleteFunc complete;
@@ -51,15 +64,29 @@ size_t dropped;
 
 uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
+void wait_for(int stream) {
+  while (now() < busy_until[stream]) usleep(50);
+}
+
 template <typename Body>
-void call(CUpti_CallbackDomain domain, uint32_t id, const char* name, Body body) {
-  CUpti_CallbackData data{};
-  data.functionName = name;
+void call(const char* name, Body body, const char* symbol = nullptr) {
+  const Call known = kCalls.at(kCalls.count(name) ? name : name + std::string("_v3020"));
+  cuLaunchKernel_params arguments{nullptr, 3, 2, 1, 64, 1, 1, 128};
+  CUresult status = CUDA_SUCCESS;
+  CUpti_CallbackData data{CUPTI_API_ENTER, name, &arguments, &status, symbol};
   data.correlationId = __atomic_add_fetch(&correlation, 1, __ATOMIC_RELAXED);
-  if (subscriber && enabled_calls[domain][id]) subscriber(nullptr, domain, id, &data);
+  if (subscriber && enabled_calls.count(known)) subscriber(nullptr, known.first, known.second, &data);
   body(data.correlationId);
   data.callbackSite = CUPTI_API_EXIT;
-  if (subscriber && enabled_calls[domain][id]) subscriber(nullptr, domain, id, &data);
+  if (subscriber && enabled_calls.count(known)) subscriber(nullptr, known.first, known.second, &data);
+}
+
+void load_module() {
+  std::ifstream file(getenv("RIG_LIBRARY") + std::string(".cubin"));
+  const std::string cubin(std::istreambuf_iterator<char>(file), {});
+  CUpti_ModuleResourceData module{1, cubin.size(), cubin.data()};
+  CUpti_ResourceData resource{nullptr, {}, &module};
+  if (wants_resources) subscriber(nullptr, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &resource);
 }
 
 // A record has no kind until a flush finds that its work, and all that was launched before, has finished.
@@ -87,6 +114,7 @@ void enqueue(CUpti_ActivityKind kind, Record record, uint32_t id, uint64_t ns, i
 }
 
 void enqueue_kernel(int kernel, uint32_t id, uint64_t ns, int stream, uint32_t graph) {
+  deep_launch(kKernels[kernel], ns);
   CUpti_ActivityKernel10 record{};
   record.name = kKernels[kernel];
   record.gridX = 3, record.gridY = 2, record.blockX = 64, record.gridZ = record.blockY = record.blockZ = 1;
@@ -107,18 +135,19 @@ extern "C" {
 void rig_init(int ordinal) {
   cuInit(0);
   device = ordinal;
+  load_module();
 }
 
 void rig_launch(int kernel, uint64_t ns, int stream) {
-  call(CUPTI_CB_DOMAIN_DRIVER_API, 1, "cuLaunchKernel",
-       [&](uint32_t id) { enqueue_kernel(kernel, id, ns, stream, 0); });
+  call("cuLaunchKernel", [&](uint32_t id) { enqueue_kernel(kernel, id, ns, stream, 0); }, kKernels[kernel]);
 }
 
 void rig_graph(int replays) {
-  for (int captured = 0; captured < 3; ++captured)
-    call(CUPTI_CB_DOMAIN_DRIVER_API, 1, "cuLaunchKernel", [](uint32_t) {});
+  call("cuStreamBeginCapture_v2", [](uint32_t) {});
+  for (const char* symbol : kKernels) call("cuLaunchKernel", [](uint32_t) {}, symbol);
+  call("cuStreamEndCapture", [](uint32_t) {});
   for (int i = 0; i < replays; ++i) {
-    call(CUPTI_CB_DOMAIN_DRIVER_API, 2, "cuGraphLaunch", [](uint32_t id) {
+    call("cuGraphLaunch", [](uint32_t id) {
       for (int kernel = 0; kernel < 3; ++kernel) enqueue_kernel(kernel, id, 1000, 0, 2);
     });
   }
@@ -128,27 +157,21 @@ void rig_copy(uint64_t bytes) {
   CUpti_ActivityMemcpy6 record{};
   record.copyKind = CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, record.bytes = bytes;
   record.srcKind = CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE, record.dstKind = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
-  call(CUPTI_CB_DOMAIN_RUNTIME_API, 1, "cudaMemcpyAsync",
-       [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMCPY, record, id, 5000, 0); });
+  call("cudaMemcpyAsync", [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMCPY, record, id, 5000, 0); });
 }
 
 void rig_memset(uint64_t bytes) {
   CUpti_ActivityMemset4 record{};
   record.bytes = bytes;
-  call(CUPTI_CB_DOMAIN_RUNTIME_API, 2, "cudaMemsetAsync",
-       [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMSET, record, id, 2000, 0); });
+  call("cudaMemsetAsync", [&](uint32_t id) { enqueue(CUPTI_ACTIVITY_KIND_MEMSET, record, id, 2000, 0); });
 }
 
 void rig_sync(int stream) {
-  call(CUPTI_CB_DOMAIN_RUNTIME_API, 3, "cudaStreamSynchronize", [&](uint32_t) {
-    call(CUPTI_CB_DOMAIN_DRIVER_API, 3, "cuStreamSynchronize", [&](uint32_t) {
-      while (now() < busy_until[stream]) usleep(50);
-    });
-  });
+  call("cudaStreamSynchronize", [&](uint32_t) { call("cuStreamSynchronize", [&](uint32_t) { wait_for(stream); }); });
 }
 
 void rig_profiler(int on) {
-  call(CUPTI_CB_DOMAIN_DRIVER_API, on ? 4 : 5, "", [](uint32_t) {});
+  call(on ? "cuProfilerStart" : "cuProfilerStop", [](uint32_t) {});
 }
 
 CUresult cuInit(unsigned) {
@@ -161,6 +184,8 @@ CUresult cuInit(unsigned) {
   return setting("FAKE_GPUS", 1) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 
+CUresult cuCtxGetDevice(CUdevice* current) { return *current = device, CUDA_SUCCESS; }
+CUresult cuCtxSynchronize() { return wait_for(0), wait_for(1), CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = setting("FAKE_GPUS", 1), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int, CUdevice) { return strcpy(name, "Fake GPU"), CUDA_SUCCESS; }
@@ -192,12 +217,18 @@ CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc ca
 }
 
 CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char** name) {
-  if (id > 5) return CUPTI_ERROR_INVALID_PARAMETER;
-  return *name = (domain == CUPTI_CB_DOMAIN_DRIVER_API ? kDriverCalls : kRuntimeCalls)[id], CUPTI_SUCCESS;
+  for (const auto& [text, known] : kCalls) {
+    if (known == Call{domain, id}) return *name = text.c_str(), CUPTI_SUCCESS;
+  }
+  return CUPTI_ERROR_INVALID_PARAMETER;
 }
 
-CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
-  return enabled_calls[domain][id] = on, CUPTI_SUCCESS;
+CUptiResult cuptiEnableDomain(uint32_t on, CUpti_SubscriberHandle, CUpti_CallbackDomain) {
+  return wants_resources = on, CUPTI_SUCCESS;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t, CUpti_SubscriberHandle, CUpti_CallbackDomain domain, CUpti_CallbackId id) {
+  return enabled_calls.insert({domain, id}), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc lend,

@@ -16,7 +16,7 @@ int setting(const char* name, int otherwise);
 namespace {
 
 const char* kMetrics[] = {"sm__cycles_active", "sm__pipe_tensor_cycles_active_realtime", "dram__read_throughput",
-                          "dram__write_throughput"};
+                          "dram__write_throughput", "gpu__time_duration"};
 uint64_t interval, from, stopped, first, count, capacity, device, count_of_decodes;
 bool broken;
 
@@ -32,7 +32,7 @@ FAKE(cuptiDeviceGetChipName, CUpti_Device_GetChipName_Params, p->pChipName = "GH
 FAKE(cuptiProfilerHostInitialize, CUpti_Profiler_Host_Initialize_Params, p)
 FAKE(cuptiProfilerHostDeinitialize, CUpti_Profiler_Host_Deinitialize_Params, p)
 FAKE(cuptiProfilerHostGetBaseMetrics, CUpti_Profiler_Host_GetBaseMetrics_Params,
-     (p->ppMetricNames = kMetrics, p->numMetrics = p->metricType ? 0 : 4))
+     (p->ppMetricNames = kMetrics, p->numMetrics = p->metricType ? 0 : 5))
 FAKE(cuptiProfilerHostConfigAddMetrics, CUpti_Profiler_Host_ConfigAddMetrics_Params, p)
 FAKE(cuptiProfilerHostGetConfigImageSize, CUpti_Profiler_Host_GetConfigImageSize_Params, p->configImageSize = 1)
 FAKE(cuptiProfilerHostGetConfigImage, CUpti_Profiler_Host_GetConfigImage_Params, p)

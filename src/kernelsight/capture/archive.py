@@ -8,15 +8,18 @@ import threading
 import zipfile
 import zlib
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from kernelsight.capture.deep import Deep
 from kernelsight.capture.manifest import Manifest
+from kernelsight.capture.privacy import masked
 from kernelsight.capture.rows import Rows
-from kernelsight.capture.schema import TIMELINE, arrow_schema
+from kernelsight.capture.schema import DEEP, TIMELINE, arrow_schema
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
@@ -24,8 +27,11 @@ MAX_DERIVED_BYTES = 256 << 20
 MAX_GROUP_ROWS = 1 << 25
 MAX_GROUP_BYTES = 2 << 30
 MAX_INFLATION = 200
+MAX_CUBIN_BYTES = 512 << 20
+"""The code of kernels that were not measured is zeroed, so a cubin may shrink any number of times."""
 
 _DERIVED = "derived/"
+_CUBINS = "cubins/"
 _DELTA_COLUMNS = ("start", "call_start")
 _PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 
@@ -110,17 +116,36 @@ class Archive:
                 return self._zip.read(name)
         return None
 
+    def has(self, table: str) -> bool:
+        return f"{table}.parquet" in self._zip.NameToInfo
+
+    def cubin(self, name: str) -> bytes:
+        return bytes(self._member(f"{_CUBINS}{name}.cubin").read())
+
     def copy_to(self, out: IO[bytes], derived: dict[str, bytes]) -> None:
         """New derived data takes the place of any that is here."""
+        added = {self._derived_name(maker): data for maker, data in derived.items()}
+        self._copy(out, added, keep_derived=not derived)
+
+    def copy_deepened(self, out: IO[bytes], deep: Deep) -> None:
+        warnings = [*self.manifest.warnings, *map(masked, deep.warnings)]
+        added = {MANIFEST: replace(self.manifest, warnings=warnings).to_json().encode()}
+        for table in ("metrics", *DEEP):
+            sink = io.BytesIO()
+            pq.write_table(pa.Table.from_pylist(getattr(deep, table), arrow_schema(table)), sink, **_PARQUET)
+            added[f"{table}.parquet"] = sink.getvalue()
+        added |= {f"{_CUBINS}{name}.cubin": data for name, data in deep.cubins.items()}
+        self._copy(out, added, keep_derived=False)
+
+    def _copy(self, out: IO[bytes], added: dict[str, bytes], keep_derived: bool) -> None:
+        kept = [name for name in self._zip.namelist() if keep_derived or not name.startswith(_DERIVED)]
         with zipfile.ZipFile(out, "w") as archive:
-            for name in self._zip.namelist():
-                if not (derived and name.startswith(_DERIVED)):
-                    copy = zipfile.ZipInfo(name)
-                    copy.compress_type = zipfile.ZIP_DEFLATED if name.startswith(_DERIVED) else zipfile.ZIP_STORED
-                    with archive.open(copy, "w", force_zip64=True) as member:
-                        shutil.copyfileobj(self._member(name), member, 1 << 20)
-            for maker, data in derived.items():
-                archive.writestr(zipfile.ZipInfo(self._derived_name(maker)), data, zipfile.ZIP_DEFLATED)
+            for name in dict.fromkeys([*kept, *added]):
+                info = zipfile.ZipInfo(name)
+                # Tables are compressed already, and are read in place.
+                info.compress_type = zipfile.ZIP_DEFLATED if name.startswith((_DERIVED, _CUBINS)) else zipfile.ZIP_STORED
+                with archive.open(info, "w", force_zip64=True) as member:
+                    shutil.copyfileobj(io.BytesIO(added[name]) if name in added else self._member(name), member, 1 << 20)
 
     def close(self) -> None:
         self._file.close()
@@ -144,8 +169,10 @@ class Archive:
                 self._file.seek(info.header_offset + 26)
                 name_size, extra_size = struct.unpack("<HH", self._file.read(4))
                 return _Window(self._file, self._lock, self._file.tell() + name_size + extra_size, info.file_size)
-            # Someone unpacked the capture and zipped it again.
-            if info.file_size > MAX_INFLATION * info.compress_size + (1 << 20):
+            if name.startswith(_CUBINS):
+                if info.file_size > MAX_CUBIN_BYTES:
+                    raise ValueError(f"its {name} is larger than {MAX_CUBIN_BYTES >> 20} MiB")
+            elif info.file_size > MAX_INFLATION * info.compress_size + (1 << 20):
                 raise ValueError(f"its {name} would grow more than {MAX_INFLATION} times when unpacked")
             unpacked = tempfile.TemporaryFile()  # noqa: SIM115
             with self._zip.open(info) as member:

@@ -16,8 +16,9 @@ import numpy as np
 import pyarrow as pa
 
 from kernelsight.capture.archive import Archive
+from kernelsight.capture.deep import Deep
 from kernelsight.capture.rows import Array, Rows
-from kernelsight.capture.schema import LOOKUP, REFERENCES, TIMELINE, WORK_COLUMNS, WORK_TABLES, arrow_schema, no_rows
+from kernelsight.capture.schema import DEEP, LOOKUP, REFERENCES, TIMELINE, WORK_COLUMNS, WORK_TABLES, arrow_schema, no_rows
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import InputError
 from kernelsight.core.files import replacing
@@ -55,7 +56,8 @@ class Capture:
         with self._reading():
             self._archive = Archive(file)
             self.manifest = self._archive.manifest
-            self._parquets = {table: self._archive.parquet(table) for table in (*TIMELINE, *LOOKUP)}
+            tables = (*TIMELINE, *LOOKUP, *filter(self._archive.has, DEEP))
+            self._parquets = {table: self._archive.parquet(table) for table in tables}
             for table in TIMELINE:
                 stored = self._parquets[table].metadata
                 sizes = [stored.row_group(group).num_rows for group in range(stored.num_row_groups)]
@@ -66,9 +68,17 @@ class Capture:
     def open(cls, path: str | PathLike[str]) -> "Capture":
         return cls(Path(path).open("rb"), str(path))
 
-    def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: str | PathLike[str], *, overwrite: bool = False, deep: Deep | None = None) -> None:
         with replacing(Path(path), overwrite=overwrite) as out, self._reading(writing=True):
-            self._archive.copy_to(out, self._derived)
+            if deep:
+                self._archive.copy_deepened(out, deep)
+            else:
+                self._archive.copy_to(out, self._derived)
+
+    def cubin(self, name: str) -> bytes:
+        """One that the `code` table names."""
+        with self._reading():
+            return self._archive.cubin(name)
 
     def derived(self, maker: str) -> bytes | None:
         """What `keep_derived` was given under this name, unless the tables have changed since."""
@@ -93,14 +103,16 @@ class Capture:
     def table(self, name: str) -> pa.Table:
         """One whole table, as Arrow. docs/capture-format.md lists them."""
         if name not in self._parquets:
-            raise InputError(f"A capture has no table {name!r}. It has: {', '.join(self._parquets)}.")
+            if name in DEEP:
+                return DEEP[name].empty_table()
+            raise InputError(f"A capture has no table {name!r}. It has: {', '.join([*TIMELINE, *LOOKUP, *DEEP])}.")
         with self._reading():
             return self._parquets[name].read(arrow_schema(name).names)
 
     def count(self, table: str) -> int:
         if table in ("devices", "processes"):
             return len(getattr(self.manifest, table))
-        return int(self._parquets[table].metadata.num_rows)
+        return int(self._parquets[table].metadata.num_rows) if table in self._parquets else len(self.table(table))
 
     def slices(self) -> Iterator[Slice]:
         """The timeline in order, a few hundred thousand rows of a table at a time."""

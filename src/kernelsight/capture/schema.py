@@ -99,6 +99,15 @@ LOOKUP: dict[str, pa.Schema] = {
     "metrics": pa.schema({"kernel": pa.int32(), "metric": pa.string(), "unit": pa.string(), "value": pa.float64()}),
 }
 
+# Read whole too. Only a deep capture has them.
+DEEP: dict[str, pa.Schema] = {
+    "instructions": pa.schema({"kernel": pa.int32(), "offset": pa.int64(), "count": pa.string(), "value": pa.int64()}),
+    "code": pa.schema(
+        {"kernel": pa.int32(), "cubin": pa.string(), "listing": pa.string(), "missing": pa.list_(pa.string())}
+    ),
+    "sources": pa.schema({"file": pa.string(), "line": pa.int64(), "text": pa.string()}),
+}
+
 # The table that a column's numbers point into, and whether it may hold -1.
 REFERENCES = {
     "kernel": ("kernels", False),
@@ -116,6 +125,6 @@ def no_rows(columns: dict[str, str]) -> Rows:
 
 
 def arrow_schema(table: str) -> pa.Schema:
-    if table in LOOKUP:
-        return LOOKUP[table]
+    if table not in TIMELINE:
+        return (LOOKUP | DEEP)[table]
     return pa.schema({name: pa.from_numpy_dtype(np.dtype(dtype)) for name, dtype in TIMELINE[table].items()})

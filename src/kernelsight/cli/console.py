@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress
 from kernelsight.report.text import plain
 
@@ -19,6 +21,13 @@ Force = Annotated[bool, typer.Option("--force", "-f", help="Replace outputs that
 Top = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Show N rows of every table and all findings, past one screen.")
 ]
+
+
+def kernel_pattern(text: str | None) -> re.Pattern[str] | None:
+    try:
+        return None if text is None else re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(f"--kernel {text} is not a regular expression: {error}.") from error
 
 
 class _Results(Console):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelsight.cli.console import Force, Json, Top, print_json, progress_line, say
+from kernelsight.cli.console import Force, Json, Top, kernel_pattern, print_json, progress_line, say
 from kernelsight.cli.report import show
 from kernelsight.core.errors import InputError, KernelSightError
 from kernelsight.core.units import parse_duration
@@ -23,6 +23,13 @@ def record(
         typer.Option("--output", "-o", metavar="OUT", help="The capture. By default, named after the program."),
     ] = None,
     ops: Annotated[bool, typer.Option("--ops", help="Tie kernels to PyTorch operators, modules and shapes.")] = False,
+    deep: Annotated[
+        bool, typer.Option("--deep", help="Run it 3 more times, to measure its kernels down to each instruction.")
+    ] = False,
+    kernel: Annotated[
+        str | None,
+        typer.Option(metavar="REGEX", help="The kernels for --deep. By default, those that take 95% of the time."),
+    ] = None,
     delay: Annotated[str | None, _time("Start recording this long after the program starts, such as 30s.")] = None,
     duration: Annotated[str | None, _time("Stop after this long, and report while the program runs on.")] = None,
     nvtx_range: Annotated[
@@ -34,7 +41,10 @@ def record(
     paused: Annotated[
         bool, typer.Option("--paused", help="Wait. Each SIGUSR1 then starts or stops a capture.")
     ] = False,
-    then_stop: Annotated[bool, typer.Option("--then-stop", help="End the program when the window closes.")] = False,
+    then_stop: Annotated[
+        bool,
+        typer.Option("--then-stop", help="End the program when the window closes, or a deep pass has all it needs."),
+    ] = False,
     counters: Annotated[bool, typer.Option(help="Sample hardware counters.")] = True,
     interval: Annotated[
         str | None, _time("Between samples: 4us by default, 2us at least, without breaks from 1ms.")
@@ -50,11 +60,16 @@ def record(
     force: Force = False,
 ) -> None:
     """Run a CUDA program once, and report what its GPUs did. Returns the program's exit code."""
+    from kernelsight.deep.run import DeepRecorder
     from kernelsight.record import outputs
     from kernelsight.record.launch import Recorder
     from kernelsight.record.options import Options, Sampling, Window
     from kernelsight.report.html import check_page
 
+    if kernel is not None and not deep:
+        raise InputError("--kernel chooses the kernels for --deep. Give both.")
+    if then_stop and not (paused or duration or deep):
+        raise InputError("--then-stop needs a window that closes: give --duration or --paused.")
     window = Window(
         delay_ns=0 if delay is None else parse_duration(delay),
         duration_ns=None if duration is None else parse_duration(duration),
@@ -80,13 +95,26 @@ def record(
             failures.append(error)
         say(f"The capture is in {capture}")
 
-    stdout = sys.stderr.fileno() if as_json else None
+    stdout, timelines = sys.stderr.fileno() if as_json else None, list[Path]()
+    passes = DeepRecorder(command, window, kernel_pattern(kernel), say=say, progress=progress_line) if deep else None
+    on_capture = timelines.append if passes else report
     recorder = Recorder(
-        command, first, options, overwrite=force, stdout=stdout, on_capture=report, say=say, progress=progress_line
+        command, first, options, overwrite=force, stdout=stdout, on_capture=on_capture, say=say, progress=progress_line
     )
     if not no_html:
         check_page(first_page, overwrite=force)
+    if passes:
+        say(passes.notice)
     code = recorder.run()
+    for timeline in timelines:
+        try:
+            if recorder.cut_short:
+                say("The program did not run to its end, so it is not run again for --deep.")
+            elif passes:
+                passes.run(timeline)
+        except KernelSightError as error:
+            failures.append(error)
+        report(timeline)
     if as_json and reports:
         print_json({**reports[-1], "exit_code": code, "captures": [result["capture"] for result in reports]})
     for failure in (failures := [*failures, *recorder.failures]):

@@ -41,6 +41,21 @@ class Status(IntEnum):
     UNKNOWN_CHIP = 46
 
 
+class Method(IntEnum):
+    """CUpti_ProfilerType."""
+
+    REPLAY = 0
+    SAMPLING = 1
+
+
+class MetricType(IntEnum):
+    """CUpti_MetricType, which decides the suffixes that a base name takes."""
+
+    COUNTER = 0
+    RATIO = 1
+    THROUGHPUT = 2
+
+
 class CuptiError(MachineError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
@@ -99,14 +114,15 @@ class Cupti:
         self.call("ks_chip_name", c_size_t(ordinal), byref(name))
         return (name.value or b"").decode()
 
-    def base_metrics(self, chip: str) -> list[str]:
+    def base_metrics(self, chip: str, method: Method = Method.SAMPLING) -> dict[str, MetricType]:
         names = c_char_p()
-        self.call("ks_list_metrics", chip.encode(), byref(names))
-        return (names.value or b"").decode().split()
+        self.call("ks_list_metrics", chip.encode(), method, byref(names))
+        lines = (names.value or b"").decode().splitlines()
+        return {name: MetricType(int(kind)) for name, kind in map(str.split, lines)}
 
-    def passes(self, chip: str, metrics: Sequence[str]) -> int:
+    def passes(self, chip: str, metrics: Sequence[str], method: Method = Method.SAMPLING) -> int:
         count = c_size_t()
-        self.call("ks_count_passes", chip.encode(), *_strings(metrics), byref(count))
+        self.call("ks_count_passes", chip.encode(), method, *_strings(metrics), byref(count))
         return count.value
 
     def call(self, function: str, *arguments: Any) -> None:

@@ -18,7 +18,7 @@ from kernelsight.record import driver, outputs
 from kernelsight.record.cupti import find_cupti
 from kernelsight.record.finalize import Ending, read_spool
 from kernelsight.record.native import library_path
-from kernelsight.record.options import Options
+from kernelsight.record.options import Options, Window
 from kernelsight.record.samplers import Samplers, expected_gpus
 from kernelsight.record.signals import Relay
 from kernelsight.record.spool import Spool, is_running
@@ -49,7 +49,7 @@ class Recorder:
             hint = f" To run a script: kernelsight record -- python {command[0]}" if command[0].endswith(".py") else ""
             raise InputError(f"The command {command[0]} {problem}.{hint}")
         check_output(output, overwrite=overwrite)
-        self._collector = library_path("collector")
+        library_path("collector")
         self._gpus = driver.visible_gpus()
         self._cupti = find_cupti(driver.cuda_version()[0])
         self._command, self._output, self._options, self._overwrite = command, output, options, overwrite
@@ -58,6 +58,8 @@ class Recorder:
         self._captures = 0
         self.failures: list[KernelSightError] = []
         """Why a capture could not be written."""
+        self.cut_short = False
+        """Whether a signal that was not our own ended the program or the recording."""
 
     def run(self) -> int:
         """Returns the program's exit code, or 128 plus the signal that ended it, unless that was our own."""
@@ -84,6 +86,7 @@ class Recorder:
             code = 128 - status if status < 0 else status
             if options.window.then_stop and self._captures and status == -signal.SIGTERM:
                 code = 0
+            self.cut_short = bool((status < 0 and code) or relay.interrupted_by)
             if self._opened is not None or not self._captures:
                 self._drain()
                 self._save(Ending(code, _cut_short(status, relay), self._opened or 0))
@@ -111,19 +114,12 @@ class Recorder:
 
     def _environment(self) -> dict[str, str]:
         options = self._options
-        added = {
-            "CUDA_INJECTION64_PATH": self._collector,
-            "NVTX_INJECTION64_PATH": self._collector,
-            "KERNELSIGHT_SPOOL": self._spool.path,
-            "KERNELSIGHT_BUFFER_BYTES": options.buffer_bytes,
-            "KERNELSIGHT_RANGE": options.window.range or "",
-            "KERNELSIGHT_PROFILER_API": "1" if options.window.profiler_api else "",
-            "KERNELSIGHT_FALLBACK_CUPTI": self._cupti or "",
-        }
+        environment = injection("collector", self._spool.path, options.window)
+        environment["KERNELSIGHT_BUFFER_BYTES"] = str(options.buffer_bytes)
         if options.ops:
             paths = [str(Path(__file__).with_name("inject")), os.environ.get("PYTHONPATH")]
-            added["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-        return {**os.environ, **{name: str(value) for name, value in added.items()}}
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+        return environment
 
     def _supervise(self, program: subprocess.Popen[bytes], relay: Relay) -> int:
         window, followed, toggles = self._options.window, 0.0, 0
@@ -186,6 +182,18 @@ class Recorder:
             self.failures.append(MachineError(f"{why} The recording is kept: kernelsight report {self._spool.path}"))
         else:
             self._on_capture(path)
+
+
+def injection(library: str, folder: Path, window: Window) -> dict[str, str]:
+    """The environment in which CUDA and NVTX load one of our libraries into every process."""
+    return {
+        **os.environ,
+        **dict.fromkeys(("CUDA_INJECTION64_PATH", "NVTX_INJECTION64_PATH"), str(library_path(library))),
+        "KERNELSIGHT_SPOOL": str(folder),
+        "KERNELSIGHT_RANGE": window.range or "",
+        "KERNELSIGHT_PROFILER_API": "1" if window.profiler_api else "",
+        "KERNELSIGHT_FALLBACK_CUPTI": str(find_cupti(driver.cuda_version()[0]) or ""),
+    }
 
 
 def _cut_short(status: int, relay: Relay) -> str | None:

@@ -6,7 +6,7 @@ from kernelsight.record.cupti import Cupti, CuptiError
 
 def one_pass_metrics(cupti: Cupti, chip: str) -> dict[str, str]:
     """The metric for each channel that fits. This needs no GPU."""
-    offered = cupti.base_metrics(chip)
+    offered = list(cupti.base_metrics(chip))
     candidates = {channel.name: _candidates(channel, offered) for channel in CHANNELS}
     favourites = {name: metrics[0] for name, metrics in candidates.items() if metrics}
     if _fits(cupti, chip, favourites):

@@ -1,4 +1,4 @@
-"""Finds the two native libraries, which a machine without a compiler does not have."""
+"""Finds the native libraries, which a machine without a compiler does not have."""
 
 import sys
 from pathlib import Path
@@ -7,7 +7,7 @@ from kernelsight.core.errors import MachineError
 
 
 def library_path(name: str) -> Path:
-    """Of `collector` or `sampler`."""
+    """Of `collector`, `sampler` or `deep`."""
     if sys.platform != "linux":
         raise MachineError("Recording needs Linux. Record there, and open the capture here with `kernelsight report`.")
     # An editable install keeps what it built apart from the source.

@@ -57,8 +57,6 @@ class Window:
             raise InputError("--paused waits for a signal and --delay for a time. Give one of them.")
         if self.duration_ns == 0 or self.range == "":
             raise InputError("That window would record nothing: --duration is 0, or --range is empty.")
-        if self.then_stop and not (self.paused or self.duration_ns):
-            raise InputError("--then-stop needs a window that closes: give --duration or --paused.")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,42 @@
+// The three ways to measure one launch. They exclude one another, so a process has one of them.
+#pragma once
+
+#include <cuda.h>
+
+#include <memory>
+
+#include "common/library.h"
+#include "deep/plan.h"
+
+namespace ks::deep {
+
+struct Site {
+  CUcontext context;
+  CUdevice device;
+};
+
+// The GPU is idle at both calls, and runs only the launch between them.
+class Probe {
+ public:
+  virtual ~Probe() = default;
+  virtual void created(const Site&) {}
+  virtual void begin(const Site& site, const Target& target) = 0;
+
+  // Returns lines of tab-separated cells: a metric and its value, after the cubin and offset where there is one.
+  virtual std::string end(const Site& site, const Target& target) = 0;
+
+  // Lets go of the hardware. It is also called after `begin` or `end` has thrown.
+  virtual void release(const Site& site) = 0;
+};
+
+std::unique_ptr<Probe> replay_probe(const Library& cupti, const Plan& plan);
+std::unique_ptr<Probe> count_probe(const Library& cupti, const Plan& plan);
+std::unique_ptr<Probe> stall_probe(const Library& cupti);
+
+inline std::string instruction_row(uint64_t cubin, uint64_t offset, const std::string& metric, uint64_t value) {
+  // SASS Metrics gives only the low half of a cubin's checksum.
+  return std::to_string(uint32_t(cubin)) + "\t" + std::to_string(offset) + "\t" + metric + "\t" +
+         std::to_string(value) + "\n";
+}
+
+}  // namespace ks::deep

@@ -1,0 +1,134 @@
+// The Range Profiler: CUPTI replays the launch until it has read every counter, restoring memory in between.
+#include <cupti_range_profiler.h>
+
+#include <charconv>
+#include <map>
+#include <utility>
+
+#include "common/metric_set.h"
+#include "deep/probe.h"
+
+namespace ks::deep {
+namespace {
+
+constexpr size_t kMaxRanges = 2;  // one more than is wanted, to notice another thread's launch
+
+// Those of the plan's metrics that a chip has.
+struct Setup {
+  Setup(const Library& cupti, const char* chip, const Plan& plan)
+      : set(cupti, chip, CUPTI_PROFILER_TYPE_RANGE_PROFILER) {
+    const std::string offered = "\n" + set.catalogue();
+    for (const auto& metric : plan.metrics) {
+      const std::string line = "\n" + metric.substr(0, metric.find('.')) + " ";
+      if (offered.find(line) != std::string::npos) metrics.push_back(metric.c_str());
+    }
+    set.add(metrics.data(), metrics.size());
+    config = set.config();
+  }
+
+  MetricSet set;
+  std::vector<const char*> metrics;
+  std::vector<uint8_t> config;
+};
+
+class Replay : public Probe {
+ public:
+  Replay(const Library& cupti, const Plan& plan) : cupti_(cupti), plan_(plan) {}
+
+  void created(const Site& site) override {
+    if (getenv("KS_EARLY")) chip_name(cupti_, site.device);
+  }
+
+  void begin(const Site& site, const Target&) override {
+    const char* chip = chip_name(cupti_, site.device);
+    setup_ = &setups_.try_emplace(chip, cupti_, chip, plan_).first->second;
+    if (!object_) {
+      KS_PARAMS(CUpti_RangeProfiler_Enable_Params, enable);
+      enable.ctx = site.context;
+      KS_CUPTI(cupti_, cuptiRangeProfilerEnable, &enable);
+      object_ = enable.pRangeProfilerObject;
+    }
+    clear_image();
+
+    KS_PARAMS(CUpti_RangeProfiler_SetConfig_Params, config);
+    config.pRangeProfilerObject = object_;
+    config.pConfig = setup_->config.data();
+    config.configSize = setup_->config.size();
+    config.pCounterDataImage = image_.data();
+    config.counterDataImageSize = image_.size();
+    config.range = CUPTI_AutoRange;
+    config.replayMode = CUPTI_KernelReplay;
+    config.maxRangesPerPass = kMaxRanges;
+    config.numNestingLevels = config.minNestingLevel = config.targetNestingLevel = 1;
+    KS_CUPTI(cupti_, cuptiRangeProfilerSetConfig, &config);
+
+    KS_PARAMS(CUpti_RangeProfiler_Start_Params, start);
+    start.pRangeProfilerObject = object_;
+    KS_CUPTI(cupti_, cuptiRangeProfilerStart, &start);
+  }
+
+  std::string end(const Site&, const Target&) override {
+    KS_PARAMS(CUpti_RangeProfiler_Stop_Params, stop);
+    stop.pRangeProfilerObject = object_;
+    KS_CUPTI(cupti_, cuptiRangeProfilerStop, &stop);
+    KS_PARAMS(CUpti_RangeProfiler_DecodeData_Params, decode);
+    decode.pRangeProfilerObject = object_;
+    KS_CUPTI(cupti_, cuptiRangeProfilerDecodeData, &decode);
+
+    KS_PARAMS(CUpti_RangeProfiler_GetCounterDataInfo_Params, info);
+    info.pCounterDataImage = image_.data();
+    info.counterDataImageSize = image_.size();
+    KS_CUPTI(cupti_, cuptiRangeProfilerGetCounterDataInfo, &info);
+    if (info.numTotalRanges != 1) {
+      throw Error(CUPTI_ERROR_UNKNOWN, "CUPTI saw " + std::to_string(info.numTotalRanges) + " launches in its place");
+    }
+
+    std::vector<double> values(setup_->metrics.size());
+    setup_->set.evaluate(image_, 0, setup_->metrics, values.data());
+    std::string rows;
+    for (size_t i = 0; i < values.size(); ++i) {
+      char number[32];
+      char* end = std::to_chars(number, std::end(number), values[i]).ptr;  // printf would follow the program's locale
+      rows.append(setup_->metrics[i]).append("\t").append(number, end).append("\n");
+    }
+    return rows;
+  }
+
+  void release(const Site&) override {
+    if (!object_ || getenv("KS_HOLD")) return;
+    KS_PARAMS(CUpti_RangeProfiler_Disable_Params, params);
+    params.pRangeProfilerObject = std::exchange(object_, nullptr);
+    KS_SYMBOL(cupti_, cuptiRangeProfilerDisable)(&params);
+  }
+
+ private:
+  void clear_image() {
+    KS_PARAMS(CUpti_RangeProfiler_GetCounterDataSize_Params, size);
+    size.pRangeProfilerObject = object_;
+    size.pMetricNames = setup_->metrics.data();
+    size.numMetrics = setup_->metrics.size();
+    size.maxNumOfRanges = size.maxNumRangeTreeNodes = kMaxRanges;
+    KS_CUPTI(cupti_, cuptiRangeProfilerGetCounterDataSize, &size);
+    image_.assign(size.counterDataSize, 0);
+    KS_PARAMS(CUpti_RangeProfiler_CounterDataImage_Initialize_Params, params);
+    params.pRangeProfilerObject = object_;
+    params.pCounterData = image_.data();
+    params.counterDataSize = image_.size();
+    KS_CUPTI(cupti_, cuptiRangeProfilerCounterDataImageInitialize, &params);
+  }
+
+  Library cupti_;
+  const Plan& plan_;
+  std::map<std::string, Setup> setups_;
+  Setup* setup_ = nullptr;
+  CUpti_RangeProfiler_Object* object_ = nullptr;
+  std::vector<uint8_t> image_;
+};
+
+}  // namespace
+
+std::unique_ptr<Probe> replay_probe(const Library& cupti, const Plan& plan) {
+  return std::make_unique<Replay>(cupti, plan);
+}
+
+}  // namespace ks::deep

@@ -1,0 +1,155 @@
+// PC sampling: at a fixed period, each SM notes which instruction one of its warps is at, and what it waits for.
+#include <cupti_pcsampling.h>
+
+#include <map>
+#include <utility>
+
+#include "deep/probe.h"
+
+namespace ks::deep {
+namespace {
+
+constexpr size_t kRecords = 8192;
+constexpr size_t kScratchBytes = 16 << 20;
+constexpr size_t kHardwareBytes = 128 << 20;
+constexpr uint32_t kWorkerSleepMs = 5;
+constexpr int kMaxReads = 256;
+
+struct Buffer {
+  explicit Buffer(size_t reasons) : records(kRecords), stalls(kRecords * reasons) {
+    for (size_t i = 0; i < kRecords; ++i) {
+      records[i].size = sizeof records[i];
+      records[i].stallReason = &stalls[i * reasons];
+    }
+    data.size = sizeof data;
+    data.collectNumPcs = kRecords;
+    data.pPcData = records.data();
+  }
+
+  std::vector<CUpti_PCSamplingPCData> records;
+  std::vector<CUpti_PCSamplingStallReason> stalls;
+  CUpti_PCSamplingData data{};
+};
+
+template <typename Params>
+Params params_for(const Site& site, size_t size) {
+  Params params{};
+  params.size = size;
+  params.ctx = site.context;
+  return params;
+}
+
+#define KS_SAMPLING(name, site) params_for<CUpti_PCSampling##name##Params>(site, CUpti_PCSampling##name##ParamsSize)
+
+class Stalls : public Probe {
+ public:
+  explicit Stalls(const Library& cupti) : cupti_(cupti) {}
+
+  void created(const Site& site) override {
+    if (getenv("KS_EARLY")) enable(site, 9);
+  }
+
+  void enable(const Site& site, uint32_t period) {
+    auto enable = KS_SAMPLING(Enable, site);
+    KS_CUPTI(cupti_, cuptiPCSamplingEnable, &enable);
+    enabled_ = true;
+    configure(site, period);
+  }
+
+  void begin(const Site& site, const Target& target) override {
+    if (!enabled_) enable(site, target.period);
+    auto start = KS_SAMPLING(Start, site);
+    KS_CUPTI(cupti_, cuptiPCSamplingStart, &start);
+  }
+
+  std::string end(const Site& site, const Target& target) override {
+    auto stop = KS_SAMPLING(Stop, site);
+    KS_CUPTI(cupti_, cuptiPCSamplingStop, &stop);
+    Buffer out(names_.size());
+    auto read = KS_SAMPLING(GetData, site);
+    read.pcSamplingData = &out.data;
+    std::string rows;
+    for (int reads = 0; reads < kMaxReads; ++reads) {
+      out.data.totalNumPcs = 0;
+      if (getenv("KS_DEBUG"))
+        fprintf(stderr, "pc before %zu %zu %lu\n", waiting_->data.totalNumPcs, waiting_->data.remainingNumPcs,
+                waiting_->data.totalSamples);
+      KS_CUPTI(cupti_, cuptiPCSamplingGetData, &read);
+      if (getenv("KS_DEBUG"))
+        fprintf(stderr, "pc after %zu %zu %lu %lu p%u\n", out.data.totalNumPcs, out.data.remainingNumPcs,
+                out.data.totalSamples, out.data.droppedSamples, target.period);
+      for (size_t i = 0; i < out.data.totalNumPcs; ++i) add_rows(out.records[i], target, rows);
+      if (!out.data.remainingNumPcs && !waiting_->data.remainingNumPcs && !waiting_->data.totalNumPcs) break;
+    }
+    return rows;
+  }
+
+  void release(const Site& site) override {
+    if (getenv("KS_HOLD") || !std::exchange(enabled_, false)) return;
+    auto disable = KS_SAMPLING(Disable, site);
+    KS_SYMBOL(cupti_, cuptiPCSamplingDisable)(&disable);
+  }
+
+ private:
+  void add_rows(const CUpti_PCSamplingPCData& record, const Target& target, std::string& rows) {
+    if (!record.functionName || record.functionName != target.symbol) return;
+    for (size_t i = 0; i < record.stallReasonCount; ++i) {
+      const CUpti_PCSamplingStallReason stall = record.stallReason[i];
+      rows +=
+          instruction_row(record.cubinCrc, record.pcOffset, names_[stall.pcSamplingStallReasonIndex], stall.samples);
+    }
+  }
+
+  std::vector<uint32_t> reasons(const Site& site) {
+    size_t count = 0;
+    auto size = KS_SAMPLING(GetNumStallReasons, site);
+    size.numStallReasons = &count;
+    KS_CUPTI(cupti_, cuptiPCSamplingGetNumStallReasons, &size);
+    std::vector<uint32_t> numbers(count);
+    std::vector<char> text(count * CUPTI_STALL_REASON_STRING_SIZE);
+    std::vector<char*> names;
+    for (size_t i = 0; i < count; ++i) names.push_back(&text[i * CUPTI_STALL_REASON_STRING_SIZE]);
+    auto params = KS_SAMPLING(GetStallReasons, site);
+    params.numStallReasons = count;
+    params.stallReasonIndex = numbers.data();
+    params.stallReasons = names.data();
+    KS_CUPTI(cupti_, cuptiPCSamplingGetStallReasons, &params);
+    for (size_t i = 0; i < count; ++i) names_[numbers[i]] = names[i];
+    return numbers;
+  }
+
+  void configure(const Site& site, uint32_t period) {
+    auto numbers = reasons(site);
+    waiting_ = std::make_unique<Buffer>(names_.size());
+    std::vector<CUpti_PCSamplingConfigurationInfo> settings;
+    const auto set = [&](CUpti_PCSamplingConfigurationAttributeType type) -> auto& {
+      settings.push_back({type, CUPTI_SUCCESS, {}});
+      return settings.back().attributeData;
+    };
+#define KS_SET(name) set(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_##name)
+    KS_SET(STALL_REASON).stallReasonData = {numbers.size(), numbers.data()};
+    KS_SET(SAMPLING_PERIOD).samplingPeriodData = {period};
+    KS_SET(HARDWARE_BUFFER_SIZE).hardwareBufferSizeData = {kHardwareBytes};
+    KS_SET(SCRATCH_BUFFER_SIZE).scratchBufferSizeData = {kScratchBytes};
+    KS_SET(SAMPLING_DATA_BUFFER).samplingDataBufferData = {&waiting_->data};
+    KS_SET(ENABLE_START_STOP_CONTROL).enableStartStopControlData = {true};
+    KS_SET(COLLECTION_MODE).collectionModeData = {CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS};
+    if (!getenv("KS_EARLY"))
+      KS_SET(WORKER_THREAD_PERIODIC_SLEEP_SPAN).workerThreadPeriodicSleepSpanData = {kWorkerSleepMs};
+    auto params = KS_SAMPLING(ConfigurationInfo, site);
+    params.numAttributes = settings.size();
+    params.pPCSamplingConfigurationInfo = settings.data();
+    KS_CUPTI(cupti_, cuptiPCSamplingSetConfigurationAttribute, &params);
+  }
+
+  Library cupti_;
+  std::map<uint32_t, std::string> names_;
+  std::unique_ptr<Buffer> waiting_;  // CUPTI's, for as long as sampling is enabled
+  bool enabled_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Probe> stall_probe(const Library& cupti) { return std::make_unique<Stalls>(cupti); }
+
+}  // namespace ks::deep

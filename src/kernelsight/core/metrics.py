@@ -1,0 +1,101 @@
+"""What the deep passes measure, by NVIDIA's names, which Nsight Compute's files use too."""
+
+ACTIVE = ".avg.pct_of_peak_sustained_active"
+ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
+
+DURATION = "gpu__time_duration.sum"
+CLOCK = "sm__cycles_elapsed.avg.per_second"
+EXECUTED = "smsp__inst_executed.sum"
+OCCUPANCY = "sm__warps_active" + ACTIVE
+L2_HIT_RATE = "lts__t_sector_hit_rate.pct"
+ATOMIC_INPUT = "lts__d_atomic_input_cycles_active" + ELAPSED
+BUSIEST_ATOMIC_INPUT = ATOMIC_INPUT.replace(".avg.", ".max.")
+ACTIVE_THREADS = "smsp__thread_inst_executed_per_inst_executed.ratio"
+WORKING_THREADS = "smsp__thread_inst_executed_pred_on_per_inst_executed.ratio"
+DRAM_BYTES = ("dram__bytes_read.sum", "dram__bytes_write.sum")
+
+
+def _pipe(name: str) -> str:
+    return f"sm__inst_executed_pipe_{name}{ACTIVE}"
+
+
+# How busy each unit is, as a percentage of its peak. The deep pass takes the first name that the chip has.
+UNITS: dict[str, tuple[str, ...]] = {
+    # A tensor instruction holds its pipe for many cycles, so counting instructions would read 3 on a saturated GEMM.
+    "tensor": ("sm__pipe_tensor_cycles_active" + ACTIVE, "sm__pipe_tensor_op_hmma_cycles_active" + ACTIVE),
+    "fma": (_pipe("fma"), "sm__pipe_fma_cycles_active" + ACTIVE),
+    "fp64": (_pipe("fp64"), "sm__pipe_fp64_cycles_active" + ACTIVE),
+    "fp16": (_pipe("fp16"),),
+    "alu": (_pipe("alu"), "sm__pipe_alu_cycles_active" + ACTIVE),
+    "xu": (_pipe("xu"),),
+    "lsu": (_pipe("lsu"),),
+    "cbu": (_pipe("cbu"),),
+    "tma": (_pipe("tma"),),
+    "issue": ("smsp__issue_active" + ACTIVE, "sm__inst_issued" + ACTIVE),
+    "l1": ("l1tex__data_pipe_lsu_wavefronts" + ELAPSED, "l1tex__throughput" + ACTIVE),
+    "l2": ("lts__throughput" + ELAPSED,),
+    "dram": ("gpu__dram_throughput" + ELAPSED, "dram__throughput" + ELAPSED),
+}
+
+# Why a warp could not issue, in words for a reader who has not learned NVIDIA's.
+STALLS = {
+    "long_scoreboard": "waiting for global or local memory",
+    "short_scoreboard": "waiting for shared memory or a special function",
+    "lg_throttle": "the queue for global and local memory is full",
+    "mio_throttle": "the queue for shared memory and special functions is full",
+    "tex_throttle": "the texture queue is full",
+    "math_pipe_throttle": "its pipe is busy",
+    "barrier": "waiting at a barrier",
+    "membar": "waiting at a memory fence",
+    "gmma": "waiting for the tensor cores",
+    "warpgroup_arrive": "waiting for the tensor cores",
+    "wait": "waiting for the instruction before",
+    "branch_resolving": "waiting for a branch",
+    "no_instruction": "waiting for its next instruction",
+    "imc_miss": "waiting for a constant",
+    "dispatch_stall": "held up at dispatch",
+    "drain": "finishing its stores",
+    "sleeping": "asleep",
+    "not_selected": "ready, behind another warp",
+    "selected": "issuing",
+    "misc": "for another reason",
+}
+
+
+def stall_ratio(reason: str) -> str:
+    """The mean number of warps in this state, for each instruction issued."""
+    return f"smsp__average_warps_issue_stalled_{reason}_per_issue_active.ratio"
+
+
+WARP_RATIO = "smsp__average_warps_active_per_inst_executed.ratio"
+"""What the stall ratios add up to."""
+
+REPLAYED = {
+    DURATION: "ns",
+    CLOCK: "cycle/second",
+    EXECUTED: "inst",
+    **dict.fromkeys(DRAM_BYTES, "byte"),
+    **dict.fromkeys((OCCUPANCY, L2_HIT_RATE, ATOMIC_INPUT, BUSIEST_ATOMIC_INPUT), "%"),
+    **dict.fromkeys(("sm__cycles_active" + ELAPSED, UNITS["tensor"][1]), "%"),
+    **{names[0]: "%" for names in UNITS.values()},
+    **{f"{name}.pct_of_peak_sustained_elapsed": "%" for name in DRAM_BYTES},
+    **dict.fromkeys((ACTIVE_THREADS, WORKING_THREADS), ""),
+    **dict.fromkeys((WARP_RATIO, *map(stall_ratio, ("long_scoreboard", "short_scoreboard", "barrier"))), "inst"),
+    "l1tex__average_t_sectors_per_request_pipe_lsu_mem_global_op_ld.ratio": "sector",
+}
+"""With their units. Each further replay of a kernel costs a copy of the GPU's memory, so the list is short."""
+
+# For each instruction: a capture's name for the count, and CUPTI's.
+COUNTED = {
+    "executed": "smsp__sass_inst_executed",
+    "threads": "smsp__sass_thread_inst_executed",
+    "working_threads": "smsp__sass_thread_inst_executed_pred_on",
+    "divergent_branches": "smsp__sass_branch_targets_threads_divergent",
+    "uniform_branches": "smsp__sass_branch_targets_threads_uniform",
+    "sectors": "smsp__sass_sectors_mem_global",
+    "ideal_sectors": "smsp__sass_sectors_mem_global_ideal",
+    "wavefronts": "smsp__sass_l1tex_pipe_lsu_wavefronts_mem_shared",
+    "ideal_wavefronts": "smsp__sass_l1tex_pipe_lsu_wavefronts_mem_shared_ideal",
+}
+STALL_PREFIX = "stall_"
+"""Before a reason, this names an instruction's samples."""

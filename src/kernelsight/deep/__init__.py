@@ -1,0 +1,1 @@
+"""`record --deep`: chooses kernels from a timeline, runs the passes that measure them, and stores what they give."""

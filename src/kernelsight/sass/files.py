@@ -9,10 +9,10 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from kernelsight.core.errors import InputError
-from kernelsight.core.units import size
+from kernelsight.core.units import counted, size
 from kernelsight.importers.source import Source
 from kernelsight.sass.cubin import resources
-from kernelsight.sass.listing import MAX_INSTRUCTIONS, Function, parse_listing
+from kernelsight.sass.listing import INSTRUCTION_BYTES, MAX_INSTRUCTIONS, Function, parse_listing
 from kernelsight.sass.names import demangled
 from kernelsight.toolchain import architectures, elf, fatbin, nvcc
 from kernelsight.toolchain.disassembler import disassemble
@@ -70,6 +70,9 @@ def read_build(
             raise InputError(f"No function in {path} matches {pattern.pattern!r}.{others}")
         hint = " A template is compiled only where it is used or instantiated." if is_source(path) else others
         raise InputError(f"{path} has no kernels.{hint}")
+    if skipped := sum(map(_skipped, build.functions)):
+        warning = f"The offsets in {path} skip {counted(skipped, 'instruction')}, which the counts leave out."
+        return replace(build, warnings=(*build.warnings, warning))
     return build
 
 
@@ -151,6 +154,14 @@ def _choose(present: Collection[str], arch: str | None) -> tuple[list[str], tupl
     return sorted(chosen, key=lambda name: name != arch), tuple(name for name in ordered if name not in chosen)
 
 
+def _skipped(function: Function) -> int:
+    """NVIDIA's disassemblers print nothing for some instructions of its own libraries, and people cut listings."""
+    offsets = [instruction.offset for instruction in function.instructions]
+    if any(offset % INSTRUCTION_BYTES for offset in offsets):
+        return 0
+    return (offsets[-1] - offsets[0]) // INSTRUCTION_BYTES + 1 - len(offsets)
+
+
 def _age(arch: str) -> tuple[int, str]:
     return architectures.number(arch), arch
 
@@ -164,7 +175,7 @@ def _of_cubins(cubins: Iterable[bytes], pattern: re.Pattern[str] | None) -> list
     for file in map(elf.Elf, cubins):
         if symbols := [name for name in file.functions if _matches(name, pattern)]:
             jobs.append((file, symbols))
-            count += sum(file.functions[name].code.size for name in symbols) // 16
+            count += sum(file.functions[name].code.size for name in symbols) // INSTRUCTION_BYTES
         if count > MAX_INSTRUCTIONS:
             raise InputError(f"It has over {MAX_INSTRUCTIONS:,} instructions. Choose fewer kernels with --kernel.")
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:

@@ -14,9 +14,10 @@ from kernelsight.sass.table import OPCODES
 MAX_INSTRUCTIONS = 2_000_000
 """They take about a gigabyte, and minutes to disassemble."""
 MAX_LINE = 1 << 16
+INSTRUCTION_BYTES = 16
+"""From Volta on."""
 UNNAMED = "(unnamed)"
 
-_INSTRUCTION_BYTES = 16
 _JUMPS = ("BRA", "JMP")
 _WITH_TARGET = (*_JUMPS, "CAL", "CALL")
 _FUNCTION = re.compile(r"Function\s*+:\s*+(.+)|Dump of assembler code for function (.+):")
@@ -25,6 +26,8 @@ _ARCH = re.compile(r"(?:code for|arch =|\.target)\s++(sm_\d{2,3}[af]?)\b|\.heade
 _LOCAL_LABEL = re.compile(r"[.$]|[A-Z0-9_]++$")
 _LABEL_USE = re.compile(r"`\(([^()]++)\)")
 _PTX_LINES = ".nv_debug_ptx_txt"
+# A terminal's colours, as cuda-gdb and grep leave them, and characters that have no width.
+_INVISIBLE = re.compile("\x1b\\[[0-9;]*+[mK]|[\0\N{ZERO WIDTH SPACE}\N{BYTE ORDER MARK}]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +69,8 @@ class Function:
 def parse_listing(text: str) -> list[Function]:
     """At least one function, or InputError. A listing of several architectures gives the functions of each."""
     reader = _Reader()
-    for line in io.StringIO(text.removeprefix("\N{BYTE ORDER MARK}"), newline=None):
+    text = _INVISIBLE.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
+    for line in io.StringIO(text, newline=None):
         if len(line) <= MAX_LINE and (line := line.strip()):
             reader.read(line)
     drafts = [draft for draft in reader.drafts if draft.rows]
@@ -228,7 +232,7 @@ class _Reader:
         if draft is None or (offset is not None and draft.has_offsets and offset <= draft.rows[-1][0]):
             draft = self._begin("", has_header=False)
         if offset is None:
-            offset = len(draft.rows) * _INSTRUCTION_BYTES
+            offset = len(draft.rows) * INSTRUCTION_BYTES
         else:
             draft.has_offsets = True
         draft.rows.append((offset, said, self._sources))

@@ -65,8 +65,8 @@ def trimmed(cubin: bytes, symbols: Collection[str]) -> bytes:
 
 def masked(cubin: bytes) -> bytes:
     """With each home folder as `~` and enough slashes to keep its length, so that no offset moves."""
-    data, start = bytearray(cubin), 0
-    code = sorted((each.offset, each.size) for each in Elf(cubin).sections if each.name.startswith(".text."))
+    elf, data, start = Elf(cubin), bytearray(cubin), 0
+    code = sorted((elf.named[name].offset, len(elf.content(name))) for name in elf.named if name.startswith(".text."))
     for offset, size in [*code, (len(cubin), 0)]:
         for match in _FROM_A_SLASH.finditer(cubin, start, offset):
             # What comes before the slash tells a drive from a folder, and /root from src/root.

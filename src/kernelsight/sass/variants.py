@@ -83,12 +83,19 @@ def read_variants(
         return read_build(variant.path, arch=arch, flags=variant.flags, pattern=pattern, must_match=False)
 
     builds = {variant.label: read(variant, arch) for variant in wanted}
-    held = [{architectures.number(name) for name in (build.arch, *build.other_archs)} for build in builds.values()]
+    # A source can be compiled for whatever the other files hold.
+    fixed = [builds[variant.label] for variant in wanted if not is_source(variant.path)] or list(builds.values())
+    held = [{architectures.number(name) for name in (build.arch, *build.other_archs)} for build in fixed]
     if not arch and (common := set.intersection(*held) - {0}):
         best = architectures.number(preferred) if architectures.number(preferred) in common else max(common)
         for variant in wanted:
             if architectures.number(builds[variant.label].arch) != best:
-                builds[variant.label] = read(variant, f"sm_{best}")
+                try:
+                    builds[variant.label] = read(variant, f"sm_{best}")
+                except InputError:
+                    # This nvcc may have dropped that architecture. The comparison then warns that they differ.
+                    if not is_source(variant.path):
+                        raise
     if pattern and not any(build.functions for build in builds.values()):
         raise InputError(f"No function in any of the builds matches {pattern.pattern!r}.")
     return builds

@@ -20,6 +20,7 @@ from kernelsight.capture.manifest import Manifest
 from kernelsight.capture.privacy import command_title, masked
 from kernelsight.capture.schema import VERSION
 from kernelsight.core.chips import Kernel
+from kernelsight.record import spool
 from kernelsight.report.html import render_page
 from made_up import Script, many_launches, training
 from rig import DEMO
@@ -85,7 +86,13 @@ def test_every_format_version_still_opens(version):
     with kernelsight.load(FIXTURES / f"format-{version}.ksight") as capture:
         assert json.loads(zipfile.ZipFile(capture.name).read("manifest.json"))["version"] == version
         summary = kernelsight.summarize(capture)
-    assert (summary.launches, summary.samples > 0, summary.ranges[0].name) == (6000, True, "step")
+    assert (summary.launches, summary.samples, summary.ranges[0].name) == (18_918, 9068, "step N")
+
+
+@pytest.mark.parametrize("version", range(1, spool.VERSION + 1))
+def test_every_spool_version_still_opens(version):
+    summary = kernelsight.summarize(kernelsight.load(FIXTURES / f"spool-{version}"))
+    assert (summary.launches, summary.kernel_time_ns, summary.ranges[0].name) == (9, 900_000, "step")
 
 
 @pytest.fixture(scope="module")

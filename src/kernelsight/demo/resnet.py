@@ -3,6 +3,7 @@
 The model is not channels-last, each batch is copied from pageable memory, and the loss is read back in every step.
 """
 
+import sys
 from typing import Any
 
 import torch
@@ -41,12 +42,12 @@ class ResNet(nn.Module):
         return self.head(self.blocks(self.stem(x)))
 
 
-def main() -> None:
+def main(steps: int = STEPS) -> None:
     torch.manual_seed(0)
     model = ResNet().cuda()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01, momentum=0.9)
     images, labels = torch.randint(256, (BATCH, 3, 224, 224), dtype=torch.uint8), torch.randint(1000, (BATCH,))
-    for step in range(STEPS):
+    for step in range(steps):
         with nvtx.range(f"step {step}"):
             with nvtx.range("load"):
                 x, y = images.cuda(non_blocking=True) / 255, labels.cuda(non_blocking=True)
@@ -58,8 +59,8 @@ def main() -> None:
                 optimizer.step()
                 optimizer.zero_grad()
             latest = loss.item()
-    print(f"loss after {STEPS} steps: {latest:.3f}")
+    print(f"loss after {steps} steps: {latest:.3f}")
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

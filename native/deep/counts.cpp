@@ -1,9 +1,9 @@
 // SASS Metrics: CUPTI patches the kernel so that each instruction counts what it does.
 #include <cupti_sass_metrics.h>
 
+#include <exception>
 #include <map>
-#include <set>
-#include <utility>
+#include <mutex>
 
 #include "common/metric_set.h"
 #include "deep/probe.h"
@@ -11,78 +11,70 @@
 namespace ks::deep {
 namespace {
 
+using Names = std::map<uint64_t, std::string>;  // by metric id
+
+// What came of preparing a device or a context. A failure is told for each launch that it keeps from being measured.
+struct Prepared {
+  Names names;
+  std::exception_ptr failure;
+};
+
+// Counting is on for the whole life of a context. Counts add up until they are flushed.
 class Counts : public Probe {
  public:
   Counts(const Library& cupti, const Plan& plan) : cupti_(cupti), plan_(plan) {}
 
   void created(const Site& site) override {
-    if (getenv("KS_EARLY")) {
-      if (getenv("KS_HOLD"))
-        enable(site);
-      else if (configured_.insert(site.device).second)
-        configure(site.device);
+    Prepared prepared = configured(site.device);
+    try {
+      if (!prepared.failure) enable(site.context);
+    } catch (const Error&) {
+      prepared.failure = std::current_exception();
     }
+    std::lock_guard lock(contexts_mutex_);
+    contexts_[site.context] = std::move(prepared);
   }
 
-  void begin(const Site& site, const Target& target) override {
-    if (enabled_)
-      end(site, target);
-    else
-      enable(site);
-  }
-
-  void enable(const Site& site) {
-    if (!configured_.count(site.device)) configure(site.device);
-    KS_PARAMS(CUpti_SassMetricsEnable_Params, params);
+  void destroying(const Site& site) override {
+    std::unique_lock lock(contexts_mutex_);
+    const auto entry = contexts_.extract(site.context);
+    lock.unlock();
+    if (!entry || entry.mapped().failure) return;
+    KS_PARAMS(CUpti_SassMetricsDisable_Params, params);
     params.ctx = site.context;
-    params.enableLazyPatching = true;
-    KS_CUPTI(cupti_, cuptiSassMetricsEnable, &params);
-    enabled_ = true;
+    KS_CUPTI(cupti_, cuptiSassMetricsDisable, &params);
+  }
+
+  void begin(const Site& site, const Target&) override {
+    names_ = names_in(site.context);
+    flush(site.context, [](const auto&, const auto&) {});
   }
 
   std::string end(const Site& site, const Target& target) override {
-    KS_PARAMS(CUpti_SassMetricsGetDataProperties_Params, size);
-    size.ctx = site.context;
-    KS_CUPTI(cupti_, cuptiSassMetricsGetDataProperties, &size);
-    if (!size.numOfPatchedInstructionRecords || !size.numOfInstances) return "";
-
-    std::vector<CUpti_SassMetrics_Data> records(size.numOfPatchedInstructionRecords);
-    std::vector<CUpti_SassMetrics_InstanceValue> values(records.size() * size.numOfInstances);
-    for (size_t i = 0; i < records.size(); ++i) {
-      records[i].structSize = sizeof records[i];
-      records[i].pInstanceValues = &values[i * size.numOfInstances];
-    }
-    KS_PARAMS(CUpti_SassMetricsFlushData_Params, flush);
-    flush.ctx = site.context;
-    flush.numOfPatchedInstructionRecords = records.size();
-    flush.numOfInstances = size.numOfInstances;
-    flush.pMetricsData = records.data();
-    KS_CUPTI(cupti_, cuptiSassMetricsFlushData, &flush);
-
     std::string rows;
-    for (const auto& record : records) {
-      if (getenv("KS_DEBUG") && &record - records.data() < 2)
-        fprintf(stderr, "sass %zu %zu %s\n", records.size(), size.numOfInstances, record.functionName);
-      if (!record.functionName || record.functionName != target.symbol) continue;
-      for (size_t i = 0; i < size.numOfInstances; ++i) {
-        const auto& [metric, value] = record.pInstanceValues[i];
-        if (value) rows += instruction_row(record.cubinCrc, record.pcOffset, names_[metric], value);
-      }
-    }
+    flush(site.context, [&](const CUpti_SassMetrics_Data& record, const CUpti_SassMetrics_InstanceValue& count) {
+      if (record.functionName != target.symbol) return;
+      rows += instruction_row(record.cubinCrc, record.pcOffset, names_[count.metricId], count.value);
+    });
     return rows;
-  }
-
-  void release(const Site& site) override {
-    if (getenv("KS_HOLD") || !std::exchange(enabled_, false)) return;
-    KS_PARAMS(CUpti_SassMetricsDisable_Params, params);
-    params.ctx = site.context;
-    KS_SYMBOL(cupti_, cuptiSassMetricsDisable)(&params);
   }
 
  private:
   // A device can be configured only once in a process.
-  void configure(CUdevice device) {
+  Prepared configured(CUdevice device) {
+    std::lock_guard lock(devices_mutex_);
+    const auto [entry, is_new] = devices_.try_emplace(device);
+    try {
+      if (is_new) entry->second.names = configure(device);
+    } catch (const Error&) {
+      entry->second.failure = std::current_exception();
+    }
+    return entry->second;
+  }
+
+  Names configure(CUdevice device) const {
     const char* chip = chip_name(cupti_, device);
+    Names names;
     std::vector<CUpti_SassMetrics_Config> configs;
     for (const auto& metric : plan_.metrics) {
       KS_PARAMS(CUpti_SassMetrics_GetProperties_Params, params);
@@ -90,21 +82,65 @@ class Counts : public Probe {
       params.pMetricName = metric.c_str();
       if (KS_SYMBOL(cupti_, cuptiSassMetricsGetProperties)(&params) != CUPTI_SUCCESS) continue;
       configs.push_back({params.metric.metricId, CUPTI_SASS_METRICS_OUTPUT_GRANULARITY_GPU});
-      names_[params.metric.metricId] = metric;
+      names[params.metric.metricId] = metric;
     }
+    if (configs.empty()) throw Error(CUPTI_ERROR_NOT_SUPPORTED, std::string("CUPTI cannot count them on ") + chip);
     KS_PARAMS(CUpti_SassMetricsSetConfig_Params, params);
     params.pConfigs = configs.data();
     params.numOfMetricConfig = configs.size();
     params.deviceIndex = device;
     KS_CUPTI(cupti_, cuptiSassMetricsSetConfig, &params);
-    configured_.insert(device);
+    return names;
+  }
+
+  void enable(CUcontext context) const {
+    KS_PARAMS(CUpti_SassMetricsEnable_Params, params);
+    params.ctx = context;
+    params.enableLazyPatching = true;  // eager patching gives no records
+    KS_CUPTI(cupti_, cuptiSassMetricsEnable, &params);
+  }
+
+  Names names_in(CUcontext context) {
+    std::lock_guard lock(contexts_mutex_);
+    const auto entry = contexts_.find(context);
+    if (entry == contexts_.end()) throw Error(CUPTI_ERROR_INVALID_CONTEXT, "CUPTI did not see its context being made");
+    if (entry->second.failure) std::rethrow_exception(entry->second.failure);
+    return entry->second.names;
+  }
+
+  // Visits every count that is not zero, and leaves them all zero.
+  template <typename Visit>
+  void flush(CUcontext context, Visit visit) const {
+    KS_PARAMS(CUpti_SassMetricsGetDataProperties_Params, size);
+    size.ctx = context;
+    KS_CUPTI(cupti_, cuptiSassMetricsGetDataProperties, &size);
+    if (!size.numOfPatchedInstructionRecords || !size.numOfInstances) return;
+
+    std::vector<CUpti_SassMetrics_Data> records(size.numOfPatchedInstructionRecords);
+    std::vector<CUpti_SassMetrics_InstanceValue> values(records.size() * size.numOfInstances);
+    for (size_t i = 0; i < records.size(); ++i) {
+      records[i].structSize = sizeof records[i];
+      records[i].pInstanceValues = &values[i * size.numOfInstances];
+    }
+    KS_PARAMS(CUpti_SassMetricsFlushData_Params, params);
+    params.ctx = context;
+    params.numOfPatchedInstructionRecords = records.size();
+    params.numOfInstances = size.numOfInstances;
+    params.pMetricsData = records.data();
+    KS_CUPTI(cupti_, cuptiSassMetricsFlushData, &params);
+    for (const auto& record : records) {
+      for (size_t i = 0; record.functionName && i < size.numOfInstances; ++i) {
+        if (record.pInstanceValues[i].value) visit(record, record.pInstanceValues[i]);
+      }
+    }
   }
 
   Library cupti_;
   const Plan& plan_;
-  std::set<CUdevice> configured_;
-  std::map<uint64_t, std::string> names_;
-  bool enabled_ = false;
+  std::mutex devices_mutex_, contexts_mutex_;
+  std::map<CUdevice, Prepared> devices_;
+  std::map<CUcontext, Prepared> contexts_;
+  Names names_;  // of the launch being measured
 };
 
 }  // namespace

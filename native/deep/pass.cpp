@@ -2,14 +2,15 @@
 #include <cupti.h>
 #include <cupti_pcsampling.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <cerrno>
 #include <cstring>
 #include <mutex>
+#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -56,8 +57,29 @@ Launch launch_of(CUfunction function, const Sizes& s) {
 Launch launch_of(Role role, const void* arguments) {
   const auto* plain = static_cast<const cuLaunchKernel_params*>(arguments);
   const auto* extended = static_cast<const cuLaunchKernelEx_params*>(arguments);
+  if (role == Role::LaunchEx && !extended->config) return {};
   return role == Role::Launch ? launch_of(plain->f, *plain) : launch_of(extended->f, *extended->config);
 }
+
+CUresult result_of(const CUpti_CallbackData& call) { return *static_cast<const CUresult*>(call.functionReturnValue); }
+
+// No exception may reach the driver, which is C.
+template <typename Body>
+void contained(Body body) {
+  try {
+    body();
+  } catch (const std::exception&) {
+  }
+}
+
+// A launch between its two callbacks. The locks keep other threads' kernels off its GPU, and other threads off the
+// probe.
+struct Measurement {
+  Site site;
+  const Target* target;
+  std::unique_lock<std::mutex> gpu, probe;
+  int lock_file = -1;
+};
 
 class Pass {
  public:
@@ -67,10 +89,11 @@ class Pass {
 
   void subscribe(CUpti_CallbackFunc callback) {
     try {
-      cupti_ = find_cupti(variable("KERNELSIGHT_FALLBACK_CUPTI")).library;
+      const Cupti found = find_cupti(variable("KERNELSIGHT_FALLBACK_CUPTI"));
+      cupti_ = found.library;
       probe_ = plan_.probe == "replay"   ? replay_probe(cupti_, plan_)
                : plan_.probe == "counts" ? count_probe(cupti_, plan_)
-                                         : stall_probe(cupti_);
+                                         : stall_probe(cupti_, found.version);
       CUpti_SubscriberHandle subscriber;
       KS_CUPTI(cupti_, cuptiSubscribe, &subscriber, callback, nullptr);
       // Without the whole of this domain, SASS Metrics counts only the first kernel.
@@ -79,36 +102,73 @@ class Pass {
       for (const auto& [id, role] : kCalls) enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, id);
       enable(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStart_v4000);
       enable(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStop_v4000);
-    } catch (const Error& error) {
+    } catch (const std::exception& error) {
       fail("pass", error);
     }
   }
 
   void on_call(Role role, const CUpti_CallbackData& call) {
-    const bool entering = call.callbackSite == CUPTI_API_ENTER;
     if (role == Role::ProfilerStart || role == Role::ProfilerStop) {
       profiler_started_ = role == Role::ProfilerStart;
-    } else if (role == Role::BeginCapture || role == Role::EndCapture) {
-      if (entering) return;
-      std::lock_guard lock(mutex_);
-      captures_ = role == Role::BeginCapture ? captures_ + succeeded(call) : std::max(captures_ - 1, 0);
+      return;
+    }
+    // Calls made inside the program's own are the driver's or CUPTI's, which launches kernels to restore memory.
+    const bool entering = call.callbackSite == CUPTI_API_ENTER;
+    if (entering ? depth++ > 0 : depth == 0 || --depth > 0) return;
+    if (role == Role::BeginCapture || role == Role::EndCapture) {
+      on_capture(role, call);
     } else if (entering) {
-      // Held until a measured launch has returned, which keeps other threads' kernels out of it.
-      std::unique_lock lock(mutex_);
-      if (role != Role::GraphLaunch && (measuring = begin(call, launch_of(role, call.functionParams)))) lock.release();
+      on_launch(role, call);
     } else if (measuring) {
-      std::lock_guard lock(mutex_, std::adopt_lock);
-      end(call, *std::exchange(measuring, nullptr));
+      end(call, *std::unique_ptr<Measurement>(std::exchange(measuring, nullptr)));
     }
   }
 
-  void created(CUcontext context) {
-    try {
-      Site site{context, 0};
-      probe_->created(site);
-    } catch (const Error& error) {
-      fail("pass", error);
+  void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
+    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) {
+      probe_->created(site_of(resource.context).value());
+    } else if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
+      probe_->destroying(site_of(resource.context).value());
+    } else if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED && resource.resourceDescriptor) {
+      keep_cubin(*static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor));
     }
+  }
+
+ private:
+  std::optional<Site> site_of(CUcontext context) const {
+    uint32_t device;
+    if (!context || KS_SYMBOL(cupti_, cuptiGetDeviceId)(context, &device) != CUPTI_SUCCESS) return std::nullopt;
+    return Site{context, CUdevice(device)};
+  }
+
+  // One for each GPU, since the work that a thread waits for may itself wait for a launch on another.
+  std::mutex& turn_on(const Site& site) { return turns_[size_t(site.device) % turns_.size()]; }
+
+  // Waiting for the GPU would invalidate a graph that is being captured, so a capture counts from before it begins.
+  void on_capture(Role role, const CUpti_CallbackData& call) {
+    if (call.callbackSite == CUPTI_API_ENTER) {
+      if (role == Role::EndCapture) return;
+      ++captures_;
+      if (const auto site = site_of(call.context)) std::lock_guard measured(turn_on(*site));
+      return;
+    }
+    const CUresult result = result_of(call);
+    const bool over = role == Role::BeginCapture
+                          ? result != CUDA_SUCCESS
+                          : result != CUDA_ERROR_ILLEGAL_STATE && result != CUDA_ERROR_STREAM_CAPTURE_UNMATCHED;
+    if (over && --captures_ < 0) ++captures_;
+  }
+
+  void on_launch(Role role, const CUpti_CallbackData& call) {
+    const auto site = site_of(call.context);
+    if (!site) return;
+    std::unique_lock turn(turn_on(*site));
+    // A captured launch runs nothing.
+    if (role == Role::GraphLaunch || captures_ || !call.symbolName) return;
+    const Target* target = due(call.symbolName, launch_of(role, call.functionParams), *site);
+    if (!target) return;
+    auto measurement = std::make_unique<Measurement>(Measurement{*site, target, std::move(turn), {}});
+    if (begin(*measurement)) measuring = measurement.release();
   }
 
   // Most of a framework's modules hold none of the planned kernels.
@@ -123,13 +183,9 @@ class Pass {
     if (access(plan_.path(name).c_str(), F_OK) != 0) plan_.write(name, {module.pCubin, module.cubinSize});
   }
 
- private:
-  static bool succeeded(const CUpti_CallbackData& call) {
-    return *static_cast<const CUresult*>(call.functionReturnValue) == CUDA_SUCCESS;
-  }
-
-  void fail(const std::string& id, const Error& error) {
-    plan_.write(id + ".error", std::to_string(error.status) + "\t" + error.what());
+  void fail(const std::string& id, const std::exception& error) const {
+    const auto* known = dynamic_cast<const Error*>(&error);
+    plan_.write(id + ".error", std::to_string(known ? known->status : CUPTI_ERROR_UNKNOWN) + "\t" + error.what());
   }
 
   bool window_open() const {
@@ -138,34 +194,29 @@ class Pass {
   }
 
   // The runtime passes a CUkernel where the driver's signature says CUfunction.
-  int attribute(CUfunction function, CUfunction_attribute which) const {
+  int attribute(CUfunction function, CUfunction_attribute which, CUdevice device) const {
     int value = -1;
     if (KS_SYMBOL(cuda_, cuFuncGetAttribute)(&value, which, function) != CUDA_SUCCESS) {
-      KS_SYMBOL(cuda_, cuKernelGetAttribute)(&value, which, reinterpret_cast<CUkernel>(function), site_.device);
+      KS_SYMBOL(cuda_, cuKernelGetAttribute)(&value, which, reinterpret_cast<CUkernel>(function), device);
     }
     return value;
   }
 
-  bool matches(const Target& target, const Launch& launch) const {
+  bool matches(const Target& target, const Launch& launch, CUdevice device) const {
     constexpr int kFewestRegisters = 16;  // as CUPTI's timeline reports them
-    return target.geometry == launch.geometry &&
-           (target.registers < 0 ||
-            (target.registers == std::max(attribute(launch.function, CU_FUNC_ATTRIBUTE_NUM_REGS), kFewestRegisters) &&
-             target.shared == attribute(launch.function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + launch.dynamic_shared));
+    if (target.geometry != launch.geometry) return false;
+    if (target.registers < 0) return true;
+    const int registers = attribute(launch.function, CU_FUNC_ATTRIBUTE_NUM_REGS, device);
+    const int shared = attribute(launch.function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, device) + launch.dynamic_shared;
+    return target.registers == std::max(registers, kFewestRegisters) && target.shared == shared;
   }
 
-  Target* due(const CUpti_CallbackData& call, const Launch& launch) {
-    // Waiting for the GPU would invalidate a graph that is being captured, and a captured launch runs nothing.
-    const auto named = captures_ || !call.symbolName ? by_symbol_.end() : by_symbol_.find(call.symbolName);
-    if (getenv("KS_DEBUG") && getenv("KS_NAMES"))
-      fprintf(stderr, "launch %s %s %d %d\n", call.functionName, call.symbolName,
-              attribute(launch.function, CU_FUNC_ATTRIBUTE_NUM_REGS),
-              attribute(launch.function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES));
+  const Target* due(const char* symbol, const Launch& launch, const Site& site) {
+    const auto named = by_symbol_.find(symbol);
     if (named == by_symbol_.end()) return nullptr;
-    site_.context = call.context;
-    KS_SYMBOL(cuda_, cuCtxGetDevice)(&site_.device);
+    std::lock_guard lock(targets_mutex_);
     for (Target* target : named->second) {
-      if (target->done || !matches(*target, launch) || !(target->anywhere || window_open())) continue;
+      if (target->done || !matches(*target, launch, site.device) || !(target->anywhere || window_open())) continue;
       if (!std::exchange(target->seen, true)) plan_.claim(target->id + ".seen");
       if (target->skip-- > 0) return nullptr;
       target->done = true;
@@ -174,31 +225,30 @@ class Pass {
     return nullptr;
   }
 
-  Target* begin(const CUpti_CallbackData& call, const Launch& launch) {
-    Target* target = due(call, launch);
-    if (!target) return nullptr;
+  bool begin(Measurement& measurement) {
     try {
       wait_for_gpu();
-      lock_gpu();
-      probe_->begin(site_, *target);
-      return target;
-    } catch (const Error& error) {
-      fail(target->id, error);
-      release();
-      return nullptr;
+      measurement.lock_file = lock_gpu(measurement.site.device);
+      measurement.probe = std::unique_lock(probe_mutex_);
+      probe_->begin(measurement.site, *measurement.target);
+      return true;
+    } catch (const std::exception& error) {
+      release(measurement);
+      fail(measurement.target->id, error);
+      return false;
     }
   }
 
-  void end(const CUpti_CallbackData& call, const Target& target) {
+  void end(const CUpti_CallbackData& call, Measurement& measurement) {
     try {
+      if (result_of(call) != CUDA_SUCCESS) throw Error(CUPTI_ERROR_UNKNOWN, "its launch failed");
       wait_for_gpu();
-      const std::string rows = probe_->end(site_, target);
-      if (!succeeded(call)) throw Error(CUPTI_ERROR_UNKNOWN, "its launch failed");
-      release();
-      plan_.write(target.id + ".result", rows);
-    } catch (const Error& error) {
-      fail(target.id, error);
-      release();
+      const std::string rows = probe_->end(measurement.site, *measurement.target);
+      release(measurement);
+      plan_.write(measurement.target->id + ".result", rows);
+    } catch (const std::exception& error) {
+      release(measurement);
+      fail(measurement.target->id, error);
     }
   }
 
@@ -207,21 +257,25 @@ class Pass {
   }
 
   // A GPU's counters serve one process at a time.
-  void lock_gpu() {
+  int lock_gpu(CUdevice device) const {
     uint64_t uuid[2] = {};
-    KS_SYMBOL(cuda_, cuDeviceGetUuid_v2)(reinterpret_cast<CUuuid*>(uuid), site_.device);
-    lock_ = open(plan_.path(std::to_string(uuid[0] ^ uuid[1]) + ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    flock(lock_, LOCK_EX);
+    KS_SYMBOL(cuda_, cuDeviceGetUuid_v2)(reinterpret_cast<CUuuid*>(uuid), device);
+    const std::string path = plan_.path(std::to_string(uuid[0] ^ uuid[1]) + ".lock");
+    const int file = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    while (flock(file, LOCK_EX) != 0 && errno == EINTR) continue;
+    return file;
   }
 
-  void release() {
-    probe_->release(site_);
-    if (lock_ < 0) return;
-    flock(lock_, LOCK_UN);
-    close(std::exchange(lock_, -1));
+  void release(Measurement& measurement) {
+    if (measurement.probe) contained([&] { probe_->release(measurement.site); });
+    if (measurement.lock_file < 0) return;
+    flock(measurement.lock_file, LOCK_UN);
+    close(std::exchange(measurement.lock_file, -1));
   }
 
-  static inline thread_local Target* measuring;
+  // Neither has a destructor, so both still work while the program's static destructors launch kernels.
+  static inline thread_local Measurement* measuring;
+  static inline thread_local int depth;
 
   Plan plan_;
   Library cuda_, cupti_;
@@ -230,39 +284,43 @@ class Pass {
   std::unordered_map<std::string_view, std::vector<Target*>> by_symbol_;
   std::unique_ptr<Probe> probe_;
   std::atomic<bool> profiler_started_{false};
-  std::mutex mutex_;
-  Site site_{};
-  int captures_ = 0, lock_ = -1;
+  std::atomic<int> captures_{0};
+  std::array<std::mutex, 64> turns_;
+  std::mutex targets_mutex_, probe_mutex_;
 };
 
 Pass* pass;  // never destroyed: static destructors launch kernels too
 
-void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
-  if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
-    if (id == CUPTI_CBID_RESOURCE_CONTEXT_CREATED) pass->created(static_cast<const CUpti_ResourceData*>(data)->context);
-    if (id != CUPTI_CBID_RESOURCE_MODULE_LOADED) return;
-    const void* module = static_cast<const CUpti_ResourceData*>(data)->resourceDescriptor;
-    if (module) pass->keep_cubin(*static_cast<const CUpti_ModuleResourceData*>(module));
-    return;
-  }
-  thread_local bool inside;  // CUPTI launches kernels of its own to save and restore memory
-  if (std::exchange(inside, true)) return;
-  const auto& call = *static_cast<const CUpti_CallbackData*>(data);
+std::optional<Role> role_of(CUpti_CallbackDomain domain, CUpti_CallbackId id) {
   if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) {
-    pass->on_call(id == CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStart_v4000 ? Role::ProfilerStart : Role::ProfilerStop,
-                  call);
+    return id == CUPTI_RUNTIME_TRACE_CBID_cudaProfilerStart_v4000 ? Role::ProfilerStart : Role::ProfilerStop;
   }
   for (const auto& [known, role] : kCalls) {
-    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && id == known) pass->on_call(role, call);
+    if (domain == CUPTI_CB_DOMAIN_DRIVER_API && id == known) return role;
   }
-  inside = false;
+  return std::nullopt;
+}
+
+void CUPTIAPI on_callback(void*, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) {
+  thread_local bool inside;  // of a call that this library makes
+  const bool was_inside = std::exchange(inside, true);
+  contained([&] {
+    if (domain == CUPTI_CB_DOMAIN_RESOURCE) {
+      pass->on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+    } else if (const auto role = role_of(domain, id); role && !was_inside) {
+      pass->on_call(*role, *static_cast<const CUpti_CallbackData*>(data));
+    }
+  });
+  inside = was_inside;
 }
 
 }  // namespace
 
 KS_EXPORT int InitializeInjection() {
-  const std::string folder = variable("KERNELSIGHT_SPOOL");
-  if (!folder.empty() && !pass) (pass = new Pass(folder))->subscribe(on_callback);
+  contained([] {
+    const std::string folder = variable("KERNELSIGHT_SPOOL");
+    if (!folder.empty() && !pass) (pass = new Pass(folder))->subscribe(on_callback);
+  });
   return 1;
 }
 

@@ -1,4 +1,4 @@
-// What one deep pass is to measure, and where its results go. record/deep/folder.py is the other side.
+// What one deep pass is to measure, and where its results go. record/passes.py is the other side.
 #pragma once
 
 #include <array>

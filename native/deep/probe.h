@@ -15,23 +15,27 @@ struct Site {
   CUdevice device;
 };
 
-// The GPU is idle at both calls, and runs only the launch between them.
+// The GPU is idle at `begin` and `end`, and runs only the launch between them. One launch is measured at a time.
 class Probe {
  public:
   virtual ~Probe() = default;
+
+  // These two come from any thread, also while a launch is being measured in another context.
   virtual void created(const Site&) {}
+  virtual void destroying(const Site&) {}
+
   virtual void begin(const Site& site, const Target& target) = 0;
 
   // Returns lines of tab-separated cells: a metric and its value, after the cubin and offset where there is one.
   virtual std::string end(const Site& site, const Target& target) = 0;
 
   // Lets go of the hardware. It is also called after `begin` or `end` has thrown.
-  virtual void release(const Site& site) = 0;
+  virtual void release(const Site&) {}
 };
 
 std::unique_ptr<Probe> replay_probe(const Library& cupti, const Plan& plan);
 std::unique_ptr<Probe> count_probe(const Library& cupti, const Plan& plan);
-std::unique_ptr<Probe> stall_probe(const Library& cupti);
+std::unique_ptr<Probe> stall_probe(const Library& cupti, uint32_t version);
 
 inline std::string instruction_row(uint64_t cubin, uint64_t offset, const std::string& metric, uint64_t value) {
   // SASS Metrics gives only the low half of a cubin's checksum.

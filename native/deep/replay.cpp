@@ -35,19 +35,16 @@ class Replay : public Probe {
  public:
   Replay(const Library& cupti, const Plan& plan) : cupti_(cupti), plan_(plan) {}
 
-  void created(const Site& site) override {
-    if (getenv("KS_EARLY")) chip_name(cupti_, site.device);
-  }
+  // Starts CUPTI's profiler before the context has run anything.
+  void created(const Site& site) override { chip_name(cupti_, site.device); }
 
   void begin(const Site& site, const Target&) override {
     const char* chip = chip_name(cupti_, site.device);
     setup_ = &setups_.try_emplace(chip, cupti_, chip, plan_).first->second;
-    if (!object_) {
-      KS_PARAMS(CUpti_RangeProfiler_Enable_Params, enable);
-      enable.ctx = site.context;
-      KS_CUPTI(cupti_, cuptiRangeProfilerEnable, &enable);
-      object_ = enable.pRangeProfilerObject;
-    }
+    KS_PARAMS(CUpti_RangeProfiler_Enable_Params, enable);
+    enable.ctx = site.context;
+    KS_CUPTI(cupti_, cuptiRangeProfilerEnable, &enable);
+    object_ = enable.pRangeProfilerObject;
     clear_image();
 
     KS_PARAMS(CUpti_RangeProfiler_SetConfig_Params, config);
@@ -65,12 +62,11 @@ class Replay : public Probe {
     KS_PARAMS(CUpti_RangeProfiler_Start_Params, start);
     start.pRangeProfilerObject = object_;
     KS_CUPTI(cupti_, cuptiRangeProfilerStart, &start);
+    started_ = true;
   }
 
   std::string end(const Site&, const Target&) override {
-    KS_PARAMS(CUpti_RangeProfiler_Stop_Params, stop);
-    stop.pRangeProfilerObject = object_;
-    KS_CUPTI(cupti_, cuptiRangeProfilerStop, &stop);
+    cupti_.check("cuptiRangeProfilerStop", stop());
     KS_PARAMS(CUpti_RangeProfiler_DecodeData_Params, decode);
     decode.pRangeProfilerObject = object_;
     KS_CUPTI(cupti_, cuptiRangeProfilerDecodeData, &decode);
@@ -95,13 +91,21 @@ class Replay : public Probe {
   }
 
   void release(const Site&) override {
-    if (!object_ || getenv("KS_HOLD")) return;
+    if (!object_) return;
+    if (started_) stop();
     KS_PARAMS(CUpti_RangeProfiler_Disable_Params, params);
     params.pRangeProfilerObject = std::exchange(object_, nullptr);
     KS_SYMBOL(cupti_, cuptiRangeProfilerDisable)(&params);
   }
 
  private:
+  CUptiResult stop() {
+    started_ = false;
+    KS_PARAMS(CUpti_RangeProfiler_Stop_Params, params);
+    params.pRangeProfilerObject = object_;
+    return KS_SYMBOL(cupti_, cuptiRangeProfilerStop)(&params);
+  }
+
   void clear_image() {
     KS_PARAMS(CUpti_RangeProfiler_GetCounterDataSize_Params, size);
     size.pRangeProfilerObject = object_;
@@ -122,6 +126,7 @@ class Replay : public Probe {
   std::map<std::string, Setup> setups_;
   Setup* setup_ = nullptr;
   CUpti_RangeProfiler_Object* object_ = nullptr;
+  bool started_ = false;
   std::vector<uint8_t> image_;
 };
 

@@ -14,6 +14,7 @@ constexpr size_t kScratchBytes = 16 << 20;
 constexpr size_t kHardwareBytes = 128 << 20;
 constexpr uint32_t kWorkerSleepMs = 5;
 constexpr int kMaxReads = 256;
+constexpr uint32_t kCupti12_4 = 22;  // which made a record longer
 
 struct Buffer {
   explicit Buffer(size_t reasons) : records(kRecords), stalls(kRecords * reasons) {
@@ -43,60 +44,65 @@ Params params_for(const Site& site, size_t size) {
 
 class Stalls : public Probe {
  public:
-  explicit Stalls(const Library& cupti) : cupti_(cupti) {}
+  Stalls(const Library& cupti, uint32_t version) : cupti_(cupti), version_(version) {}
 
-  void created(const Site& site) override {
-    if (getenv("KS_EARLY")) enable(site, 9);
-  }
-
-  void enable(const Site& site, uint32_t period) {
+  void begin(const Site& site, const Target& target) override {
+    if (version_ < kCupti12_4) throw Error(CUPTI_ERROR_NOT_COMPATIBLE, "they need CUPTI 12.4 or later");
     auto enable = KS_SAMPLING(Enable, site);
     KS_CUPTI(cupti_, cuptiPCSamplingEnable, &enable);
     enabled_ = true;
-    configure(site, period);
-  }
-
-  void begin(const Site& site, const Target& target) override {
-    if (!enabled_) enable(site, target.period);
+    configure(site, target.period);
     auto start = KS_SAMPLING(Start, site);
     KS_CUPTI(cupti_, cuptiPCSamplingStart, &start);
+    started_ = true;
   }
 
   std::string end(const Site& site, const Target& target) override {
-    auto stop = KS_SAMPLING(Stop, site);
-    KS_CUPTI(cupti_, cuptiPCSamplingStop, &stop);
-    Buffer out(names_.size());
+    cupti_.check("cuptiPCSamplingStop", stop(site));
+    Buffer out(reasons_.size());
     auto read = KS_SAMPLING(GetData, site);
     read.pcSamplingData = &out.data;
     std::string rows;
     for (int reads = 0; reads < kMaxReads; ++reads) {
-      out.data.totalNumPcs = 0;
-      if (getenv("KS_DEBUG"))
-        fprintf(stderr, "pc before %zu %zu %lu\n", waiting_->data.totalNumPcs, waiting_->data.remainingNumPcs,
-                waiting_->data.totalSamples);
+      out.data.totalNumPcs = out.data.remainingNumPcs = 0;
       KS_CUPTI(cupti_, cuptiPCSamplingGetData, &read);
-      if (getenv("KS_DEBUG"))
-        fprintf(stderr, "pc after %zu %zu %lu %lu p%u\n", out.data.totalNumPcs, out.data.remainingNumPcs,
-                out.data.totalSamples, out.data.droppedSamples, target.period);
-      for (size_t i = 0; i < out.data.totalNumPcs; ++i) add_rows(out.records[i], target, rows);
+      add_rows(out, target, rows);
       if (!out.data.remainingNumPcs && !waiting_->data.remainingNumPcs && !waiting_->data.totalNumPcs) break;
     }
+    // Reading does not wait for CUPTI's threads. Disabling does, and leaves what they still had in its own buffer.
+    cupti_.check("cuptiPCSamplingDisable", disable(site));
+    add_rows(*waiting_, target, rows);
     return rows;
   }
 
   void release(const Site& site) override {
-    if (getenv("KS_HOLD") || !std::exchange(enabled_, false)) return;
-    auto disable = KS_SAMPLING(Disable, site);
-    KS_SYMBOL(cupti_, cuptiPCSamplingDisable)(&disable);
+    if (started_) stop(site);
+    if (enabled_) disable(site);
   }
 
  private:
-  void add_rows(const CUpti_PCSamplingPCData& record, const Target& target, std::string& rows) {
-    if (!record.functionName || record.functionName != target.symbol) return;
-    for (size_t i = 0; i < record.stallReasonCount; ++i) {
-      const CUpti_PCSamplingStallReason stall = record.stallReason[i];
-      rows +=
-          instruction_row(record.cubinCrc, record.pcOffset, names_[stall.pcSamplingStallReasonIndex], stall.samples);
+  CUptiResult stop(const Site& site) {
+    started_ = false;
+    auto params = KS_SAMPLING(Stop, site);
+    return KS_SYMBOL(cupti_, cuptiPCSamplingStop)(&params);
+  }
+
+  CUptiResult disable(const Site& site) {
+    enabled_ = false;
+    auto params = KS_SAMPLING(Disable, site);
+    const CUptiResult status = KS_SYMBOL(cupti_, cuptiPCSamplingDisable)(&params);
+    if (status != CUPTI_SUCCESS) waiting_.release();  // never freed, since CUPTI may go on writing to it
+    return status;
+  }
+
+  void add_rows(const Buffer& buffer, const Target& target, std::string& rows) {
+    for (size_t at = 0; at < buffer.data.totalNumPcs; ++at) {
+      const CUpti_PCSamplingPCData& record = buffer.records.at(at);
+      if (!record.functionName || record.functionName != target.symbol) continue;
+      for (size_t i = 0; i < record.stallReasonCount; ++i) {
+        const auto [reason, samples] = record.stallReason[i];
+        rows += instruction_row(record.cubinCrc, record.pcOffset, names_[reason], samples);
+      }
     }
   }
 
@@ -119,37 +125,43 @@ class Stalls : public Probe {
   }
 
   void configure(const Site& site, uint32_t period) {
-    auto numbers = reasons(site);
-    waiting_ = std::make_unique<Buffer>(names_.size());
+    reasons_ = reasons(site);
+    waiting_ = std::make_unique<Buffer>(reasons_.size());
     std::vector<CUpti_PCSamplingConfigurationInfo> settings;
     const auto set = [&](CUpti_PCSamplingConfigurationAttributeType type) -> auto& {
       settings.push_back({type, CUPTI_SUCCESS, {}});
       return settings.back().attributeData;
     };
 #define KS_SET(name) set(CUPTI_PC_SAMPLING_CONFIGURATION_ATTR_TYPE_##name)
-    KS_SET(STALL_REASON).stallReasonData = {numbers.size(), numbers.data()};
+    KS_SET(STALL_REASON).stallReasonData = {reasons_.size(), reasons_.data()};
     KS_SET(SAMPLING_PERIOD).samplingPeriodData = {period};
     KS_SET(HARDWARE_BUFFER_SIZE).hardwareBufferSizeData = {kHardwareBytes};
     KS_SET(SCRATCH_BUFFER_SIZE).scratchBufferSizeData = {kScratchBytes};
     KS_SET(SAMPLING_DATA_BUFFER).samplingDataBufferData = {&waiting_->data};
     KS_SET(ENABLE_START_STOP_CONTROL).enableStartStopControlData = {true};
     KS_SET(COLLECTION_MODE).collectionModeData = {CUPTI_PC_SAMPLING_COLLECTION_MODE_CONTINUOUS};
-    if (!getenv("KS_EARLY"))
-      KS_SET(WORKER_THREAD_PERIODIC_SLEEP_SPAN).workerThreadPeriodicSleepSpanData = {kWorkerSleepMs};
+    KS_SET(WORKER_THREAD_PERIODIC_SLEEP_SPAN).workerThreadPeriodicSleepSpanData = {kWorkerSleepMs};
     auto params = KS_SAMPLING(ConfigurationInfo, site);
     params.numAttributes = settings.size();
     params.pPCSamplingConfigurationInfo = settings.data();
     KS_CUPTI(cupti_, cuptiPCSamplingSetConfigurationAttribute, &params);
+    for (const auto& setting : settings) {
+      cupti_.check(("PC sampling attribute " + std::to_string(setting.attributeType)).c_str(), setting.attributeStatus);
+    }
   }
 
   Library cupti_;
+  uint32_t version_;
+  std::vector<uint32_t> reasons_;
   std::map<uint32_t, std::string> names_;
   std::unique_ptr<Buffer> waiting_;  // CUPTI's, for as long as sampling is enabled
-  bool enabled_ = false;
+  bool enabled_ = false, started_ = false;
 };
 
 }  // namespace
 
-std::unique_ptr<Probe> stall_probe(const Library& cupti) { return std::make_unique<Stalls>(cupti); }
+std::unique_ptr<Probe> stall_probe(const Library& cupti, uint32_t version) {
+  return std::make_unique<Stalls>(cupti, version);
+}
 
 }  // namespace ks::deep

@@ -20,7 +20,9 @@ def runs(rig):
 def measured(rig):
     """For each kernel that the passes tried, its counts at its first instruction."""
     capture = rig.capture()
-    names = {row["kernel"]: capture.kernels[row["kernel"]].name.split("(")[0] for row in capture.table("code").to_pylist()}
+    names = {
+        row["kernel"]: capture.kernels[row["kernel"]].name.split("(")[0] for row in capture.table("code").to_pylist()
+    }
     found = {name: {} for name in names.values()}
     for row in capture.table("instructions").to_pylist():
         if row["offset"] == 0:
@@ -29,7 +31,12 @@ def measured(rig):
 
 
 def test_the_kernels_that_take_the_time_are_measured_once_each(rig):
-    program = "gpu.launch('alpha', 20, us=500)\ngpu.launch('beta', 20, us=300)\ngpu.launch('delta', 2)\ngpu.graph(2)\ngpu.sync()"
+    program = """
+gpu.launch('alpha', 20, us=500)
+gpu.launch('beta', 20, us=300)
+gpu.launch('delta', 2)
+gpu.graph(2)
+gpu.sync()"""
     report = rig.record(COUNT_RUNS + program, "--deep")
     assert (runs(rig), launches(report)) == (4, {"alpha": 22, "beta": 22, "delta": 4})
     assert "runs the program 4 times" in report["stderr"]
@@ -94,6 +101,46 @@ def test_the_launch_that_is_measured_is_a_typical_one_of_the_window(fake, progra
     assert measured(fake) == {"alpha": {"executed": ns, "stall_barrier": 7}}
 
 
+def test_a_context_that_is_made_again_is_measured_too(rig):
+    program = "gpu.launch('alpha', us=300)\ngpu.sync()\ngpu.reset()\ngpu.init()\ngpu.launch('beta', us=300)\ngpu.sync()"
+    report = rig.record(COUNT_RUNS + program, "--deep")
+    assert not warned(report, "kernel"), report["warnings"]
+    assert {name for name, counts in measured(rig).items() if "executed" in counts} == {"alpha", "beta"}
+
+
+def test_each_gpu_of_a_process_is_measured(fake):
+    program = "gpu.init(0)\ngpu.init(1)\ngpu.launch('beta', us=200)\ngpu.init(0)\ngpu.launch(us=300)\ngpu.sync()"
+    report = fake.record(program, "--deep", env={"FAKE_GPUS": "2"})
+    assert not warned(report, "kernel"), report["warnings"]
+    assert {name: counts["executed"] for name, counts in measured(fake).items()} == {"alpha": 300_000, "beta": 200_000}
+
+
+def test_a_launch_that_fails_leaves_the_probes_fit_for_the_next(fake):
+    program = "gpu.launch(us=300) if run == 1 else gpu.bad_launch()\ngpu.launch('beta', us=200)\ngpu.sync()"
+    report = fake.record(COUNT_RUNS + program, "--deep")
+    assert [warning.partition(". ")[0] for warning in report["warnings"] if "No " in warning] == [
+        "1 kernel (alpha)"
+    ] * 3
+    assert warned(report, "its launch failed")
+    assert measured(fake) == {"alpha": {}, "beta": {"executed": 200_000, "stall_barrier": 7}}
+
+
+@pytest.mark.parametrize(
+    ("fault", "words", "left"),
+    [
+        ({"FAKE_DEEP_HUGE": "1"}, "No instruction counts", {"stall_barrier": 7}),
+        ({"FAKE_CUPTI_VERSION": "21"}, "No stall samples: they need CUPTI 12.4", {"executed": 100_000}),
+        ({"FAKE_DEEP_ERROR": "26"}, "No instruction counts: cuptiSassMetricsEnable returned", {}),
+    ],
+    ids=["out of memory", "old CUPTI", "busy"],
+)
+def test_a_probe_that_fails_does_not_harm_the_program(fake, fault, words, left):
+    report = fake.record("gpu.init()\ngpu.launch(us=100)\ngpu.sync()", "--deep", env=fault)
+    assert warned(report, words), report["warnings"]
+    assert not warned(report, "exit code")
+    assert measured(fake) == {"alpha": left}
+
+
 def test_denied_counters_stop_the_passes_and_give_the_fix(fake):
     report = fake.record(COUNT_RUNS + "gpu.launch(us=100)\ngpu.sync()", "--deep", env={"FAKE_DEEP_ERROR": "35"})
     assert (runs(fake), launches(report)) == (2, {"alpha": 1})
@@ -132,7 +179,12 @@ def test_a_launch_that_never_ends_when_measured_stops_the_program(fake, monkeypa
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(passes, "PATIENCE_S", 1)
     monkeypatch.setattr("kernelsight.record.driver.cuda_version", lambda: (13, 0))
-    one = passes.Pass(fake.folder / "pass", "counts", [], [passes.Target(0, fake.capture().kernels[0], 1000)])
+    one = passes.Pass(
+        fake.folder / "pass",
+        "counts",
+        ["smsp__sass_inst_executed"],
+        [passes.Target(0, fake.capture().kernels[0], 1000)],
+    )
     outcome = one.run(fake.script("gpu.init()\ngpu.launch(us=100e6)"), Window(), print, lambda share: None)
     assert "did not finish" in outcome.missed[0]
 

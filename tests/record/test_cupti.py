@@ -1,6 +1,7 @@
 """The native libraries against NVIDIA's real CUPTI, as far as that goes without a GPU. One process holds one CUPTI."""
 
 import json
+import re
 import subprocess
 import sys
 from uuid import uuid4
@@ -74,6 +75,14 @@ def test_the_collector_loads_cupti_and_finds_every_function_that_it_calls(tmp_pa
     assert python(source, library_path("collector"), spool.path, cupti(release)) == "[]\n"
     [(_, state)] = spool.states()
     assert (state.cupti_version, state.finished) == (version, True)
+
+
+@pytest.mark.parametrize("release", ["12.8", "13.0"])
+def test_cupti_has_every_function_that_the_deep_passes_call(release):
+    called = set(re.findall(rb"\0(cupti[A-Z]\w+)(?=\0)", library_path("deep").read_bytes()))
+    assert len(called) > 30
+    source = "import ctypes, sys; print([name for name in sys.argv[2:] if not hasattr(ctypes.CDLL(sys.argv[1]), name)])"
+    assert python(source, cupti(release), *map(bytes.decode, called)) == "[]\n"
 
 
 def test_an_hour_of_bursts_stays_small():

@@ -16,10 +16,10 @@
 #include <set>
 #include <vector>
 
+#include "fake_deep.h"
 #include "ranges.h"
 
 int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
-void deep_launch(const char* symbol, uint64_t ns);
 
 namespace {
 
@@ -54,6 +54,7 @@ std::recursive_mutex& mutex = *new std::recursive_mutex;
 auto& buffers = *new std::list<Buffer>;
 auto& kinds = *new std::set<int>;
 auto& enabled_calls = *new std::set<Call>;
+auto& contexts = *new std::set<CUcontext>;
 bool wants_resources;
 CUpti_CallbackFunc subscriber;
 CUpti_BuffersCallbackRequestFunc request;
@@ -64,16 +65,23 @@ size_t dropped;
 
 uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
+// As on a real driver, a new context can have the address of one that is gone.
+CUcontext context() { return reinterpret_cast<CUcontext>(uintptr_t(device) + 1); }
+
+void announce(CUpti_CallbackId event, void* descriptor = nullptr) {
+  CUpti_ResourceData resource{context(), {}, descriptor};
+  if (wants_resources) subscriber(nullptr, CUPTI_CB_DOMAIN_RESOURCE, event, &resource);
+}
+
 void wait_for(int stream) {
   while (now() < busy_until[stream]) usleep(50);
 }
 
 template <typename Body>
-void call(const char* name, Body body, const char* symbol = nullptr) {
+void call(const char* name, Body body, const char* symbol = nullptr, CUresult status = CUDA_SUCCESS) {
   const Call known = kCalls.at(kCalls.count(name) ? name : name + std::string("_v3020"));
   cuLaunchKernel_params arguments{nullptr, 3, 2, 1, 64, 1, 1, 128};
-  CUresult status = CUDA_SUCCESS;
-  CUpti_CallbackData data{CUPTI_API_ENTER, name, &arguments, &status, symbol};
+  CUpti_CallbackData data{CUPTI_API_ENTER, name, &arguments, &status, symbol, context()};
   data.correlationId = __atomic_add_fetch(&correlation, 1, __ATOMIC_RELAXED);
   if (subscriber && enabled_calls.count(known)) subscriber(nullptr, known.first, known.second, &data);
   body(data.correlationId);
@@ -85,8 +93,7 @@ void load_module() {
   std::ifstream file(getenv("RIG_LIBRARY") + std::string(".cubin"));
   const std::string cubin(std::istreambuf_iterator<char>(file), {});
   CUpti_ModuleResourceData module{1, cubin.size(), cubin.data()};
-  CUpti_ResourceData resource{nullptr, {}, &module};
-  if (wants_resources) subscriber(nullptr, CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED, &resource);
+  announce(CUPTI_CBID_RESOURCE_MODULE_LOADED, &module);
 }
 
 // A record has no kind until a flush finds that its work, and all that was launched before, has finished.
@@ -114,7 +121,7 @@ void enqueue(CUpti_ActivityKind kind, Record record, uint32_t id, uint64_t ns, i
 }
 
 void enqueue_kernel(int kernel, uint32_t id, uint64_t ns, int stream, uint32_t graph) {
-  deep_launch(kKernels[kernel], ns);
+  if (deep_launch(context(), kKernels[kernel], ns)) call("cuLaunchKernel", [](uint32_t) {}, "restore_memory");
   CUpti_ActivityKernel10 record{};
   record.name = kKernels[kernel];
   record.gridX = 3, record.gridY = 2, record.blockX = 64, record.gridZ = record.blockY = record.blockZ = 1;
@@ -130,12 +137,29 @@ size_t size_of(uint32_t kind) {
 
 }  // namespace
 
+bool gpu_is_idle() { return now() >= std::max(busy_until[0], busy_until[1]); }
+
 extern "C" {
 
 void rig_init(int ordinal) {
   cuInit(0);
   device = ordinal;
+  if (!contexts.insert(context()).second) return;
+  deep_context(context(), Life::Starting);
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
+  deep_context(context(), Life::Started);
   load_module();
+}
+
+void rig_reset() {
+  cuCtxSynchronize();
+  announce(CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING);
+  deep_context(context(), Life::Over);
+  contexts.erase(context());
+}
+
+void rig_bad_launch(int kernel) {
+  call("cuLaunchKernel", [](uint32_t) {}, kKernels[kernel], CUDA_ERROR_INVALID_VALUE);
 }
 
 void rig_launch(int kernel, uint64_t ns, int stream) {
@@ -206,6 +230,7 @@ CUptiResult cuptiGetVersion(uint32_t* version) {
   return *version = setting("FAKE_CUPTI_VERSION", 130001), CUPTI_SUCCESS;
 }
 CUptiResult cuptiGetResultString(CUptiResult, const char** text) { return *text = "a fake error", CUPTI_SUCCESS; }
+CUptiResult cuptiGetDeviceId(CUcontext of, uint32_t* id) { return *id = device_of(of), CUPTI_SUCCESS; }
 CUptiResult cuptiGetLastError() { return CUPTI_SUCCESS; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return subscriber = nullptr, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc) { return CUPTI_SUCCESS; }

@@ -15,6 +15,16 @@ def init(device=0):
     library.rig_init(device)
 
 
+def reset():
+    """Destroys the context. `init` makes another."""
+    library.rig_reset()
+
+
+def bad_launch(kernel="alpha"):
+    """One that the driver refuses. Only the stand-in has it."""
+    library.rig_bad_launch(KERNELS.index(kernel))
+
+
 def launch(kernel="alpha", count=1, us=1, stream=0):
     for _ in range(count):
         library.rig_launch(KERNELS.index(kernel), ctypes.c_uint64(int(us * 1000)), stream)

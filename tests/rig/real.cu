@@ -46,6 +46,8 @@ extern "C" void rig_init(int device) {
   for (auto kernel : {alpha, beta, delta}) check(cudaFuncGetAttributes(&attributes, kernel));
 }
 
+extern "C" void rig_reset() { check(cudaDeviceReset()); }
+
 extern "C" void rig_launch(int kernel, uint64_t ns, int stream) {
   (kernel == 0 ? alpha : kernel == 1 ? beta : delta)<<<dim3(3, 2), 64, 128, streams[stream]>>>(ns);
   check(cudaGetLastError());

@@ -91,7 +91,9 @@ class DeepRecorder:
 
     def _pass(self, folder: Path, probe: Probe, choice: Choice, warnings: list[str]) -> Outcome:
         step, position = STEPS[probe], self._probes.index(probe) + 2
-        self._say(f"Run {position} of {len(self._probes) + 1}: {step.title} of {counted(len(choice.targets), 'kernel')}.")
+        self._say(
+            f"Run {position} of {len(self._probes) + 1}: {step.title} of {counted(len(choice.targets), 'kernel')}."
+        )
         if self._input_at is not None:
             os.lseek(0, self._input_at, os.SEEK_SET)
         try:

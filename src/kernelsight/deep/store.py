@@ -18,6 +18,7 @@ from kernelsight.phases.traits import short_name
 from kernelsight.record.passes import Outcome, Probe, Target
 from kernelsight.sass import cubin
 from kernelsight.sass.listing import parse_listing
+from kernelsight.sass.resources import Resources
 from kernelsight.sass.sources import read_lines
 from kernelsight.toolchain.disassembler import disassemble
 from kernelsight.toolchain.elf import Elf
@@ -73,7 +74,7 @@ class _Cubins:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._kernels = {}
+        self._kernels: dict[str, dict[str, Resources]] = {}
         for path in sorted(folder.glob("*.cubin")):
             try:
                 self._kernels[path.stem] = cubin.kernels(path.read_bytes())

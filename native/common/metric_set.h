@@ -21,6 +21,12 @@ inline const char* chip_name(const Library& cupti, size_t device) {
   return params.pChipName;
 }
 
+inline std::string as_lines(const char* const* texts, size_t count) {
+  std::string lines;
+  for (size_t i = 0; i < count; ++i) lines.append(texts[i]).append("\n");
+  return lines;
+}
+
 class MetricSet {
  public:
   MetricSet(const Library& cupti, const char* chip, CUpti_ProfilerType type) : cupti_(cupti) {
@@ -87,6 +93,16 @@ class MetricSet {
       }
     }
     return names;
+  }
+
+  // What may follow a base name, one a line.
+  std::string suffixes(const char* metric, CUpti_MetricType type) const {
+    KS_PARAMS(CUpti_Profiler_Host_GetSubMetrics_Params, params);
+    params.pHostObject = host_;
+    params.metricType = type;
+    params.pMetricName = metric;
+    KS_CUPTI(cupti_, cuptiProfilerHostGetSubMetrics, &params);
+    return as_lines(params.ppSubMetrics, params.numOfSubmetrics);
   }
 
  private:

@@ -2,6 +2,7 @@
 //
 // Each function returns a CUptiResult; after a failure, ks_error() has the text.
 #include <cupti_pmsampling.h>
+#include <cupti_sass_metrics.h>
 #include <cupti_version.h>
 
 #include <algorithm>
@@ -146,6 +147,39 @@ KS_EXPORT int ks_load_cupti(const char* path, uint32_t* version) {
 KS_EXPORT int ks_list_metrics(const char* chip, CUpti_ProfilerType type, const char** names) {
   thread_local std::string catalogue;
   return guarded([&] { *names = (catalogue = ks::MetricSet(cupti, chip, type).catalogue()).c_str(); });
+}
+
+KS_EXPORT int ks_list_suffixes(const char* chip, CUpti_ProfilerType type, const char* metric, CUpti_MetricType kind,
+                               const char** names) {
+  thread_local std::string lines;
+  return guarded([&] { *names = (lines = ks::MetricSet(cupti, chip, type).suffixes(metric, kind)).c_str(); });
+}
+
+KS_EXPORT int ks_list_instruction_counts(const char* chip, const char** names) {
+  thread_local std::string lines;
+  return guarded([&] {
+    KS_PARAMS(CUpti_SassMetrics_GetNumOfMetrics_Params, size);
+    size.pChipName = chip;
+    KS_CUPTI(cupti, cuptiSassMetricsGetNumOfMetrics, &size);
+    std::vector<CUpti_SassMetrics_MetricDetails> metrics(size.numOfMetrics);
+    KS_PARAMS(CUpti_SassMetrics_GetMetrics_Params, params);
+    params.pChipName = chip;
+    params.numOfMetrics = metrics.size();
+    params.pMetricsList = metrics.data();
+    KS_CUPTI(cupti, cuptiSassMetricsGetMetrics, &params);
+    lines.clear();
+    for (const auto& metric : metrics) lines.append(metric.pMetricName).append("\n");
+    *names = lines.c_str();
+  });
+}
+
+KS_EXPORT int ks_list_chips(const char** names) {
+  thread_local std::string lines;
+  return guarded([&] {
+    KS_PARAMS(CUpti_Profiler_Host_GetSupportedChips_Params, params);
+    KS_CUPTI(cupti, cuptiProfilerHostGetSupportedChips, &params);
+    *names = (lines = ks::as_lines(params.ppChipNames, params.numChips)).c_str();
+  });
 }
 
 KS_EXPORT int ks_count_passes(const char* chip, CUpti_ProfilerType type, const char** metrics, size_t count,

@@ -114,11 +114,20 @@ class Cupti:
         self.call("ks_chip_name", c_size_t(ordinal), byref(name))
         return (name.value or b"").decode()
 
+    def chips(self) -> list[str]:
+        return self._lines("ks_list_chips")
+
     def base_metrics(self, chip: str, method: Method = Method.SAMPLING) -> dict[str, MetricType]:
-        names = c_char_p()
-        self.call("ks_list_metrics", chip.encode(), method, byref(names))
-        lines = (names.value or b"").decode().splitlines()
+        lines = self._lines("ks_list_metrics", chip.encode(), method)
         return {name: MetricType(int(kind)) for name, kind in map(str.split, lines)}
+
+    def instruction_counts(self, chip: str) -> list[str]:
+        """What SASS Metrics can count for each instruction."""
+        return self._lines("ks_list_instruction_counts", chip.encode())
+
+    def suffixes(self, chip: str, base: str, kind: MetricType, method: Method) -> list[str]:
+        """Such as `.sum`."""
+        return self._lines("ks_list_suffixes", chip.encode(), method, base.encode(), kind)
 
     def passes(self, chip: str, metrics: Sequence[str], method: Method = Method.SAMPLING) -> int:
         count = c_size_t()
@@ -128,6 +137,11 @@ class Cupti:
     def call(self, function: str, *arguments: Any) -> None:
         if status := getattr(self._library, function)(*arguments):
             raise CuptiError(status, self._library.ks_error().decode(errors="replace"))
+
+    def _lines(self, function: str, *arguments: Any) -> list[str]:
+        text = c_char_p()
+        self.call(function, *arguments, byref(text))
+        return (text.value or b"").decode().splitlines()
 
 
 class Sampler:

@@ -6,6 +6,9 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path, PurePath
 
+# Inductor names its cache folder after the user.
+_CACHE_OWNER = re.compile(r"(?<=[/\\]torchinductor_)[^/\\\s\"']++(?<!\.py)")
+
 
 @cache
 def _home_pattern() -> re.Pattern[str]:
@@ -16,10 +19,10 @@ def _home_pattern() -> re.Pattern[str]:
 
 
 def masked(text: str) -> str:
-    """The text with home folders replaced by `~`, and the undecodable bytes of a file's name by `?`."""
+    """The text with `~` for home folders and for the user in Inductor's cache, and `?` for undecodable bytes."""
     if not text.isascii():
         text = text.encode(errors="replace").decode()
-    return _home_pattern().sub("~", text) if "/" in text or "\\" in text else text
+    return _CACHE_OWNER.sub("~", _home_pattern().sub("~", text)) if "/" in text or "\\" in text else text
 
 
 def command_title(command: Sequence[str]) -> str:

@@ -64,7 +64,7 @@ def trimmed(cubin: bytes, symbols: Collection[str]) -> bytes:
 
 
 def masked(cubin: bytes) -> bytes:
-    """With each home folder as `~` and enough slashes to keep its length, so that no offset moves."""
+    """With each home folder or user's name as `~` and enough slashes to keep its length, so that no offset moves."""
     elf, data, start = Elf(cubin), bytearray(cubin), 0
     code = sorted((elf.named[name].offset, len(elf.content(name))) for name in elf.named if name.startswith(".text."))
     for offset, size in [*code, (len(cubin), 0)]:
@@ -82,9 +82,11 @@ def _masked_text(stored: bytes) -> bytes:
     encoding = "utf-8" if text.decode(errors="ignore").encode() == text else "latin-1"
     lead = bytes(byte if byte < 0x80 else 0 for byte in head)
     shorter = privacy.masked((lead + text).decode(encoding)).encode(encoding)
-    if len(shorter) == len(stored):
+    if shorter == lead + text:
         return stored
-    tilde = next(at for at, byte in enumerate(shorter) if byte != (lead + text)[at])
+    # A name that begins with a tilde differs from its mask only after it.
+    differs = next((at for at, byte in enumerate(shorter) if byte != (lead + text)[at]), len(shorter))
+    tilde = shorter.rindex(b"~", 0, differs + 1)
     return stored[:tilde] + b"~" + b"/" * (len(stored) - len(shorter)) + shorter[tilde + 1 :]
 
 

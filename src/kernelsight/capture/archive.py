@@ -36,6 +36,10 @@ _DELTA_COLUMNS = ("start", "call_start")
 _PARQUET = {"compression": "zstd", "write_statistics": False, "write_page_checksum": True}
 
 
+def _cubin_member(name: str) -> str:
+    return f"{_CUBINS}{name}.cubin"
+
+
 class ArchiveWriter:
     """Takes the timeline a slice at a time. Tables wait in unnamed files in `scratch` until the zip is made."""
 
@@ -54,7 +58,9 @@ class ArchiveWriter:
                 self._writers[table].write_table(pa.table(columns, schema=schema), row_group_size=len(rows))
         self._slices.append({table: len(tables[table]) for table in TIMELINE})
 
-    def finish(self, out: IO[bytes], manifest: Manifest, lookups: dict[str, pa.Table]) -> None:
+    def finish(
+        self, out: IO[bytes], manifest: Manifest, lookups: dict[str, pa.Table], cubins: dict[str, bytes]
+    ) -> None:
         manifest.slices = self._slices
         for writer in self._writers.values():
             writer.close()
@@ -66,6 +72,8 @@ class ArchiveWriter:
                 with file, archive.open(zipfile.ZipInfo(f"{table}.parquet"), "w", force_zip64=True) as member:
                     file.seek(0)
                     shutil.copyfileobj(file, member, 1 << 20)
+            for name, data in cubins.items():
+                archive.writestr(zipfile.ZipInfo(_cubin_member(name)), data, zipfile.ZIP_DEFLATED)
         out.flush()
 
     def _new_file(self, table: str) -> IO[bytes]:
@@ -120,7 +128,7 @@ class Archive:
         return f"{table}.parquet" in self._zip.NameToInfo
 
     def cubin(self, name: str) -> bytes:
-        return bytes(self._member(f"{_CUBINS}{name}.cubin").read())
+        return bytes(self._member(_cubin_member(name)).read())
 
     def copy_to(self, out: IO[bytes], derived: dict[str, bytes]) -> None:
         """New derived data takes the place of any that is here."""
@@ -134,7 +142,7 @@ class Archive:
             sink = io.BytesIO()
             pq.write_table(pa.Table.from_pylist(getattr(deep, table), arrow_schema(table)), sink, **_PARQUET)
             added[f"{table}.parquet"] = sink.getvalue()
-        added |= {f"{_CUBINS}{name}.cubin": data for name, data in deep.cubins.items()}
+        added |= {_cubin_member(name): data for name, data in deep.cubins.items()}
         self._copy(out, added, keep_derived=False)
 
     def _copy(self, out: IO[bytes], added: dict[str, bytes], keep_derived: bool) -> None:
@@ -143,9 +151,12 @@ class Archive:
             for name in dict.fromkeys([*kept, *added]):
                 info = zipfile.ZipInfo(name)
                 # Tables are compressed already, and are read in place.
-                info.compress_type = zipfile.ZIP_DEFLATED if name.startswith((_DERIVED, _CUBINS)) else zipfile.ZIP_STORED
+                info.compress_type = (
+                    zipfile.ZIP_DEFLATED if name.startswith((_DERIVED, _CUBINS)) else zipfile.ZIP_STORED
+                )
+                source = io.BytesIO(added[name]) if name in added else self._member(name)
                 with archive.open(info, "w", force_zip64=True) as member:
-                    shutil.copyfileobj(io.BytesIO(added[name]) if name in added else self._member(name), member, 1 << 20)
+                    shutil.copyfileobj(source, member, 1 << 20)
 
     def close(self) -> None:
         self._file.close()

@@ -15,7 +15,7 @@ from kernelsight.capture.intervals import Intervals
 from kernelsight.capture.manifest import Manifest, Process
 from kernelsight.capture.privacy import masked
 from kernelsight.capture.rows import Array, Catalog, Rows
-from kernelsight.capture.schema import LOOKUP, TIMELINE
+from kernelsight.capture.schema import DEEP, LOOKUP, TIMELINE
 from kernelsight.capture.sorter import STRIDE, TimeSorter
 from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.chips import Device, Kernel
@@ -50,6 +50,9 @@ class Assembler:
         """The (start, end) of each time that recording was on; none if it always was."""
         self.totals: list[dict[str, Any]] = []
         self.metrics: list[dict[str, Any]] = []
+        self.deep: dict[str, list[dict[str, Any]]] = {}
+        """Rows for the tables that only a deep capture has."""
+        self.cubins: dict[str, bytes] = {}
         self._devices, self._processes = Catalog[Hashable](), Catalog[Hashable]()
         self._threads = Catalog[tuple[int, int]]()
         self._thread_names: dict[int, str] = {}
@@ -108,7 +111,7 @@ class Assembler:
         self.manifest.title = masked(self.manifest.title)
         self.manifest.warnings = [masked(warning) for warning in self.manifest.warnings]
         self.manifest.counters_missing = self.manifest.counters_missing and masked(self.manifest.counters_missing)
-        archive.finish(out, self.manifest, self._lookup_tables())
+        archive.finish(out, self.manifest, self._lookup_tables(), self.cubins)
 
     def _finisher(self) -> Finisher:
         return lambda tables, until: tables
@@ -147,5 +150,6 @@ class Assembler:
         }
         return {
             **{table: pa.Table.from_pylist(rows, LOOKUP[table]) for table, rows in records.items()},
+            **{table: pa.Table.from_pylist(rows, DEEP[table]) for table, rows in self.deep.items()},
             **{table: pa.table(values, schema=LOOKUP[table]) for table, values in columns.items()},
         }

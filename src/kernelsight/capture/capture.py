@@ -18,7 +18,16 @@ import pyarrow as pa
 from kernelsight.capture.archive import Archive
 from kernelsight.capture.deep import Deep
 from kernelsight.capture.rows import Array, Rows
-from kernelsight.capture.schema import DEEP, LOOKUP, REFERENCES, TIMELINE, WORK_COLUMNS, WORK_TABLES, arrow_schema, no_rows
+from kernelsight.capture.schema import (
+    DEEP,
+    LOOKUP,
+    REFERENCES,
+    TIMELINE,
+    WORK_COLUMNS,
+    WORK_TABLES,
+    arrow_schema,
+    no_rows,
+)
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import InputError
 from kernelsight.core.files import replacing

@@ -9,6 +9,7 @@ import numpy as np
 from kernelsight.capture.assembler import Assembler
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.manifest import Manifest
+from kernelsight.capture.measurements import Measurements, renumbered
 from kernelsight.capture.rows import look_up
 from kernelsight.capture.schema import TIMELINE
 
@@ -31,12 +32,14 @@ def merge_ranks(ranks: Sequence[tuple[Capture, int | None]], title: str) -> Asse
     )
     if not merged.counter_metrics:
         merged.counters_missing = manifests[0].counters_missing
-    assembler = Assembler(merged)
+    assembler, measurements = Assembler(merged), Measurements()
     unnamed = all(rank is None for _, rank in ranks) and all(p.rank is None for m in manifests for p in m.processes)
     for index, (capture, rank) in enumerate(ranks):
         shift = epochs[index] - min(epochs) if one_clock else 0
         with capture:
             _add(assembler, capture, index, index if unnamed else rank, shift)
+            measurements.add(capture, assembler.kernels.ids(capture.kernels))
+    measurements.give_to(assembler)
 
     if not one_clock and len(ranks) > 1:
         assembler.warn("The files do not share a clock, so each starts at time 0 and they are not lined up.")
@@ -91,8 +94,4 @@ def _add(assembler: Assembler, capture: Capture, index: int, rank: int | None, s
 
     windows = capture.numbers("windows", "start", "duration")
     assembler.windows += zip((windows.start + shift).tolist(), (windows.end + shift).tolist(), strict=True)
-    for table, rows in (("totals", assembler.totals), ("metrics", assembler.metrics)):
-        kernels = numbers["kernel"][capture.numbers(table, "kernel").kernel].tolist()
-        rows += (
-            {**row, "kernel": kernel} for row, kernel in zip(capture.table(table).to_pylist(), kernels, strict=True)
-        )
+    assembler.totals += renumbered(capture, "totals", numbers["kernel"])

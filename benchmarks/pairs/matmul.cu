@@ -63,7 +63,7 @@ extern "C" __global__ void __launch_bounds__(kThreads, 2)
       for (int i = 0; i < 8; ++i) {
 #pragma unroll
         for (int j = 0; j < 8; ++j) {
-          sums[i][j] = sums[i][j] + x[i].x * y[0][j] + x[i].y * y[1][j];  // planted: tensor-cores-unused
+          sums[i][j] = sums[i][j] + x[i].x * y[0][j] + x[i].y * y[1][j];  // planted: no-tensor-cores
         }
       }
     }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ import kernelsight
 from kernelsight.report import timeline
 from kernelsight.report.html import render_page
 from made_up import GEMM, Script, many_launches, training
+from made_up_kernels import FAULTS, deepened
 from rig import DEMO
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -179,3 +181,14 @@ def test_only_a_page_of_ours_is_replaced_unasked(tmp_path):
     with pytest.raises(kernelsight.InputError, match="exists"):
         kernelsight.write_html(capture, path)
     assert path.read_text() == "<p>mine"
+
+
+def test_a_finding_opens_its_line_beside_its_sass(show, tmp_path):
+    hostile = replace(FAULTS["barrier-stalls"][1], name="</script><b>")
+    page = show(deepened(tmp_path, FAULTS["uncoalesced-access"][1], hostile))
+    assert page.locator("#code svg circle").count() == 1
+    page.click("button[data-id=barrier-stalls]")
+    assert "</script><b>" in page.locator("#code option:checked").inner_text()
+    assert page.locator("#code .chosen td:nth-child(1)").all_inner_texts() == ["3", "0020"]
+    page.click("#code .pane >> text=source of EXIT")
+    assert page.locator("#code .chosen td:nth-child(2)").all_inner_texts() == ["source of EXIT", "EXIT"]

@@ -1,14 +1,15 @@
 """One pass over a capture, which gathers all that the summary and the rules draw on."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import pyarrow.compute as pc
 
 from kernelsight.analysis.copies import ExposedCopies
 from kernelsight.analysis.fusion import FusionRuns
 from kernelsight.analysis.idle import IdleLedger
+from kernelsight.analysis.inside.explanation import explain
+from kernelsight.analysis.inside.profile import of_capture
 from kernelsight.analysis.ranks import Ranks
 from kernelsight.analysis.scopes import Families
 from kernelsight.analysis.sites import SiteNames
@@ -54,6 +55,7 @@ class Evidence:
                 self._add(piece, last=index == count - 1)
             dividing.result()
         self._add_totals()
+        self._add_profiles()
 
     @property
     def kernel_time_ns(self) -> int:
@@ -96,10 +98,11 @@ class Evidence:
         self.usage.add_totals(totals, len(self.groups))
         self.fusion.time_in_runs = grown(self.fusion.time_in_runs, len(self.groups))
 
-        metrics: dict[int, dict[str, float]] = defaultdict(dict)
-        table = self.capture.table("metrics").drop_columns("unit").drop_null()
-        for row in table.filter(pc.match_substring(table["metric"], "pct_of_peak")).to_pylist():
-            metrics[row["kernel"]][row["metric"]] = row["value"]
-        for kernel, group in zip(totals.kernel.tolist(), totals.group.tolist(), strict=True):
-            for channel, value in channels_among(metrics[kernel]).items():
-                self.usage.add_measurement(group, channel, value)
+    def _add_profiles(self) -> None:
+        profiles = {profile.kernel: profile for profile in of_capture(self.capture) if profile.is_measured}
+        self.inside = {kernel: explain(profile).findings for kernel, profile in profiles.items()}
+        for number, group in enumerate(self.groups):
+            # Live samples saw the kernel among its neighbours, and replay saw it alone.
+            if group.kernel in profiles and not self.usage.samples[number]:
+                for channel, value in channels_among(profiles[group.kernel].metrics).items():
+                    self.usage.add_measurement(number, channel, value)

@@ -27,7 +27,7 @@ def summarize(capture: Capture, progress: Progress = silent) -> Summary:
 def _code_version() -> str:
     """Changes with any rule or label, so that an upgrade never shows an old verdict."""
     digest, root = hashlib.sha256(), Path(__file__).parents[1]
-    for package in ("core", "capture", "phases", "analysis"):
+    for package in ("core", "capture", "sass", "phases", "analysis"):
         for path in sorted((root / package).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()[:16]

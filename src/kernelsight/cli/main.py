@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kernelsight
-from kernelsight.cli import convert, demo, diff, doctor, record, report
+from kernelsight.cli import convert, demo, diff, doctor, record, report, sass, sass_compare
 from kernelsight.cli.console import say
 from kernelsight.core.errors import KernelSightError
 
@@ -24,6 +24,8 @@ app.command(context_settings={"allow_interspersed_args": False})(record.record)
 app.command()(report.report)
 app.command()(diff.diff)
 app.command()(convert.convert)
+app.command()(sass.sass)
+app.command("sass compare")(sass_compare.compare)
 app.command()(doctor.doctor)
 app.command()(demo.demo)
 
@@ -50,8 +52,10 @@ def main() -> None:
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
+    # `sass` takes a file where a group would take its command.
+    arguments = ["sass compare", *sys.argv[3:]] if sys.argv[1:3] == ["sass", "compare"] else sys.argv[1:]
     try:
-        app(prog_name="kernelsight")
+        app(arguments, prog_name="kernelsight")
     except KernelSightError as error:
         say(str(error), "red")
         sys.exit(error.exit_code)

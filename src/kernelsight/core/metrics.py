@@ -19,13 +19,13 @@ def _pipe(name: str) -> str:
     return f"sm__inst_executed_pipe_{name}{ACTIVE}"
 
 
-# How busy each unit is, as a percentage of its peak. The deep pass takes the first name that the chip has.
+# How busy each unit is, as a percentage of its peak. The first name that was measured counts.
 UNITS: dict[str, tuple[str, ...]] = {
     # A tensor instruction holds its pipe for many cycles, so counting instructions would read 3 on a saturated GEMM.
     "tensor": ("sm__pipe_tensor_cycles_active" + ACTIVE, "sm__pipe_tensor_op_hmma_cycles_active" + ACTIVE),
     "fma": (_pipe("fma"), "sm__pipe_fma_cycles_active" + ACTIVE),
-    "fp64": (_pipe("fp64"), "sm__pipe_fp64_cycles_active" + ACTIVE),
-    "fp16": (_pipe("fp16"),),
+    "fp64": (_pipe("fp64"), _pipe("fp64_op_fp64"), "sm__pipe_fp64_cycles_active" + ACTIVE),
+    "fp16": (_pipe("fp16"), _pipe("fma_type_fp16")),
     "alu": (_pipe("alu"), "sm__pipe_alu_cycles_active" + ACTIVE),
     "xu": (_pipe("xu"),),
     "lsu": (_pipe("lsu"),),
@@ -76,7 +76,7 @@ REPLAYED = {
     EXECUTED: "inst",
     **dict.fromkeys(DRAM_BYTES, "byte"),
     **dict.fromkeys((OCCUPANCY, L2_HIT_RATE, ATOMIC_INPUT, BUSIEST_ATOMIC_INPUT), "%"),
-    **dict.fromkeys(("sm__cycles_active" + ELAPSED, UNITS["tensor"][1]), "%"),
+    **dict.fromkeys(("sm__cycles_active" + ELAPSED, UNITS["tensor"][1], UNITS["fp16"][1]), "%"),
     **{names[0]: "%" for names in UNITS.values()},
     **{f"{name}.pct_of_peak_sustained_elapsed": "%" for name in DRAM_BYTES},
     **dict.fromkeys((ACTIVE_THREADS, WORKING_THREADS), ""),
@@ -96,6 +96,16 @@ COUNTED = {
     "ideal_sectors": "smsp__sass_sectors_mem_global_ideal",
     "wavefronts": "smsp__sass_l1tex_pipe_lsu_wavefronts_mem_shared",
     "ideal_wavefronts": "smsp__sass_l1tex_pipe_lsu_wavefronts_mem_shared_ideal",
+}
+# Nsight Compute's names for those counts, summed over a kernel.
+SUMMED = {
+    "executed": EXECUTED,
+    "divergent_branches": "smsp__sass_branch_targets_threads_divergent.sum",
+    "uniform_branches": "smsp__sass_branch_targets_threads_uniform.sum",
+    "sectors": "memory_l2_theoretical_sectors_global",
+    "ideal_sectors": "memory_l2_theoretical_sectors_global_ideal",
+    "wavefronts": "memory_l1_wavefronts_shared",
+    "ideal_wavefronts": "memory_l1_wavefronts_shared_ideal",
 }
 STALL_PREFIX = "stall_"
 """Before a reason, this names an instruction's samples."""

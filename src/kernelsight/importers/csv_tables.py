@@ -119,17 +119,18 @@ class Table:
             needed = (*NAME_COLUMNS, "id", "metric name", "metric unit", "metric value", "average", "invocations")
             self._least = 1 + max(header.columns.get(title, 0) for title in needed)
 
-    def rows(self) -> Iterator[tuple[int, list[str]]]:
+    def rows(self, advice: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """With `advice`, also the first line of each of the details page's rules."""
         for line, text in self.sheet.lines():
-            if cells := self.row(line, text):
+            if cells := self.row(line, text, advice):
                 yield line, cells
 
-    def row(self, line: int, text: str) -> list[str] | None:
+    def row(self, line: int, text: str, advice: bool = False) -> list[str] | None:
         """One cell for each column, if the line is a whole row."""
         cells, whole = split(text, self.header.delimiter)
         filled = len(cells) - cells.count("")
         if self._is_rule(cells) and "\0" not in text:
-            return None
+            return (cells + [""] * self._width)[: self._width] if advice else None
         if whole and filled > 1 and len(cells) >= self._least and not any(cells[self._width :]):
             return (cells + [""] * (self._width - len(cells)))[: self._width]
         if filled and self._resembles_row(text, filled):

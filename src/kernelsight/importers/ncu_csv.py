@@ -7,6 +7,7 @@ from functools import partial
 from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.core import units
 from kernelsight.core.chips import Dim3
+from kernelsight.core.metrics import SUMMED
 from kernelsight.importers.csv_header import NAME_COLUMNS, Kind, title_and_unit
 from kernelsight.importers.csv_numbers import NotANumber, Numbers, Unreadable, refusal
 from kernelsight.importers.csv_tables import Sheet, Table
@@ -19,6 +20,7 @@ EXPORT = "ncu --import REPORT.ncu-rep --csv --page raw --print-units base"
 _ABSENT = frozenset({"", "n/a", "(!) n/a", "nan", "(!) nan", "no data", "-", "none"})
 _DIMENSIONS = re.compile(r"\(?\s*(\d{1,10})[,;.]\s*(\d{1,10})[,;.]\s*(\d{1,10})\s*\)?", re.ASCII)
 _CAPABILITY = re.compile(r"(\d{1,2})(?:[.,](\d)0*)?", re.ASCII)
+_EXCESS = re.compile(r"total of (\d{1,20}) excessive (sectors|wavefronts) \(\d+% of the total (\d{1,20}) ", re.ASCII)
 _IDENTITY = ("id", "process id", "device", "context", "stream", "grid size", "block size", *NAME_COLUMNS)
 _DESCRIBING = frozenset({*_IDENTITY, "cc", "device name"})
 
@@ -52,13 +54,17 @@ class NcuReader:
         identity = [columns[title] for title in _IDENTITY if title in columns]
         # A spreadsheet may have sorted the rows, so a launch stays open until its table ends.
         open_launches: dict[tuple[str, ...], tuple[Launch, tuple[str, str, str]]] = {}
-        for line, row in table.rows():
+        for line, row in table.rows(advice=True):
             cell = partial(_cell, columns, row)
             label = (cell("section name"), cell("body item label"), cell("metric name"))
+            key = tuple(row[at] for at in identity)
+            if cell("rule name") and not label[2]:
+                if key in open_launches:
+                    open_launches[key][0].metrics |= _quoted_in(cell("rule description"))
+                continue
             if not label[2] or (not averaged and not _is_id(cell("id"))) or cell("rule name"):
                 table.sheet.leave_out(line, "")
                 continue
-            key = tuple(row[at] for at in identity)
             launch, first_label = open_launches.get(key, (None, None))
             if launch is None or label == first_label:
                 if launch:
@@ -130,6 +136,14 @@ class NcuReader:
                 if not isinstance(why, NotANumber) or (unit and (text[0].isdigit() or text[0] == "#")):
                     self._spoiled += 1
                     self._first_spoiled = self._first_spoiled or f"In line {line}, {metric} {text[:40]!r} {why}"
+
+
+def _quoted_in(advice: str) -> dict[str, tuple[float, str]]:
+    """The details page gives wasted sectors and wavefronts only in the words of its advice."""
+    if not (match := _EXCESS.search(advice)):
+        return {}
+    excess, name, total = float(match[1]), match[2], float(match[3])
+    return {SUMMED[name]: (total, ""), SUMMED[f"ideal_{name}"]: (total - excess, "")}
 
 
 def _cell(columns: dict[str, int], row: list[str], title: str) -> str:

@@ -1,25 +1,29 @@
 """The report as one HTML file that needs nothing else."""
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
+from kernelsight.analysis.inside.explanation import Explanation, explain
+from kernelsight.analysis.inside.profile import of_capture
 from kernelsight.analysis.summary import KernelTotal, Summary, Total
 from kernelsight.capture.capture import Capture
 from kernelsight.core import units
 from kernelsight.core.channels import CHANNELS
 from kernelsight.core.files import check_output, replacing
 from kernelsight.core.progress import Progress, silent
+from kernelsight.report.code import code_views
 from kernelsight.report.headline import hardware, headline
 from kernelsight.report.palette import COLOURS
 from kernelsight.report.timeline import Timeline, describe_operator
 
 _SIGNATURE = b'<meta name="generator" content="KernelSight">'
-_SCRIPTS = ("format.js", "data.js", "lanes.js", "timeline.js", "tables.js", "main.js")
+_SCRIPTS = ("format.js", "data.js", "lanes.js", "timeline.js", "tables.js", "code.js", "main.js")
 
 
 def check_page(path: Path, *, overwrite: bool) -> None:
@@ -43,18 +47,25 @@ def render_page(capture: Capture, summary: Summary, progress: Progress = silent)
         "gaps": [{"name": gap.description, "cause": gap.cause, "place": asdict(gap.place)} for gap in summary.gaps],
         "ranks": [{"name": rank.title, **asdict(rank)} for rank in summary.ranks],
         "timeline": Timeline(capture, summary).to_json(progress),
+        "code": code_views(map(explain, of_capture(capture))),
     }
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters.update(duration=units.duration, percent=units.percent)
-    return environment.from_string(_asset("page.html")).render(
-        summary=summary,
-        hardware=hardware(summary),
-        headline=headline(summary),
-        colours=COLOURS,
-        data=data,
-        style=Markup(_asset("style.css")),
-        script=Markup("\n".join(map(_asset, _SCRIPTS))),
+    values = {"summary": summary, "hardware": hardware(summary), "headline": headline(summary), "colours": COLOURS}
+    return _render("page.html", _SCRIPTS, title=summary.manifest.title, data=data, **values)
+
+
+def write_code_page(title: str, kernels: Iterable[Explanation], path: Path, *, overwrite: bool) -> None:
+    with replacing(path, overwrite=overwrite or _is_page(path)) as out:
+        page = _render("code.html", ("format.js", "code.js"), title=title, data=code_views(kernels))
+        out.write(page.encode(errors="replace"))
+
+
+def _render(template: str, scripts: Iterable[str], **values: Any) -> str:
+    environment = Environment(
+        loader=FunctionLoader(_asset), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
+    environment.filters.update(duration=units.duration, percent=units.percent)
+    style, script = (Markup("\n".join(map(_asset, names))) for names in (("style.css", "code.css"), scripts))
+    return environment.get_template(template).render(style=style, script=script, **values)
 
 
 def _row(total: Total) -> dict[str, Any]:

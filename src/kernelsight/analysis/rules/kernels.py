@@ -38,6 +38,11 @@ class Claims:
     def __init__(self, evidence: Evidence) -> None:
         self._evidence = evidence
         self._free = np.argsort(-evidence.usage.time, kind="stable").tolist()
+        self._taken: dict[int, float] = {}
+
+    def left_ns(self, group: int) -> float:
+        unfused = self._evidence.usage.time[group] - self._evidence.fusion.time_in_runs[group]
+        return float(unfused * (1 - self._taken.get(group, 0.0)))
 
     def take(self, judge: Callable[[Group, int], Verdict]) -> list[Case]:
         """The cases, largest first. Groups with one kernel and one note are one case."""
@@ -49,7 +54,8 @@ class Claims:
                 continue
             share, note = verdict
             case = cases.setdefault((group.kernel.name, note), Case(number, group.kernel.name, note, 0, 0))
-            case.time_ns += int(share * (usage.time[number] - self._evidence.fusion.time_in_runs[number]))
+            case.time_ns += int(share * self.left_ns(number))
+            self._taken[number] = share
             case.launches += int(usage.launches[number])
         self._free = free
         return sorted((case for case in cases.values() if case.time_ns), key=lambda case: -case.time_ns)
@@ -104,6 +110,9 @@ def no_tensor_cores(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
         if label.l1 not in ("matmul", "conv") or label.l2 in ("matmul_matvec", "conv_conv2d_depthwise"):
             return None
         if (capability and capability < (7, 0)) or traits.gemm_element_bytes(name) == 8:
+            return None
+        # What was found inside the kernel says more, and has a line.
+        if evidence.inside.get(group.kernel):
             return None
         measured = evidence.usage.utilisation([number])
         if measured and measured.tensor is not None and measured.tensor >= 2:

@@ -10,7 +10,7 @@ async function main() {
     for (const [id, method] of [["show-all", "showAll"], ["show-step", "showStep"], ["show-burst", "showBurst"]]) {
       document.getElementById(id)?.addEventListener("click", () => timeline[method]());
     }
-    for (const button of document.querySelectorAll(".finding button")) {
+    for (const button of document.querySelectorAll("button[data-start]")) {
       const { start, end, device } = button.dataset;
       button.onclick = () => jump({ start_ns: Number(start), end_ns: Number(end), device: Number(device) });
     }
@@ -20,6 +20,12 @@ async function main() {
     timeline.draw();
   }
   new Tables(report, jump);
+  if (report.code.length) {
+    const code = new CodeView(report.code, document.getElementById("code"));
+    for (const button of document.querySelectorAll("button[data-kernel]")) {
+      button.onclick = () => code.reveal(button.dataset.kernel, button.dataset.id);
+    }
+  }
   document.body.dataset.ready = "true";
 }
 

@@ -1,0 +1,65 @@
+"""What the page needs to show source beside SASS."""
+
+from collections.abc import Iterable
+from pathlib import PurePath
+from typing import Any
+
+from kernelsight.analysis.inside.explanation import Explanation, location
+from kernelsight.phases.traits import short_name
+from kernelsight.report.facts import facts, gain, launch_line, stall_at
+
+MAX_KERNELS = 200
+MAX_INSTRUCTIONS = 200_000
+"""In one page, where they take about 15 MB. Later kernels keep their figures and findings."""
+
+
+def code_views(kernels: Iterable[Explanation]) -> list[dict[str, Any]]:
+    views, room = [], MAX_INSTRUCTIONS
+    for kernel, _ in zip(kernels, range(MAX_KERNELS), strict=False):
+        profile, place = kernel.profile, kernel.roofline
+        fits = len(profile.instructions) <= room
+        room -= fits * len(profile.instructions)
+        views.append(
+            {
+                "name": short_name(profile.kernel.name),
+                "fullName": profile.kernel.name,
+                "launch": launch_line(profile),
+                "facts": list(facts(kernel)),
+                "notes": kernel.notes + ["Its code was left out to keep the page small."] * (not fits),
+                "roofline": place
+                and [place.intensity, place.operations_per_s, place.peak_operations_per_s, place.peak_bytes_per_s],
+                "findings": [
+                    {"id": each.id, "where": location(each), "gain": gain(each), "offset": each.evidence.get("offset")}
+                    | {"message": each.message, "remedy": each.remedy}
+                    for each in kernel.findings
+                ],
+                **(_code(kernel) if fits else {"lines": [], "instructions": []}),
+            }
+        )
+    return views
+
+
+def _code(kernel: Explanation) -> dict[str, list[Any]]:
+    """Rows are [label, text, executed, samples, reason, line]. `line` is a position among the lines, or -1."""
+    profile, executed = kernel.profile, kernel.profile.count("executed")
+
+    def row(label: str, text: str, positions: list[int], line: int) -> list[Any]:
+        counts = int(executed[positions].sum()), int(profile.samples[positions].sum())
+        return [label, text, *counts, stall_at(profile, positions) if counts[1] else "", line]
+
+    used = {(line.place.file, line.place.line): line.positions for line in kernel.lines() if line.place}
+    lines: list[list[Any]] = []
+    line_of: dict[int, int] = {}
+    for file in dict.fromkeys(file for file, _ in used):
+        numbers, texts = {number for other, number in used if other == file}, profile.sources.get(file, {})
+        numbers |= {number for number in texts if min(numbers) < number < max(numbers)}
+        lines.append(row("", PurePath(file).name, [], -1))
+        for number in sorted(numbers):
+            positions = used.get((file, number), [])
+            line_of |= dict.fromkeys(positions, len(lines))
+            lines.append(row(str(number), texts.get(number, ""), positions, len(lines) if positions else -1))
+    instructions = [
+        row(f"{instruction.offset:04x}", instruction.text, [position], line_of.get(position, -1))
+        for position, instruction in enumerate(profile.instructions)
+    ]
+    return {"lines": lines, "instructions": instructions}

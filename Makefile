@@ -27,7 +27,7 @@ format: .venv/installed
 .venv/installed: pyproject.toml $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) 'torch==2.13.0'
-	$(PIP) --editable '.[cu13,ncu,torch,triton,dev]'
+	$(PIP) --editable '.[cu13,ncu,torch,triton,corpus,dev]'
 	touch $@
 
 # The tests load these beside CUPTI 13, which is in the environment.

@@ -1,0 +1,46 @@
+"""One workload to record, and what every family of motifs gives the collector."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from kernelsight.corpus.trace import Parameters
+
+
+@dataclass(frozen=True)
+class Job:
+    """Plain data, so that it can be sent to another process. It gives one trace, or several if it runs long."""
+
+    name: str
+    """Unique, the same in every run, and safe as a folder's name."""
+    family: str
+    """The module of `corpus.motifs` that runs it."""
+    motif: str
+    problem: str
+    parameters: Parameters
+
+
+@dataclass(frozen=True)
+class Workshop:
+    device: str
+    """`cuda`; or `cpu`, to rehearse what is written in PyTorch."""
+    builds: Path
+    """Where compiled motifs are kept between runs."""
+    kernelbench: Path | None = None
+
+
+class Family(Protocol):
+    """A module of `corpus.motifs`. Importing one loads no torch."""
+
+    def jobs(self, workshop: Workshop) -> Iterable[Job]:
+        """Its whole sweep, in a fixed order. This needs no GPU."""
+
+    def build(self, workshop: Workshop) -> None:
+        """Compiles what its jobs need, unless that is done. This needs no GPU either."""
+
+    def prepare(self, job: Job, workshop: Workshop) -> Callable[[], None]:
+        """Allocates, and returns what is recorded. That launches the same kernels at each call, and waits for them.
+
+        A kernel's label is its operator, or an NVTX range `phase:CLASS` around its launch.
+        """

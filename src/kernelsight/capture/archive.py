@@ -19,7 +19,7 @@ from kernelsight.capture.deep import Deep
 from kernelsight.capture.manifest import Manifest
 from kernelsight.capture.privacy import masked
 from kernelsight.capture.rows import Rows
-from kernelsight.capture.schema import DEEP, TIMELINE, arrow_schema
+from kernelsight.capture.schema import DEEP, OPTIONAL, TIMELINE, arrow_schema
 
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 16 << 20
@@ -46,12 +46,14 @@ class ArchiveWriter:
     def __init__(self, scratch: Path | None) -> None:
         self._scratch = scratch
         self._files: dict[str, IO[bytes]] = {}
-        self._writers = {table: self._timeline_writer(table) for table in TIMELINE}
+        self._writers = {table: self._timeline_writer(table) for table in TIMELINE if table not in OPTIONAL}
         self._slices: list[dict[str, int]] = []
 
     def add_slice(self, tables: dict[str, Rows]) -> None:
         for table, rows in tables.items():
             if len(rows):
+                if table not in self._writers:
+                    self._writers[table] = self._timeline_writer(table)
                 schema = arrow_schema(table)
                 # from_pandas stores a NaN sample as null: it was not measured.
                 columns = [pa.array(rows.columns[field.name], field.type, from_pandas=True) for field in schema]

@@ -21,6 +21,7 @@ RAW_TABLES = {
     "calls": {**_TIME, "name": "int32", "thread": "int32", "correlation": "int64"},
     "ranges": {**TIMELINE["ranges"], "detail": "int32"},
     "samples": TIMELINE["samples"],
+    "regions": TIMELINE["regions"],
 }
 
 

@@ -21,6 +21,7 @@ from kernelsight.capture.rows import Array, Rows
 from kernelsight.capture.schema import (
     DEEP,
     LOOKUP,
+    OPTIONAL,
     REFERENCES,
     TIMELINE,
     WORK_COLUMNS,
@@ -35,6 +36,7 @@ from kernelsight.core.operators import Operator
 
 MAX_TIME_NS = 2**61
 
+_TABLES = (*TIMELINE, *LOOKUP, *DEEP)
 _DAMAGE = (ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError, struct.error, zlib.error)
 
 
@@ -48,6 +50,7 @@ class Slice:
     calls: Rows
     ranges: Rows
     samples: Rows
+    regions: Rows
 
     @property
     def work(self) -> Rows:
@@ -65,11 +68,11 @@ class Capture:
         with self._reading():
             self._archive = Archive(file)
             self.manifest = self._archive.manifest
-            tables = (*TIMELINE, *LOOKUP, *filter(self._archive.has, DEEP))
+            tables = [name for name in _TABLES if name not in (*OPTIONAL, *DEEP) or self._archive.has(name)]
             self._parquets = {table: self._archive.parquet(table) for table in tables}
             for table in TIMELINE:
-                stored = self._parquets[table].metadata
-                sizes = [stored.row_group(group).num_rows for group in range(stored.num_row_groups)]
+                stored = self._parquets[table].metadata if table in self._parquets else None
+                sizes = [stored.row_group(group).num_rows for group in range(stored.num_row_groups)] if stored else []
                 if sizes != [piece[table] for piece in self.manifest.slices if piece[table]]:
                     raise ValueError(f"its {table} table has other rows than its manifest says")
 
@@ -112,9 +115,9 @@ class Capture:
     def table(self, name: str) -> pa.Table:
         """One whole table, as Arrow. docs/capture-format.md lists them."""
         if name not in self._parquets:
-            if name in DEEP:
-                return DEEP[name].empty_table()
-            raise InputError(f"A capture has no table {name!r}. It has: {', '.join([*TIMELINE, *LOOKUP, *DEEP])}.")
+            if name in _TABLES:
+                return arrow_schema(name).empty_table()
+            raise InputError(f"A capture has no table {name!r}. It has: {', '.join(_TABLES)}.")
         with self._reading():
             return self._parquets[name].read(arrow_schema(name).names)
 
@@ -147,7 +150,7 @@ class Capture:
 
     @cached_property
     def names(self) -> list[str]:
-        """Of calls and ranges."""
+        """Of calls, ranges and regions."""
         return list(self.table("names")["name"].fill_null("").to_pylist())
 
     @cached_property

@@ -4,7 +4,7 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from kernelsight.capture.schema import FORMAT, TIMELINE, VERSION
+from kernelsight.capture.schema import FORMAT, OPTIONAL, TIMELINE, VERSION
 from kernelsight.core.chips import Device
 
 
@@ -60,8 +60,13 @@ class Manifest:
             counters_missing=_typed(data["counters_missing"], str | None),
             devices=[_device(**device) for device in data["devices"]],
             processes=[Process(_typed(p["pid"], int), _typed(p["rank"], int | None)) for p in data["processes"]],
-            slices=[{table: _typed(piece[table], int) for table in TIMELINE} for piece in data["slices"]],
+            slices=[_row_counts(piece) for piece in data["slices"]],
         )
+
+
+def _row_counts(piece: Any) -> dict[str, int]:
+    counts = dict.fromkeys(OPTIONAL, 0) | _typed(piece, dict)
+    return {table: _typed(counts[table], int) for table in TIMELINE}
 
 
 def _device(name: Any, sms: Any, capability: Any, dram_bytes_per_s: Any, **_later_fields: Any) -> Device:

@@ -64,7 +64,11 @@ TIMELINE: dict[str, dict[str, str]] = {
     "calls": {**_TIME, "name": "int32", **_ORIGIN},
     "ranges": {**_TIME, "name": "int32", "thread": "int32", "kind": "int8"},
     "samples": {**_TIME, "device": "int32", **dict.fromkeys(CHANNEL_NAMES, "float32")},
+    "regions": {**_TIME, "device": "int32", "sm": "int16", "block": "int64", "warp": "int8", "name": "int32"},
 }
+
+# Stored only where they have rows.
+OPTIONAL = ("regions",)
 
 _DIM3 = pa.list_(pa.int64())
 

@@ -55,6 +55,9 @@ class BlockRecorder:
             samplers.start(expected_gpus(gpus))
             _follow_ranges(collector, path, torch, running)
             self._spool.set_gate(True)
+            # Device markers look here at every launch.
+            os.environ["KERNELSIGHT_SPOOL"] = str(self._spool.path)
+            running.callback(os.environ.pop, "KERNELSIGHT_SPOOL", None)
             paths = os.fsencode(self._spool.path), os.fsencode(cupti or "")
             if failure := collector.ks_start(*paths, ctypes.c_size_t(options.buffer_bytes)):
                 raise MachineError(f"Cannot record: {failure.decode()}. In a notebook, restart the kernel.")

@@ -1,0 +1,114 @@
+"""Writes one trace in the folder layout of the dataset's schema."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelsight.capture.rows import Array
+from kernelsight.core.errors import InputError
+from kernelsight.core.files import replacing
+from kernelsight.core.taxonomy import L1, L2
+from kernelsight.corpus.fingerprint import fingerprint
+from kernelsight.corpus.labels import SPATIAL_STATES, labels
+from kernelsight.corpus.sass_matrix import sass_modality
+from kernelsight.corpus.tensor import side_tensor, tensor_input
+from kernelsight.corpus.trace import Trace
+
+FORMAT, VERSION = "kernelsight-snapshot", 1
+TENSOR = "input/tensor_input.npz"
+FINGERPRINT = "fingerprint/fingerprint.npz"
+META = "kernel_meta.json"
+
+
+def write_snapshot(trace: Trace, folder: Path, *, pictures: bool = False) -> None:
+    """Replaces any snapshot in `folder`. Files that need what was not measured are left out."""
+    tensor, labelled = tensor_input(trace), labels(trace)
+    files = {
+        "input/tensor_ncu.npz": side_tensor(tensor, "ncu"),
+        "input/tensor_nsys.npz": side_tensor(tensor, "nsys"),
+        "input/tensor_nvbit.npz": side_tensor(tensor, "nvbit"),
+        "labels/labels.npz": labelled,
+        "labels/spatial.npz": _spatial(trace),
+        FINGERPRINT: fingerprint(trace),
+        "sass/sass_modality.npz": sass_modality(trace),
+    }
+    _make_folder(folder / "input")
+    # Readers find snapshots by the tensor, so it goes first and comes last: half a snapshot is then none.
+    _remove(folder / TENSOR)
+    for name, arrays in files.items():
+        if arrays is None:
+            _remove(folder / name)
+        else:
+            _save(folder / name, arrays)
+    with replacing(folder / META, overwrite=True) as file:
+        file.write(json.dumps(kernel_meta(trace)).encode())
+    for stale in (*folder.glob("input/heatmap_*.png"), *folder.glob("input/timeseries_*.png")):
+        _remove(stale)
+    if pictures:
+        from kernelsight.corpus.pictures import draw
+
+        draw(trace.name, tensor, labelled, folder / "input")
+    _save(folder / TENSOR, tensor)
+
+
+def kernel_meta(trace: Trace) -> dict[str, Any]:
+    columns = (trace.launches.columns[name].tolist() for name in ("start", "duration", "kernel", "l1", "l2"))
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "name": trace.name,
+        "motif": trace.motif,
+        "problem": trace.problem,
+        "parameters": dict(trace.parameters),
+        "device": asdict(trace.device),
+        "kernels": [
+            asdict(facts.kernel) | {"flags": sorted(facts.flags), "code_checksum": facts.code_checksum}
+            for facts in trace.kernels
+        ],
+        "launches": [
+            {
+                "start_ns": start,
+                "end_ns": start + duration,
+                "kernel": kernel,
+                "l1": L1[l1] if l1 >= 0 else None,
+                "l2": L2[l2] if l2 >= 0 else None,
+            }
+            for start, duration, kernel, l1, l2 in zip(*columns, strict=True)
+        ],
+    }
+
+
+def _spatial(trace: Trace) -> dict[str, Array] | None:
+    if not len(trace.regions):
+        return None
+    from kernelsight.corpus.spatial import spatial_states
+
+    return {
+        "spatial_state": spatial_states(trace),
+        "spatial_state_vocab": np.array(SPATIAL_STATES),
+        "time_edges_ns": trace.edges,
+    }
+
+
+def _save(path: Path, arrays: Mapping[str, Any]) -> None:
+    _make_folder(path.parent)
+    with replacing(path, overwrite=True) as file:
+        np.savez_compressed(file, **arrays)
+
+
+def _make_folder(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {folder}: {error.strerror or error}.") from error
+
+
+def _remove(path: Path) -> None:
+    try:
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot replace {path}: {error.strerror or error}.") from error

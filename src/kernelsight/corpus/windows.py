@@ -1,0 +1,113 @@
+"""Cuts a capture into traces of 512 bins."""
+
+from collections.abc import Iterator, Sequence
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from kernelsight.capture.capture import MAX_TIME_NS, Capture
+from kernelsight.capture.rows import Array, Rows, sum_by
+from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.errors import InputError
+from kernelsight.corpus.facts import kernel_facts
+from kernelsight.corpus.timeline import Timeline, read_timeline
+from kernelsight.corpus.trace import BINS, KernelFacts, Parameters, Trace
+from kernelsight.phases import binning
+
+# The collector asks one capture for many spans.
+_timelines = WeakKeyDictionary[Capture, Timeline]()
+
+
+def traces_of(
+    capture: Capture,
+    *,
+    name: str,
+    motif: str,
+    problem: str,
+    parameters: Parameters,
+    facts: Sequence[KernelFacts] | None = None,
+    span: tuple[int, int] | None = None,
+    bin_ns: int | None = None,
+    margin_ns: int = 0,
+    device: int | None = None,
+) -> Iterator[Trace]:
+    """One tight window over the launches that start in `span`, or with `bin_ns` as many as they need.
+
+    Windows without a launch are left out, and where there are several, their names end in `-w0000`, `-w0001` and on.
+    `facts` has one entry for each of `capture.kernels`. `device` is a position in the manifest: by default, the busiest.
+    """
+    if margin_ns < 0 or (bin_ns is not None and bin_ns < 1):
+        raise InputError("A bin must be 1 ns or wider, and a margin cannot be negative.")
+    if margin_ns + BINS * (bin_ns or 0) > MAX_TIME_NS:
+        raise InputError("The bins or margins are longer than a capture can be.")
+    if capture not in _timelines:
+        _timelines[capture] = read_timeline(capture)
+    timeline, (begin, end) = _timelines[capture], span or (-MAX_TIME_NS, MAX_TIME_NS)
+    chosen = _starting(timeline.launches, begin, end)
+    if device is None:
+        device = int(np.argmax(sum_by(chosen.device, chosen.duration + 1, max(capture.count("devices"), 1))))
+    chosen = chosen[chosen.device == device]
+    if not len(chosen):
+        return
+    facts = kernel_facts(capture) if facts is None else facts
+    first, last = int(chosen.start[0]), int(chosen.end.max())
+    width = bin_ns or max(-(-(last - first + 2 * margin_ns) // BINS), 1)
+    starts = _window_starts(chosen, first - margin_ns, width * BINS) if bin_ns else [first - margin_ns]
+
+    marked = _starting(timeline.regions, min(begin, first), max(end, last))
+    launches, regions = _Finder(chosen), _Finder(marked[marked.device == device])
+    samples = _Finder(_own_samples(timeline, device, begin, end, first, last))
+    for number, start in enumerate(starts):
+        edges = binning.equal_edges(start, width, BINS)
+        inside = launches.within(edges)
+        used, kernel = np.unique(inside.kernel, return_inverse=True)
+        yield Trace(
+            name if len(starts) == 1 else f"{name}-w{number:04d}",
+            motif,
+            problem,
+            parameters,
+            capture.manifest.devices[device],
+            edges,
+            _binned(samples.within(edges), edges),
+            tuple(facts[each] for each in used),
+            inside.only("start", "duration", "l1", "l2").having(kernel=kernel.astype(np.int32)),
+            regions.within(edges).only("start", "duration", "sm", "l1", "l2"),
+        )
+
+
+class _Finder:
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self._reach = rows, np.maximum.accumulate(rows.end)
+
+    def within(self, edges: Array) -> Rows:
+        """The rows that overlap a window, at their full length."""
+        rows = self._rows[np.searchsorted(self._reach, edges[0]) : np.searchsorted(self._rows.start, edges[-1])]
+        return rows[(rows.end > edges[0]) | (rows.start == edges[0])]
+
+
+def _starting(rows: Rows, begin: int, end: int) -> Rows:
+    return rows[np.searchsorted(rows.start, begin) : np.searchsorted(rows.start, end)]
+
+
+def _window_starts(launches: Rows, origin: int, length: int) -> list[int]:
+    firsts, lasts = (launches.start - origin) // length, (launches.end - 1 - origin) // length
+    crossing = lasts > firsts
+    later = (np.arange(a + 1, b + 1) for a, b in zip(firsts[crossing], lasts[crossing], strict=True))
+    return [origin + length * int(number) for number in np.unique(np.concatenate([firsts, *later]))]
+
+
+def _own_samples(timeline: Timeline, device: int, begin: int, end: int, first: int, last: int) -> Rows:
+    """A window may reach past its span. There it shows idle time, but not the counters of launches it leaves out."""
+    launches = timeline.launches[timeline.launches.device == device]
+    low = min(int(_starting(launches, -MAX_TIME_NS, begin).end.max(initial=-MAX_TIME_NS)), first)
+    high = max(int(_starting(launches, end, MAX_TIME_NS).start.min(initial=MAX_TIME_NS)), last)
+    samples = _starting(timeline.samples, -MAX_TIME_NS, high)
+    samples = samples[(samples.end > low) & (samples.device == device)]
+    start = np.maximum(samples.start, low)
+    return samples.having(start=start, duration=np.minimum(samples.end, high) - start)
+
+
+def _binned(samples: Rows, edges: Array) -> dict[str, Array]:
+    cut = binning.pieces(samples.start, samples.end, edges)
+    rows = {name: binning.means(cut, samples.columns[name], BINS).astype(np.float32) for name in CHANNEL_NAMES}
+    return {name: row for name, row in rows.items() if not np.isnan(row).all()}

@@ -80,7 +80,7 @@ class DeepRecorder:
             outcomes, warnings = dict[Probe, Outcome](), self._about(choice)
             for probe in self._probes if choice.targets else ():
                 outcomes[probe] = outcome = self._pass(Path(folder).absolute(), probe, choice, warnings)
-                if why := _hopeless(outcome):
+                if why := hopeless(outcome):
                     warnings.append(f"The deep passes were stopped. {why}")
                     break
             with self._progress() as progress:
@@ -119,7 +119,7 @@ class DeepRecorder:
         return []
 
 
-def _hopeless(outcome: Outcome) -> str | None:
+def hopeless(outcome: Outcome) -> str | None:
     """Why the remaining passes would only run the program for nothing."""
     if outcome.interrupted:
         return "They were interrupted."

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,29 +51,31 @@ def choose(capture: Capture, pattern: re.Pattern[str] | None = None, coverage: f
 
 
 def _targets(capture: Capture, chosen: list[int]) -> list[Target]:
+    direct, replayed = _first_durations(capture, chosen)
+    skips = {number: _typical(direct[number] or replayed[number]) for number in chosen}
+    durations = {number: (direct[number] or replayed[number])[skips[number]] for number in chosen}
+    return [
+        # A kernel that the window saw only in graphs is taken from the warm-up before their capture.
+        replace(target, skip=skips[target.number]) if direct[target.number] else replace(target, anywhere=True)
+        for target in first_launches(capture, durations)
+    ]
+
+
+def first_launches(capture: Capture, durations: Mapping[int, int]) -> list[Target]:
+    """The first launch in the window of each of these kernels, given about how long it takes."""
+
     def key(kernel: Kernel) -> object:
         return kernel.symbol, kernel.grid, kernel.block
 
     # Triton gives every configuration of a kernel the same name.
     twins = Counter(key for key, _, _ in {(key(k), k.registers, k.shared_bytes) for k in capture.kernels})
     sms = max((device.sms or 1 for device in capture.manifest.devices), default=1)
-    direct, replayed = _first_durations(capture, chosen)
     targets = []
-    for number in chosen:
-        kernel, durations = capture.kernels[number], direct[number] or replayed[number]
-        skip = _typical(durations)
-        period = math.log2(max(durations[skip], 1) * _CYCLES_PER_NS * sms / STALL_SAMPLES)
+    for number, duration in durations.items():
+        kernel = capture.kernels[number]
+        period = round(math.log2(max(duration, 1) * _CYCLES_PER_NS * sms / STALL_SAMPLES))
         targets.append(
-            Target(
-                number,
-                kernel,
-                durations[skip],
-                # A kernel that the window saw only in graphs is taken from the warm-up before their capture.
-                skip=skip if direct[number] else 0,
-                anywhere=not direct[number],
-                has_twin=twins[key(kernel)] > 1,
-                period=min(max(round(period), 5), 31),
-            )
+            Target(number, kernel, duration, has_twin=twins[key(kernel)] > 1, period=min(max(period, 5), 31))
         )
     return targets
 

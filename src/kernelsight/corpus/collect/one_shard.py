@@ -1,0 +1,129 @@
+"""Collects one shard, on the only GPU that this process sees."""
+
+import hashlib
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from kernelsight.capture.capture import Capture
+from kernelsight.capture.privacy import masked
+from kernelsight.capture.rows import Rows
+from kernelsight.core import units
+from kernelsight.core.chips import Device, Kernel
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.progress import Progress, silent
+from kernelsight.corpus.collect.counters import COARSEST_NS
+from kernelsight.corpus.collect.live import LivePass, Run
+from kernelsight.corpus.collect.plan import Settings, Shard
+from kernelsight.corpus.collect.probing import probe, share_out
+from kernelsight.corpus.collect.receipt import Receipt
+from kernelsight.corpus.facts import kernel_facts
+from kernelsight.corpus.job import Job
+from kernelsight.corpus.store import SUFFIX, Corpus, write_shard
+from kernelsight.corpus.trace import BINS, KernelFacts, Trace
+from kernelsight.corpus.windows import traces_of
+from kernelsight.record.finalize import Ending, read_spool
+from kernelsight.record.spool import Spool
+
+LOGS = "logs"
+MOST_BYTES = 8_000_000
+MOST_SECONDS = 8 * 60
+
+
+def collect_shard(shard: Shard, settings: Settings, progress: Progress = silent) -> Receipt:
+    """Writes the shard and its receipt. If it is interrupted, it writes neither."""
+    digest = hashlib.sha256("\n".join(job.name for job in shard.jobs).encode()).hexdigest()[:8]
+    path = settings.folder / f"{shard.number:02}-of-{shard.of:02}-{digest}{SUFFIX}"
+    receipt, log = Receipt(path.name), settings.folder / LOGS / f"{path.stem}.log"
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelsight-")))
+        spool = Spool.create(scratch / "spool", title=f"shard {shard}", counters=True, ops=True)
+        runs = LivePass(spool, settings, receipt, log).run(shard.jobs, lambda share: progress("Recording", share))
+        with receipt.timing("traces"):
+            capture = stack.enter_context(read_spool(spool, Ending(), scratch).build(path.name))
+            if capture.manifest.dropped:
+                raise MachineError(f"Records were dropped. {' '.join(capture.manifest.warnings)}")
+            launches = _launches_by_job(capture, runs, spool.header()["started"], receipt)
+            facts = _facts(capture, launches, scratch, settings, receipt, log, progress) if launches else []
+            traces: list[Trace] = []
+            for done, (job, rows) in enumerate(launches.items()):
+                progress("Cutting traces", done / len(launches))
+                traces += _traces(capture, job, rows, facts, receipt)
+            receipt.failures = {name: masked(why) for name, why in receipt.failures.items()}
+            receipt.save(settings.folder)  # a shard must never be without one
+            write_shard(path, traces, receipt.failures.items())
+    size, seconds = path.stat().st_size, sum(receipt.seconds.values())
+    if size > MOST_BYTES or seconds > MOST_SECONDS:
+        receipt.warnings.append(
+            f"Shard {shard} took {units.size(size)} and {seconds:.0f} s. --shards makes smaller ones."
+        )
+    receipt.warnings = [masked(warning) for warning in receipt.warnings]
+    receipt.save(settings.folder)
+    return receipt
+
+
+def _launches_by_job(capture: Capture, runs: Sequence[Run], origin: int, receipt: Receipt) -> dict[Job, Rows]:
+    launches, found = capture.numbers("launches", "start", "duration", "kernel"), dict[Job, Rows]()
+    for run in runs:
+        first, last = np.searchsorted(launches.start, [run.start - origin, run.end - origin])
+        if first < last:
+            found[run.job] = launches[np.arange(first, last)]
+        else:
+            receipt.failures[run.job.name] = "It launched no kernel."
+    if runs:
+        receipt.warnings += capture.manifest.warnings
+    return found
+
+
+def _facts(
+    capture: Capture,
+    launches: Mapping[Job, Rows],
+    scratch: Path,
+    settings: Settings,
+    receipt: Receipt,
+    log: Path,
+    progress: Progress,
+) -> list[KernelFacts]:
+    if settings.deep_s is None:
+        return kernel_facts(capture)
+    known = _measured_before(settings.folder, capture.manifest.devices[0])
+    used = {capture.kernels[number] for rows in launches.values() for number in set(rows.kernel.tolist())}
+    receipt.kernels["reused"] = len(used & known.keys())
+    deep = probe(capture, share_out(capture, launches, known), scratch, settings, receipt, log, progress)
+    capture.save(scratch / "deep.ksight", deep=deep)
+    with Capture.open(scratch / "deep.ksight") as deepened:
+        return [known.get(facts.kernel, facts) for facts in kernel_facts(deepened)]
+
+
+def _measured_before(folder: Path, device: Device) -> dict[Kernel, KernelFacts]:
+    """In any shard that is finished, on the same kind of GPU."""
+    traces = (trace for trace in Corpus(folder) if trace.device == device)
+    return {facts.kernel: facts for trace in traces for facts in trace.kernels if facts.instructions is not None}
+
+
+def _traces(capture: Capture, job: Job, launches: Rows, facts: list[KernelFacts], receipt: Receipt) -> list[Trace]:
+    start, end = int(launches.start[0]), int((launches.start + launches.duration).max())
+    # Windows divide the run evenly, so that the last does not reach past its samples.
+    windows = math.ceil((end - start) / (BINS * COARSEST_NS))
+    try:
+        traces = list(
+            traces_of(
+                capture,
+                name=job.name,
+                motif=job.motif,
+                problem=job.problem,
+                parameters=job.parameters,
+                facts=facts,
+                span=(start, end),
+                bin_ns=math.ceil((end - start) / (windows * BINS)) if windows > 1 else None,
+            )
+        )
+    except InputError as error:
+        receipt.failures[job.name] = str(error)
+        return []
+    receipt.traces[job.name] = len(traces)
+    return traces

@@ -1,0 +1,94 @@
+"""Which jobs there are, and which shard each belongs to. This needs no GPU."""
+
+import importlib
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import cast
+
+from kernelsight.core.errors import InputError
+from kernelsight.corpus.job import Family, Job, Workshop
+
+FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "kernelbench", "networks")
+JOBS_PER_SHARD = 400
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What every shard of one collection shares."""
+
+    folder: Path
+    workshop: Workshop
+    interval_ns: int
+    patience_s: float
+    """For each step of one job."""
+    deep_s: float | None
+    """What one shard may spend on the deep passes. None leaves them out."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    number: int
+    """From 1."""
+    of: int
+    jobs: tuple[Job, ...]
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.of}"
+
+
+def load_family(name: str) -> Family:
+    """One of FAMILIES, or any module that has a family's three functions."""
+    choices = f"Choose from {', '.join(FAMILIES)}, or name a module that has jobs, build and prepare."
+    if not all(part.isidentifier() for part in name.split(".")):
+        raise InputError(f"There is no family {name!r}. {choices}")
+    try:
+        module = importlib.import_module(f"kernelsight.corpus.motifs.{name}" if name in FAMILIES else name)
+    except ImportError as error:
+        raise InputError(f"Cannot load the family {name}: {error}. {choices}") from error
+    if not all(callable(getattr(module, function, None)) for function in ("jobs", "build", "prepare")):
+        raise InputError(f"The module {name} is not a family. {choices}")
+    return cast(Family, module)
+
+
+def choose_jobs(families: Sequence[str], patterns: Sequence[str], workshop: Workshop) -> list[Job]:
+    """No families means all of ours, and no patterns all their jobs."""
+    if workshop.kernelbench and not workshop.kernelbench.is_dir():
+        raise InputError(f"--kernelbench {workshop.kernelbench} is not a folder.")
+    if "kernelbench" in families and not workshop.kernelbench:
+        raise InputError("The family kernelbench needs --kernelbench DIR.")
+    names = dict.fromkeys(families or [name for name in FAMILIES if workshop.kernelbench or name != "kernelbench"])
+    jobs = [replace(job, family=name) for name in names for job in load_family(name).jobs(workshop)]
+    for name, count in Counter(job.name for job in jobs).items():
+        if count > 1:
+            raise InputError(f"{count} jobs are named {name}. Each needs a name of its own.")
+    for pattern in patterns:
+        if not any(fnmatchcase(job.name, pattern) for job in jobs):
+            raise InputError(f"No job matches --job {pattern}. --dry-run lists them.")
+    if not jobs:
+        raise InputError(f"There are no jobs in {', '.join(names)}.")
+    return [job for job in jobs if not patterns or any(fnmatchcase(job.name, pattern) for pattern in patterns)]
+
+
+def deal(jobs: Sequence[Job], count: int | None = None) -> list[Shard]:
+    """Each shard gets a like part of every family. A problem's jobs stay together, since they share kernels."""
+    count = count or math.ceil(len(jobs) / JOBS_PER_SHARD)
+    problems = defaultdict[tuple[str, str], list[Job]](list)
+    for job in jobs:
+        problems[job.family, job.problem].append(job)
+    hands: list[list[Job]] = [[] for _ in range(count)]
+    for problem in problems.values():
+        for first in range(0, len(problem), JOBS_PER_SHARD // 8):
+            min(hands, key=len).extend(problem[first : first + JOBS_PER_SHARD // 8])
+    return [Shard(number, count, tuple(hand)) for number, hand in enumerate(hands, 1)]
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"([0-9]{1,4})/([0-9]{1,4})", text)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise InputError(f"--shard {text} must be I/N, with I from 1 to N, such as 2/6.")
+    return int(match[1]), int(match[2])

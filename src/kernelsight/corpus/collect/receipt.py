@@ -1,0 +1,62 @@
+"""What a shard holds and what it cost. It lies beside the shard, and is how a collection resumes."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from kernelsight.core.errors import InputError
+from kernelsight.core.files import replacing
+
+VERSION = 1
+FOLDER = "receipts"
+
+
+@dataclass
+class Receipt:
+    file: str
+    """The shard's name."""
+    traces: dict[str, int] = field(default_factory=dict)
+    """How many each job gave."""
+    failures: dict[str, str] = field(default_factory=dict)
+    kernels: dict[str, int] = field(default_factory=dict)
+    """How many were `measured`, `reused` from other shards, `missed` by the probes, or past the budget (`left`)."""
+    seconds: dict[str, float] = field(default_factory=dict)
+    """By stage."""
+    warnings: list[str] = field(default_factory=list)
+
+    @contextmanager
+    def timing(self, stage: str) -> Iterator[None]:
+        """Adds the time that no stage inside this one takes."""
+        began, counted = time.monotonic(), sum(self.seconds.values())
+        try:
+            yield
+        finally:
+            inner = sum(self.seconds.values()) - counted
+            self.seconds[stage] = self.seconds.get(stage, 0) + time.monotonic() - began - inner
+
+    def save(self, folder: Path) -> None:
+        (folder / FOLDER).mkdir(exist_ok=True)
+        with replacing(folder / FOLDER / f"{Path(self.file).stem}.json", overwrite=True) as file:
+            file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=1).encode())
+
+
+def read_receipts(folder: Path) -> list[Receipt]:
+    """Of the shards that are there. So deleting a shard has its jobs collected again."""
+    receipts = map(_read, sorted((folder / FOLDER).glob("[!.]*.json")))
+    return [receipt for receipt in receipts if (folder / receipt.file).is_file()]
+
+
+def _read(path: Path) -> Receipt:
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+        if (version := stored.pop("version")) != VERSION:
+            raise ValueError(f"it has version {version}, and this KernelSight reads {VERSION}")
+        receipt = Receipt(**stored)
+        if any(type(value) is not type(getattr(Receipt(""), name)) for name, value in stored.items()):
+            raise ValueError("a field has the wrong type")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is not a readable receipt: {error}. Delete it and its shard.") from error
+    return receipt

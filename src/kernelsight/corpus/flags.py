@@ -1,16 +1,15 @@
-"""The schema's attribute flags. They are labels, so they come from a kernel's name, shape and code, never its counts."""
+"""The schema's attribute flags. As labels, they come from a kernel's name, shape and code, never its counts."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 
 from kernelsight.core.chips import Kernel
+from kernelsight.phases.symbols import words
 from kernelsight.sass import opcodes
 from kernelsight.sass.listing import Instruction
 
 FLAGS = ("sparse", "tma", "cluster", "masked", "persistent", "vectorized_store", "atomic_accum", "ldgsts")
 
-_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IN_NAME = {
     "sparse": {"sparse", "cusparse", "spgemm", "spmm", "spmv", "sptensorop"},
     "tma": {"tma"},
@@ -45,8 +44,7 @@ _IN_CODE: dict[str, Callable[[Instruction], bool]] = {
 
 
 def flags_of(kernel: Kernel, instructions: Sequence[Instruction] = ()) -> frozenset[str]:
-    words = {word.lower() for word in _WORDS.findall(kernel.name)}
-    found = {flag for flag, signs in _IN_NAME.items() if words & signs}
+    found = {flag for flag, signs in _IN_NAME.items() if signs.intersection(words(kernel.name))}
     found |= {flag for flag, shows in _IN_CODE.items() if any(map(shows, instructions))}
     if math.prod(kernel.cluster or ()) > 1:
         found.add("cluster")

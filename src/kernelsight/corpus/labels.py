@@ -75,7 +75,7 @@ def _times(launches: Rows, regions: Rows, edges: Array) -> tuple[Array, Array]:
 def _winners(times: Array) -> Array:
     """The L1 class with the most time, and the label with the most within it."""
     classes = np.r_[np.arange(len(L1)), -1]
-    by_class = np.array([times[_L1_OF == each].sum(axis=0) for each in classes])
+    by_class = np.array([times[np.equal(_L1_OF, each)].sum(axis=0) for each in classes])
     within = np.where(_L1_OF[:, None] == classes[by_class.argmax(axis=0)], times, -1)
     return np.where(times.any(axis=0), within.argmax(axis=0), _NONE)
 

@@ -73,6 +73,7 @@ def sass_modality(trace: Trace) -> dict[str, Array] | None:
         "pc_counts": np.array([len(rows) for _, rows in counted], np.int64),
         "pc_offsets": offsets,
         "matrices": matrices,
-        "source_files": np.array([*files.values, ""])[file_ids],
+        "source_file_names": np.array(files.values, str),
+        "source_file_ids": file_ids,
         "source_lines": lines,
     }

@@ -13,17 +13,21 @@ from kernelsight.phases import binning
 ABSENT, LIVE, DEEP = range(3)
 """Where a cell's value comes from. An absent one holds 0."""
 _ORIGINS = np.array(["absent", "live", "deep", "live+deep"])
+# Every launch's name is as wide as the longest, so those of a very long trace are cut to share this many characters.
+_NAME_CHARACTERS = 16_000_000
 
 
 def tensor_input(trace: Trace) -> dict[str, Array]:
     """`tensor_input.npz`: the schema's keys, what is known of each row, and the same for the rows beside the 24."""
     launches = trace.launches
+    room = max(_NAME_CHARACTERS // max(len(launches), 1), 32)
     return {
         **_block(trace, CHANNELS),
         **{f"extra_{key}": value for key, value in _block(trace, EXTRAS).items()},
         "time_edges_ns": trace.edges,
         "kernels": np.column_stack([launches.start, launches.end]).astype(np.int64),
-        "kernel_names": np.array([facts.kernel.name for facts in trace.kernels], str)[launches.kernel],
+        "kernel_names": np.array([facts.kernel.name[:room] for facts in trace.kernels], str)[launches.kernel],
+        "kernel_ids": launches.kernel.astype(np.int64),
         "kernel_function_index": function_index(trace),
     }
 

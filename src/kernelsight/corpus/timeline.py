@@ -7,7 +7,6 @@ import numpy as np
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.rows import Array, Rows, factorize
 from kernelsight.capture.schema import TIMELINE, no_rows
-from kernelsight.core.errors import InputError
 from kernelsight.core.taxonomy import L1, L2, UNKNOWN, UNLABELLED, Label
 from kernelsight.phases.groups import Group, Labeller
 from kernelsight.phases.labels import marker_of
@@ -15,7 +14,6 @@ from kernelsight.phases.operators import label_operator
 
 # Reports' further phases, where all their work is of one class. The others mix several, and stay unlabelled.
 _NEAREST_CLASS = {"optimizer": "elementwise", "rope": "elementwise", "kv_cache": "memory_movement"}
-_REGION = {"start": "int64", "duration": "int64", "device": "int32", "sm": "int32", "name": "int32"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,11 +50,7 @@ def _without_override(group: Group) -> Label:
 
 
 def _regions(capture: Capture) -> Rows:
-    try:
-        stored = capture.count("regions")
-    except InputError:
-        stored = 0
-    regions = capture.numbers("regions", *_REGION).by_start() if stored else no_rows(_REGION)
+    regions = _whole(capture, "regions", "start", "duration", "device", "sm", "name")
     codes, examples = factorize(regions.name)
     markers = (marker_of([capture.names[name]]) for name in regions.name[examples])
     labels = [Label.of(marker or UNKNOWN, "marker") for marker in markers]

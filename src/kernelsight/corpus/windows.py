@@ -14,6 +14,8 @@ from kernelsight.corpus.timeline import Timeline, read_timeline
 from kernelsight.corpus.trace import BINS, KernelFacts, Parameters, Trace
 from kernelsight.phases import binning
 
+MAX_WINDOWS = 1_000_000
+
 # The collector asks one capture for many spans.
 _timelines = WeakKeyDictionary[Capture, Timeline]()
 
@@ -34,7 +36,7 @@ def traces_of(
     """One tight window over the launches that start in `span`, or with `bin_ns` as many as they need.
 
     Windows without a launch are left out, and where there are several, their names end in `-w0000`, `-w0001` and on.
-    `facts` has one entry for each of `capture.kernels`. `device` is a position in the manifest: by default, the busiest.
+    `facts` has one entry for each of `capture.kernels`. `device` is the busiest, unless one is given.
     """
     if margin_ns < 0 or (bin_ns is not None and bin_ns < 1):
         raise InputError("A bin must be 1 ns or wider, and a margin cannot be negative.")
@@ -92,6 +94,8 @@ def _starting(rows: Rows, begin: int, end: int) -> Rows:
 def _window_starts(launches: Rows, origin: int, length: int) -> list[int]:
     firsts, lasts = (launches.start - origin) // length, (launches.end - 1 - origin) // length
     crossing = lasts > firsts
+    if (lasts - firsts)[crossing].sum() > MAX_WINDOWS:
+        raise InputError(f"Bins of {length // BINS} ns would make over {MAX_WINDOWS:,} windows. Choose wider ones.")
     later = (np.arange(a + 1, b + 1) for a, b in zip(firsts[crossing], lasts[crossing], strict=True))
     return [origin + length * int(number) for number in np.unique(np.concatenate([firsts, *later]))]
 

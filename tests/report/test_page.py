@@ -11,6 +11,7 @@ from kernelsight.report import timeline
 from kernelsight.report.html import render_page
 from made_up import GEMM, Script, many_launches, training
 from made_up_kernels import FAULTS, deepened
+from made_up_regions import pipeline
 from rig import DEMO
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -192,3 +193,19 @@ def test_a_finding_opens_its_line_beside_its_sass(show, tmp_path):
     assert page.locator("#code .chosen td:nth-child(1)").all_inner_texts() == ["3", "0020"]
     page.click("#code .pane >> text=source of EXIT")
     assert page.locator("#code .chosen td:nth-child(2)").all_inner_texts() == ["source of EXIT", "EXIT"]
+
+
+def test_a_lane_for_each_region_counts_its_warps_and_sms(show, monkeypatch):
+    name = "</script><img src=x>"
+    page = show(pipeline(name).capture())
+    page.click("#show-regions")
+    start = 55_000
+    assert view(page) == [start - 5_000, start + 105_000]
+    assert point_at(page, name, start + 10_000).splitlines() == [name, "warps: 4, of 4 at most", "SMs: 4"]
+    assert point_at(page, name, start + 60_000).splitlines()[1:] == ["warps: 0, of 4 at most", "SMs: 0"]
+    assert point_at(page, "phase:matmul_gemm", start + 60_000).splitlines()[1:] == ["warps: 8, of 8 at most", "SMs: 4"]
+    page.click("#tabs >> text=Regions")
+    assert (column(page, 1), column(page, 3)) == (["phase:matmul_gemm", name], ["60%", "40%"])
+
+    monkeypatch.setattr(timeline, "MAX_REGIONS", 12)
+    assert "too many regions to draw" in show(pipeline().capture()).inner_text("#timeline-panel")

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 import kernelsight
 from made_up import GEMM, Script
+from made_up_regions import pipeline
 from rig import DEMO
 
 
@@ -54,3 +55,13 @@ def test_a_real_capture_has_phase_and_counter_tracks(tmp_path):
     assert {"phase: conv", "counters sampled"} <= {event["args"]["name"] for event in trace if event["ph"] == "M"}
     assert max(event["args"]["%"] for event in trace if event["name"] == "Tensor pipe") > 30
     assert_every_track_nests(trace)
+
+
+def test_regions_have_a_track_for_each_name_and_each_warp(tmp_path):
+    trace = events(pipeline('say "load"').capture(), tmp_path / "trace.json")
+    assert_every_track_nests(trace)
+    titles = {event["tid"]: event["args"]["name"] for event in trace if event["name"] == "thread_name"}
+    loads = [(titles[event["tid"]], event["dur"]) for event in trace if event["name"] == 'say "load"']
+    assert sorted(loads) == sorted(
+        [(f"SM 00{sm} warp 00", 40) for sm in range(4)] * 2 + [('region: say "load"', 40)] * 2
+    )

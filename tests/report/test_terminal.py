@@ -7,6 +7,7 @@ import kernelsight
 from kernelsight.report.diff import print_diff
 from kernelsight.report.terminal import print_summary
 from made_up import Script
+from made_up_regions import pipeline
 from rig import DEMO
 
 HOSTILE = ["</script><b>", "[red]", "[/nothing]", ":smile:", "\x1b]0;title\x07"]
@@ -44,3 +45,11 @@ def test_names_stay_text():
         assert "\x1b" not in text
         for name in [*HOSTILE[:-1], r"\x1b]0;title\x07"]:
             assert name in text
+
+
+@pytest.mark.parametrize("name", HOSTILE)
+def test_regions_are_listed_and_their_names_stay_text(name):
+    text = screen(lambda console: print_summary(console, pipeline(name).summary()), width=80, height=24)
+    row = next(line for line in text.splitlines() if line.startswith(ascii(name)[1:-1]))
+    assert row.split()[-7:] == ["80.0", "us", "40%", "50%", "8", "40.0", "us"]
+    assert len(text.splitlines()) < 24

@@ -1,7 +1,7 @@
 // Stands in for libcuda and CUPTI's tracing, as they behave on a real GPU: the tests that use the rig run on both.
 //
 // FAKE_GPUS sets how many GPUs there are, FAKE_SEED makes their UUIDs, FAKE_CUPTI_VERSION sets CUPTI's version, and
-// FAKE_TAKEN makes CUPTI belong to another profiler.
+// FAKE_TAKEN makes CUPTI belong to another profiler. CUDA_VISIBLE_DEVICES is heeded if it is one UUID.
 #include <cupti.h>
 #include <dlfcn.h>
 #include <unistd.h>
@@ -14,6 +14,7 @@
 #include <map>
 #include <mutex>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "fake_deep.h"
@@ -62,6 +63,12 @@ CUpti_BuffersCallbackCompleteFunc complete;
 uint64_t busy_until[2];
 uint32_t correlation, device;
 size_t dropped;
+bool faulted;
+
+const char* only_gpu() {
+  const char* visible = getenv("CUDA_VISIBLE_DEVICES");
+  return visible && !strncmp(visible, "GPU-", 4) ? visible + 4 : nullptr;
+}
 
 uint64_t now() { return std::chrono::steady_clock::now().time_since_epoch().count(); }
 
@@ -162,9 +169,13 @@ void rig_bad_launch(int kernel) {
   call("cuLaunchKernel", [](uint32_t) {}, kKernels[kernel], CUDA_ERROR_INVALID_VALUE);
 }
 
+void rig_fault() { faulted = true; }
+
 void rig_launch(int kernel, uint64_t ns, int stream) {
   call("cuLaunchKernel", [&](uint32_t id) { enqueue_kernel(kernel, id, ns, stream, 0); }, kKernels[kernel]);
 }
+
+uint64_t rig_busy_until(int stream) { return busy_until[stream]; }
 
 void rig_graph(int replays) {
   call("cuStreamBeginCapture_v2", [](uint32_t) {});
@@ -209,12 +220,19 @@ CUresult cuInit(unsigned) {
 }
 
 CUresult cuCtxGetDevice(CUdevice* current) { return *current = device, CUDA_SUCCESS; }
-CUresult cuCtxSynchronize() { return wait_for(0), wait_for(1), CUDA_SUCCESS; }
+CUresult cuCtxSynchronize() { return wait_for(0), wait_for(1), faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = setting("FAKE_GPUS", 1), CUDA_SUCCESS; }
+CUresult cuDeviceGetCount(int* count) { return *count = only_gpu() ? 1 : setting("FAKE_GPUS", 1), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int, CUdevice) { return strcpy(name, "Fake GPU"), CUDA_SUCCESS; }
 
 CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice ordinal) {
+  if (const char* text = only_gpu()) {
+    for (char& byte : uuid->bytes) {
+      text += *text == '-';
+      sscanf(std::exchange(text, text + 2), "%2hhx", reinterpret_cast<unsigned char*>(&byte));
+    }
+    return CUDA_SUCCESS;
+  }
   const int parts[4] = {setting("FAKE_SEED", 0), ordinal + setting("FAKE_FIRST_GPU", 0)};
   return memcpy(uuid, parts, sizeof parts), CUDA_SUCCESS;
 }

@@ -11,6 +11,7 @@ from kernelsight.analysis.idle import IdleLedger
 from kernelsight.analysis.inside.explanation import explain
 from kernelsight.analysis.inside.profile import of_capture
 from kernelsight.analysis.ranks import Ranks
+from kernelsight.analysis.regions import Regions
 from kernelsight.analysis.scopes import Families
 from kernelsight.analysis.sites import SiteNames
 from kernelsight.analysis.steps import find_steps
@@ -36,6 +37,7 @@ class Evidence:
         self.idle = IdleLedger(capture, self.families, steady_from)
         self.fusion = FusionRuns(self.labeller)
         self.ranks = Ranks(capture.manifest.processes)
+        self.regions = Regions(capture)
         self.transfers = {kind: Counter[str]() for kind in TransferKind}
         self.graphs = Counter[str]()
         self.copies = ExposedCopies(steady_from)
@@ -66,6 +68,7 @@ class Evidence:
         self.usage.add(launches, len(self.groups))
         self.fusion.add(launches)
         self.ranks.add(launches)
+        self.regions.add(piece, last)
         if self.steps:
             self.steps.add(launches)
         scope = self.families.of_scopes(launches.scope) + 1

@@ -11,6 +11,7 @@ from kernelsight.analysis import rules
 from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.idle import DeviceTime
 from kernelsight.analysis.ranks import RankTime
+from kernelsight.analysis.regions import RegionTotal
 from kernelsight.analysis.rules.communication import straggler
 from kernelsight.analysis.steps import Loop
 from kernelsight.analysis.usage import Utilisation
@@ -21,7 +22,7 @@ from kernelsight.phases.groups import Group
 from kernelsight.phases.traits import short_name
 
 MAX_LISTED = 200
-"""Of operators, modules and ranges. Kernels and phases are listed whole."""
+"""Of operators, modules, ranges and regions. Kernels and phases are listed whole."""
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -70,6 +71,7 @@ class Summary:
     operators: list[Total]
     modules: list[Total]
     ranges: list[Total]
+    regions: list[RegionTotal]
     label_sources: dict[str, int]
     devices: dict[int, DeviceTime]
     transfers: dict[str, dict[str, int]]
@@ -100,6 +102,7 @@ class Summary:
             "label_sources": self._shares(self.label_sources),
             "kernels": [_kernel(kernel) for kernel in self.kernels],
             **{name: [_total(row) for row in getattr(self, name)] for name in ("operators", "modules", "ranges")},
+            "regions": [{**asdict(region), "share": region.share} for region in self.regions],
             "transfers": self.transfers,
             "graphs": self.graphs,
             "devices": [_device(number, manifest, self.devices.get(number)) for number in range(len(manifest.devices))],
@@ -136,6 +139,7 @@ def summary_of(evidence: Evidence) -> Summary:
         operators=_totals(evidence, lambda group: group.operator.name if group.operator else None),
         modules=_totals(evidence, lambda group: group.operator.module if group.operator else None),
         ranges=_ranges(evidence),
+        regions=evidence.regions.totals()[:MAX_LISTED],
         label_sources=dict(sources.most_common()),
         devices=dict(sorted(evidence.idle.devices.items())),
         transfers={kind.name.lower(): dict(total) for kind, total in evidence.transfers.items() if total},

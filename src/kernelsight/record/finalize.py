@@ -18,6 +18,7 @@ from kernelsight.core.chips import Device, Kernel
 from kernelsight.core.errors import InputError
 from kernelsight.core.operators import Arguments, torch_dtype
 from kernelsight.core.progress import Progress, silent
+from kernelsight.record.markers import Markers, marker_files
 from kernelsight.record.spool import LAYOUTS, MEMSET, VERSION, Folder, SpanKind, Spool, State
 
 _TRANSFER_KINDS = np.array([TransferKind.MEMSET if n == MEMSET else TransferKind.of_cupti(n) for n in range(256)])
@@ -55,7 +56,11 @@ def read_spool(spool: Spool, ending: Ending, scratch: Path | None, progress: Pro
         progress("Reading the recording", done / max(total, done))
 
     gpus: dict[UUID, int] = {}
-    readers = [_ProcessReader(builder, folder, state, origin, advance) for folder, state in processes]
+    marked = marker_files(spool, builder.warn)
+    readers = [
+        _ProcessReader(builder, folder, state, origin, advance, Markers(marked[folder], origin))
+        for folder, state in processes
+    ]
     for reader in readers:
         try:
             gpus |= reader.read(program_ended=ending.exit_code is not None or ending is ABANDONED)
@@ -83,11 +88,18 @@ def _incomplete(builder: CaptureBuilder, why: str) -> None:
 
 class _ProcessReader:
     def __init__(
-        self, builder: CaptureBuilder, folder: Folder, state: State, origin: int, advance: Callable[[int], None]
+        self,
+        builder: CaptureBuilder,
+        folder: Folder,
+        state: State,
+        origin: int,
+        advance: Callable[[int], None],
+        markers: Markers,
     ) -> None:
         if state.version != VERSION:
             raise InputError(f"{folder.path} has spool version {state.version}, and this KernelSight reads {VERSION}.")
         self._builder, self._folder, self._state, self._origin, self._advance = builder, folder, state, origin, advance
+        self._markers = markers
         self._last_answered = self._unanswered = 0
         self._open = np.empty(0, LAYOUTS["spans"])
         self.saw_operators = self.saw_notes = False
@@ -105,9 +117,11 @@ class _ProcessReader:
         self._devices = {int(device["ordinal"]): numbers[uuid] for uuid, device in gpus.items()}
 
         kernels = builder.kernels.ids(self._kernel(shape) for shape in shapes)
+        self._markers.see_calls(folder.chunks("spans", counts["spans"]))
         for chunk in folder.chunks("launches", counts["launches"]):
             self._advance(len(chunk))
-            work = chunk[chunk["start"] >= self._origin]
+            self._last_answered = max(self._last_answered, int(chunk["correlation"].max(initial=0)))
+            work = self._markers.without_clocks(chunk[chunk["start"] >= self._origin], shapes)
             builder.add("launches", **self._work(work), kernel=kernels[work["shape"]])
         for chunk in folder.chunks("transfers", counts["transfers"]):
             work = chunk[chunk["start"] >= self._origin]
@@ -118,6 +132,7 @@ class _ProcessReader:
             self._add_spans(self._closed(chunk))
         self._open["end"] = np.maximum(self._open["start"], state.flushed)
         self._add_spans(self._open)
+        self._markers.add_to(builder, self._devices)
         self._report_losses(program_ended)
         return numbers
 

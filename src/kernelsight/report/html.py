@@ -17,6 +17,7 @@ from kernelsight.core import units
 from kernelsight.core.channels import CHANNELS
 from kernelsight.core.files import check_output, replacing
 from kernelsight.core.progress import Progress, silent
+from kernelsight.phases.traits import short_name
 from kernelsight.report.code import code_views
 from kernelsight.report.headline import hardware, headline
 from kernelsight.report.palette import COLOURS
@@ -44,6 +45,9 @@ def render_page(capture: Capture, summary: Summary, progress: Progress = silent)
         "phases": [_row(total) for total in summary.phases],
         "kernels": [_kernel_row(kernel) for kernel in summary.kernels],
         **{name: [_row(total) for total in getattr(summary, name)] for name in ("operators", "modules", "ranges")},
+        "regions": [
+            {**asdict(region), "kernel": short_name(region.kernel), "share": region.share} for region in summary.regions
+        ],
         "gaps": [{"name": gap.description, "cause": gap.cause, "place": asdict(gap.place)} for gap in summary.gaps],
         "ranks": [{"name": rank.title, **asdict(rank)} for rank in summary.ranks],
         "timeline": Timeline(capture, summary).to_json(progress),

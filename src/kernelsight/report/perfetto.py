@@ -82,6 +82,8 @@ class _Trace:
             )
         for rows in piece.samples.split("device"):
             yield from self._counters(rows)
+        for rows in piece.regions.split("device"):
+            yield from self._regions(rows)
         calls = piece.calls.having(kind=np.full(len(piece.calls), len(RangeKind))).only(*piece.ranges.columns)
         for rows in Rows.concat([piece.ranges, calls]).split("thread"):
             yield self._host(rows[np.lexsort((-rows.duration, rows.start))])
@@ -114,6 +116,23 @@ class _Trace:
         )
         pid = len(self._capture.manifest.devices) + (thread["process"] or 0) + 1
         return self._slices(pid, f"{thread['name'] or 'thread'} {thread['tid']}", rows, texts, nesting=True)
+
+    def _regions(self, regions: Rows) -> Iterator[Iterable[str]]:
+        """A track for each name, filled while any warp is in it, and one for each warp of a block on each SM."""
+        pid, names = _gpu(regions), self._capture.names
+        for rows in regions.split("name"):
+            name, merged = names[rows.name[0]], Intervals(rows.start, rows.end).merged()
+            spans = Rows(start=merged.starts, duration=merged.ends - merged.starts)
+            yield self._slices(
+                pid, f"region: {name}", spans, [f'"cat":"regions","name":{self._text(name)}'] * len(spans)
+            )
+        for rows in regions[np.lexsort((-regions.duration, regions.start))].split("sm", "warp"):
+            texts = (
+                f'"cat":"region","name":{self._text(names[name])},"args":{{"block":{block}}}'
+                for name, block in zip(rows.name.tolist(), rows.block.tolist(), strict=True)
+            )
+            # Blocks share an SM, so a region within another's time need not be within that region.
+            yield self._slices(pid, f"SM {rows.sm[0]:03} warp {rows.warp[0]:02}", rows, texts)
 
     def _counters(self, rows: Rows) -> Iterator[Iterable[str]]:
         """A counter track holds its last value, so it drops to 0 after each burst. Another track shows the bursts."""

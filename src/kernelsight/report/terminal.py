@@ -7,9 +7,11 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kernelsight.analysis.regions import RegionTotal
 from kernelsight.analysis.summary import KernelTotal, Summary, Total
 from kernelsight.core.findings import Finding
 from kernelsight.core.units import counted, duration, percent
+from kernelsight.phases.traits import short_name
 from kernelsight.report.headline import hardware, headline
 from kernelsight.report.palette import COLOURS
 from kernelsight.report.text import listing, plain
@@ -51,6 +53,9 @@ def _sections(summary: Summary, phases: int, kernels: int, findings: int, full: 
         if totals:
             yield Text()
             yield _table(summary, title, totals, rows)
+    if summary.regions:
+        yield Text()
+        yield _regions(summary.regions, kernels)
     yield Text()
     yield from _findings(summary.findings, findings, full)
 
@@ -74,6 +79,22 @@ def _table(summary: Summary, title: str, totals: Sequence[Total], rows: int) -> 
             bar = "\N{BLACK SQUARE}" * max(round(24 * total.time_ns / max(summary.kernel_time_ns, 1)), 1)
             cells[0] = Text.assemble(f"{total.name:<16}", (bar, COLOURS[total.name]))
         table.add_row(*cells)
+    return table
+
+
+def _regions(regions: list[RegionTotal], rows: int) -> Table:
+    more = f" ({rows} of {len(regions):,})" if len(regions) > rows else ""
+    table = listing("Region" + more, "Time", "Of kernel", "Overlap", "Count", "Mean")
+    for region in regions[:rows]:
+        name = plain(region.name, COLOURS[region.l1] if region.l1 else "")
+        table.add_row(
+            Text.assemble(name, plain(f" in {short_name(region.kernel)}", "dim")),
+            duration(region.time_ns),
+            percent(region.share, 1),
+            percent(region.overlap, 1),
+            f"{region.count:,}",
+            duration(region.mean_ns),
+        )
     return table
 
 

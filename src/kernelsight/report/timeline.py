@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelsight.analysis.regions import label_of
 from kernelsight.analysis.summary import Summary
 from kernelsight.capture.capture import Capture, Slice
 from kernelsight.capture.intervals import Intervals
@@ -24,6 +25,8 @@ MAX_LAUNCHES = 1_100_000
 DETAIL_LAUNCHES = 300_000
 MAX_HOST_SPANS = 300_000
 MAX_SAMPLES = 150_000
+MAX_REGIONS = 500_000
+MAX_REGION_LANES = 32
 OVERVIEW_BINS = 1 << 15
 MISSING = 255
 CALLS = 3
@@ -60,6 +63,7 @@ class Timeline:
         self._work: list[Rows] = []
         self._host: list[Rows] = []
         self._samples: list[Rows] = []
+        self._regions: list[Rows] = []
         self._shortest_host = 0
 
     def to_json(self, progress: Progress) -> dict[str, Any] | None:
@@ -71,18 +75,20 @@ class Timeline:
             self._add_work(piece)
             self._add_host(piece)
             self._add_samples(piece.samples)
+            self._regions.append(piece.regions[: MAX_REGIONS - sum(map(len, self._regions))])
         work, samples = Rows.concat(self._work), Rows.concat(self._samples)
         # Transfers were numbered downward from -1, before the number of kernel groups was known.
         work = work.having(item=np.where(work.item < 0, len(self._labeller.groups) - 1 - work.item, work.item))
-        steps = self._summary.steps
+        steps, regions = self._summary.steps, Rows.concat(self._regions)
         return {
             "first": self._first,
             "last": self._last,
             "detail": self._detail and np.column_stack([self._detail.starts, self._detail.ends]).tolist(),
             "steps": steps and {"edges": pack(np.array(steps.edges), rising=True), "warmUp": steps.warm_up},
             "items": self._items(),
+            "regionsUntil": int(regions.start[-1]) if len(regions) < self._capture.count("regions") else None,
             "devices": [
-                self._device(device, work[work.device == device], samples[samples.device == device])
+                self._device(device, *(rows[rows.device == device] for rows in (work, samples, regions)))
                 for device in self._summary.devices
             ],
             **self._host_json(Rows.concat(self._host)),
@@ -170,7 +176,7 @@ class Timeline:
             items.append({"title": title, "colour": _CLASSES.index("transfer" if known else "graph"), "lines": lines})
         return items
 
-    def _device(self, device: int, work: Rows, samples: Rows) -> dict[str, Any]:
+    def _device(self, device: int, work: Rows, samples: Rows, regions: Rows) -> dict[str, Any]:
         manifest, streams = self._capture.manifest, []
         for rows in sorted(work.split("process", "stream"), key=lambda rows: -rows.duration.sum()):
             owner = f"{self._process_title(rows.process[0])} " if len(self._summary.ranks) > 1 else ""
@@ -189,8 +195,19 @@ class Timeline:
             "number": device,
             "title": f"GPU {device}" + (f": {name}" if (name := manifest.devices[device].name) else ""),
             "streams": streams,
+            "regions": [self._region_lane(rows) for rows in _longest_regions(regions)],
             "samples": {**_spans(samples), "values": counters},
             "overview": self._detail and {"binNs": self._bin_ns, "perMille": overview},
+        }
+
+    def _region_lane(self, rows: Rows) -> dict[str, Any]:
+        name = self._capture.names[rows.name[0]]
+        label, sms = label_of(name), [Intervals(sm.start, sm.end).merged() for sm in rows.split("sm")]
+        return {
+            "title": name[:300],
+            "colour": label and _CLASSES.index(label.l1),
+            "warps": _edges([Intervals(rows.start, rows.end)]),
+            "sms": _edges(sms),
         }
 
     def _host_json(self, spans: Rows) -> dict[str, Any]:
@@ -225,6 +242,20 @@ def describe_operator(operator: Operator | None) -> list[str]:
 
 def _spans(rows: Rows) -> dict[str, Any]:
     return {"start": pack(rows.start, rising=True), "duration": pack(rows.duration)}
+
+
+def _longest_regions(regions: Rows) -> list[Rows]:
+    """By name, in order of first appearance."""
+    longest = sorted(regions.split("name"), key=lambda rows: -rows.duration.sum())[:MAX_REGION_LANES]
+    return sorted(longest, key=lambda rows: (rows.start[0], rows.name[0]))
+
+
+def _edges(parts: list[Intervals]) -> dict[str, Any]:
+    """Counting what is open needs no pairs, and sorted times pack best."""
+    return {
+        side: pack(np.sort(np.concatenate([getattr(part, side) for part in parts])), rising=True)
+        for side in ("starts", "ends")
+    }
 
 
 def _sizes(sizes: tuple[int, ...]) -> str:

@@ -15,6 +15,7 @@
 #pragma once
 
 #include <cuda_runtime_api.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -44,13 +45,38 @@ struct alignas(16) Record {
 
 // In the file, each is followed by its names, every one ending in a zero, and then by its records.
 struct Batch {
-  uint32_t magic, version, pid, device;
-  uint64_t since, until;  // on CLOCK_MONOTONIC: the launches ran between these
+  uint32_t magic = kMagic, version = kVersion;
+  uint32_t pid, thread, device, records, name_bytes, unused;
+  // On CLOCK_MONOTONIC. The marked kernels were launched between the first two, and read_clock between the last two.
+  uint64_t since, until, launched;
+  uint64_t clock;  // what read_clock saw, or 0
   uint64_t dropped;
-  uint32_t records, name_bytes;
 };
 
-static_assert(sizeof(Record) == 32 && sizeof(Batch) == 48, "the file's layout is fixed");
+static_assert(sizeof(Record) == 32 && sizeof(Batch) == 72, "the file's layout is fixed");
+
+#ifdef __CUDACC__
+// The clobber keeps the compiler from moving loads and stores across a region's edge.
+__device__ __forceinline__ uint64_t timer() {
+  uint64_t time;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
+  return time;
+}
+
+// The recording times this kernel on its own clock, which ties the two together. A template may be defined in a header.
+template <typename Time>
+__global__ void read_clock(Time* time) {
+  *time = timer();
+}
+
+inline bool launch_clock(unsigned long long* time, cudaStream_t stream) {
+  void* arguments[] = {&time};
+  const void* kernel = reinterpret_cast<const void*>(read_clock<unsigned long long>);
+  return cudaLaunchKernel(kernel, dim3(1), dim3(1), arguments, 0, stream) == cudaSuccess;
+}
+#else
+inline bool launch_clock(unsigned long long*, cudaStream_t) { return false; }
+#endif
 
 inline uint64_t now() {
   timespec time;
@@ -84,12 +110,12 @@ struct Marker {
   // A marker that records only where the condition holds, such as in one warp of each block.
   __device__ __forceinline__ Marker when(bool condition) const { return condition ? *this : Marker{}; }
 
-  __device__ __forceinline__ uint64_t begin() const { return records ? timer() : 0; }
+  __device__ __forceinline__ uint64_t begin() const { return records ? detail::timer() : 0; }
 
   // The first of the lanes that get here together writes one record. `name` is a position in the list of names.
   __device__ __forceinline__ void end(unsigned name, uint64_t began) const {
     if (!records) return;
-    const uint64_t ended = timer();
+    const uint64_t ended = detail::timer();
     const unsigned thread = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
     if (__activemask() & ((1u << thread % 32) - 1)) return;
     const unsigned long long slot = atomicAdd(count, 1ull);
@@ -107,14 +133,6 @@ struct Marker {
                      uint16_t(gridDim.x * gridDim.y * gridDim.z),
                      uint8_t((blockDim.x * blockDim.y * blockDim.z + 31) / 32),
                      uint8_t(thread / 32)};
-  }
-
- private:
-  // The clobber keeps the compiler from moving loads and stores across the region's edge.
-  static __device__ __forceinline__ uint64_t timer() {
-    uint64_t time;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(time) : : "memory");
-    return time;
   }
 #endif
 };
@@ -143,7 +161,7 @@ class Markers {
     for (const std::string& name : names) names_.append(name.c_str()).push_back('\0');
     void* memory = nullptr;
     status_ = cudaGetDevice(&device_);
-    // The count takes the place of one more record.
+    // The count and the clock's reading take the place of one more record.
     if (!status_) status_ = cudaMalloc(&memory, (capacity + size_t(1)) * sizeof(detail::Record));
     if (status_) return;
     auto* records = static_cast<detail::Record*>(memory);
@@ -174,13 +192,9 @@ class Markers {
     if (status_ || !since_ || !(unflushed_ || detail::spool())) return status_;
     unsigned long long count = 0;
     if (const cudaError_t error = read(&count, marker_.count, sizeof count, stream)) return error;
-    const uint64_t until = detail::now();
     const char* spool = detail::spool();
     if (count && spool && (was_open_ || detail::window_open(spool))) {
-      std::vector<detail::Record> records(std::min<unsigned long long>(count, marker_.capacity));
-      const size_t bytes = records.size() * sizeof(detail::Record);
-      if (const cudaError_t error = read(records.data(), marker_.records, bytes, stream)) return error;
-      append(spool, until, records, count - records.size());
+      if (const cudaError_t error = save(spool, count, stream)) return error;
     }
     // A handle may be kept, as a graph keeps it, and be used again with no call of `handle`.
     arm();
@@ -205,12 +219,29 @@ class Markers {
     return error ? error : cudaStreamSynchronize(stream);
   }
 
-  void append(const std::string& spool, uint64_t until, const std::vector<detail::Record>& records, uint64_t dropped) {
+  cudaError_t save(const std::string& spool, unsigned long long count, cudaStream_t stream) {
+    std::vector<detail::Record> records(std::min<unsigned long long>(count, marker_.capacity));
+    detail::Batch batch{};
+    batch.pid = getpid();
+    batch.thread = syscall(SYS_gettid);
+    batch.device = device_;
+    batch.records = records.size();
+    batch.name_bytes = names_.size();
+    batch.dropped = count - records.size();
+    batch.since = since_;
+    batch.until = detail::now();
+    unsigned long long* clock = marker_.count + 1;
+    const bool timed = detail::launch_clock(clock, stream);
+    batch.launched = detail::now();
+    cudaError_t error = timed ? read(&batch.clock, clock, sizeof batch.clock, stream) : cudaSuccess;
+    if (!error) error = read(records.data(), marker_.records, records.size() * sizeof(detail::Record), stream);
+    if (!error) append(spool, batch, records);
+    return error;
+  }
+
+  void append(const std::string& spool, const detail::Batch& batch, const std::vector<detail::Record>& records) {
     // Nothing may follow a torn batch.
     if (spool == failed_spool_) return;
-    const detail::Batch batch{
-        detail::kMagic, detail::kVersion, uint32_t(getpid()),       uint32_t(device_),      since_,
-        until,          dropped,          uint32_t(records.size()), uint32_t(names_.size())};
     const std::string path = spool + "/markers-" + std::to_string(created_) + "-" + std::to_string(batch.pid) + "-" +
                              std::to_string(reinterpret_cast<uintptr_t>(this));
     FILE* file = fopen(path.c_str(), "ae");

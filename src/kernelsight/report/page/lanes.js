@@ -173,6 +173,38 @@ class SpanLane {
   }
 }
 
+// Device markers of one name. A column's height is how many warps are in the region, against the most there ever are.
+class RegionLane {
+  height = 26;
+
+  constructor(report, { title, colour, warps, sms }) {
+    Object.assign(this, { title, colour: report.colours[colour]?.[1] ?? `hsl(${hueOf(title)} 50% 55%)` });
+    [this.warps, this.sms] = [warps, sms].map(({ starts, ends }) => timeBefore(starts, ends));
+    this.peak = warps.starts.reduce((most, start, i) => Math.max(most, i + 1 - countBelow(warps.ends, start + 1)), 1);
+  }
+
+  mean(before, frame, x) { return (before(frame.time(x + 1)) - before(frame.time(x))) / frame.columnNs; }
+
+  draw(frame, top) {
+    frame.context.fillStyle = this.colour;
+    frame.context.beginPath();
+    for (let x = 0; x < frame.columns; x++) {
+      const warps = this.mean(this.warps, frame, x), height = Math.max(this.height * warps / this.peak, 1);
+      if (warps > 1e-6) frame.context.rect(x, top + this.height - height, 1, height);
+    }
+    frame.context.fill();
+  }
+
+  describe(frame, x) {
+    const [warps, sms] = [this.warps, this.sms].map((before) => this.mean(before, frame, x).toLocaleString("en-US", { maximumSignificantDigits: 3 }));
+    return [this.title, `warps: ${warps}, of ${this.peak.toLocaleString("en-US")} at most`, `SMs: ${sms}`];
+  }
+}
+
+function hueOf(text) {
+  return [...text.replace(/\d+/g, "")].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 360, 7);
+}
+
 function clipped(context, text, width) {
   const full = context.measureText(text).width;
   return full <= width ? text : `${text.slice(0, Math.max(Math.floor(text.length * width / full) - 2, 0))}…`;
@@ -189,15 +221,15 @@ function deviceLanes(report, device) {
   const streams = device.streams.map(({ title, start, duration, item }) => new SpanLane(title, new Track(start, duration, item), style));
   const samples = new Samples(report, device, phases, streams.map((lane) => lane.track));
   const channels = report.channels.filter(([name]) => name in device.samples.values);
-  return [phases, ...channels.map((channel) => new CounterLane(samples, channel, device.samples.values[channel[0]])), ...streams];
+  const counters = channels.map((channel) => new CounterLane(samples, channel, device.samples.values[channel[0]]));
+  return [phases, ...counters, ...streams, ...device.regions.map((region) => new RegionLane(report, region))];
 }
 
 function threadLanes({ texts }, thread) {
-  const hue = (text) => [...text.replace(/\d+/g, "")].reduce((hash, letter) => (hash * 31 + letter.charCodeAt(0)) % 360, 7);
   const colours = new Map();
   const style = {
     ink: "#1c2330",
-    colour: (id) => colours.get(id) ?? colours.set(id, `hsl(${hue(texts[id])} 45% 78%)`).get(id),
+    colour: (id) => colours.get(id) ?? colours.set(id, `hsl(${hueOf(texts[id])} 45% 78%)`).get(id),
     caption: (id) => texts[id],
     lines: () => [],
   };

@@ -23,6 +23,16 @@ function tableTabs(report) {
     number("GPU", ({ place }) => place.device, String),
     { title: "Cause", value: (row) => row.cause.replace("_", " ") },
   ];
+  const regions = [
+    text("Region", "name", true),
+    time("Time", "time_ns"),
+    number("Of kernel", (row) => 100 * row.share, formatPercent),
+    number("Overlap", (row) => 100 * row.overlap, formatPercent),
+    number("Count", (row) => row.count, (count) => count.toLocaleString("en-US")),
+    time("Mean", "mean_ns"),
+    time("Longest", "longest_ns"),
+    text("Kernel", "kernel", true),
+  ];
   const ranks = [text("Process", "name"), time("Compute", "compute_ns"), time("Communication", "communication_ns"), time("Exposed", "exposed_ns")];
   return [
     ["Kernels", report.kernels, [text("Kernel", "name", true), ...totals, phase("phase"), text("By", "source"), text("Operator", "operator", true)]],
@@ -30,6 +40,7 @@ function tableTabs(report) {
     ["Operators", report.operators, [text("Operator", "name", true), ...totals]],
     ["Modules", report.modules, [text("Module", "name", true), ...totals]],
     ["Ranges", report.ranges, [text("Range", "name", true), ...totals]],
+    ["Regions", report.regions, regions],
     ["Idle gaps", report.gaps, gaps],
     ["Ranks", report.ranks.length > 1 ? report.ranks : [], ranks],
   ].filter(([, rows]) => rows.length).map(([title, rows, columns]) => ({
@@ -68,7 +79,7 @@ class Tables {
 
   render() {
     const wanted = this.filter.value.toLowerCase(), { columns } = this.tab;
-    const matches = (row) => [row.name, row.fullName, row.phase, row.operator].some((text) => text?.toLowerCase().includes(wanted));
+    const matches = (row) => [row.name, row.fullName, row.phase, row.operator, row.kernel].some((text) => text?.toLowerCase().includes(wanted));
     const rows = this.tab.rows.filter(matches).sort((a, b) => this.compare(a, b));
     const heads = columns.map((column) => {
       const head = element("th", { className: column.numeric ? "number" : "", onclick: () => this.sortBy(column) }, column.title);

@@ -29,12 +29,14 @@ class Timeline {
     this.redraw();
   }
 
-  jump({ start_ns: start, end_ns: end, device }) {
+  jump({ start_ns: start, end_ns: end, device }, margin = 1.5) {
     this.mark = [start, end];
     for (const section of this.sections) section.open ||= section.device === device;
-    this.show(start, end, 1.5);
+    this.show(start, end, margin);
     this.canvas.scrollIntoView({ block: "nearest" });
   }
+
+  showRegions() { this.jump(this.report.regions[0].place, 0.05); }
 
   showStep() {
     const { edges, warmUp } = this.report.timeline.steps;

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
+
 from kernelsight.core.errors import InputError
 from kernelsight.core.files import replacing
 from kernelsight.corpus.shard import Record, Shard, ShardWriter
@@ -15,7 +17,10 @@ __all__ = ["SUFFIX", "Corpus", "Record", "write_shard"]
 
 SUFFIX = ".shard"
 
-_DAMAGE = (ValueError, IndexError, TypeError, OverflowError, EOFError, RuntimeError, zipfile.BadZipFile, lzma.LZMAError)
+_DAMAGE = (
+    *(ValueError, IndexError, TypeError, OverflowError, EOFError, RuntimeError),
+    *(zipfile.BadZipFile, lzma.LZMAError, msgspec.DecodeError),
+)
 
 
 def write_shard(path: Path, traces: Iterable[Trace], failures: Iterable[tuple[str, str]] = ()) -> None:

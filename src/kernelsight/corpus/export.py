@@ -1,0 +1,104 @@
+"""Writes a corpus in the folder layout of the public KernelSight release."""
+
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.progress import Progress, silent
+from kernelsight.corpus.layout import TENSOR
+from kernelsight.corpus.outline import NETWORKS, Outline, each_trace
+from kernelsight.corpus.snapshot import write_snapshot
+from kernelsight.corpus.splits import PARTITION, SEED, VIEWS, Splits, make_splits, share_seen
+from kernelsight.corpus.store import Corpus, Record
+from kernelsight.corpus.trace import BINS
+
+_SNAPSHOT_NAMES = ("input", "labels", "fingerprint", "sass", "kernel_meta.json")
+
+
+def export(corpus: Corpus, folder: Path, *, pictures: bool = False, progress: Progress = silent) -> Splits:
+    """`folder` must be new or empty, and is filled whole or not at all."""
+    places = _places(corpus.records)
+    with _new_folder(folder) as draft:
+        outlines = []
+        for trace in each_trace(corpus, "Writing traces", progress):
+            (draft / places[trace.name]).mkdir(parents=True, exist_ok=True)
+            write_snapshot(trace, draft / places[trace.name], pictures=pictures)
+            outlines.append(Outline.of_trace(trace))
+        splits = make_splits(outlines)
+        (draft / "splits").mkdir()
+        for split, content in _split_files(splits, places, corpus.records):
+            (draft / "splits" / f"{split}.json").write_text(json.dumps(content, indent=1) + "\n")
+    return splits
+
+
+def _places(records: Sequence[Record]) -> dict[str, str]:
+    """As in the release, a motif's first trace lies in `_out` itself, and its others in folders below that."""
+    places, motifs = {}, set()
+    for record in sorted(records, key=lambda record: record.name):
+        below = f"/{record.name}" if record.motif in motifs else ""
+        if below and record.name in _SNAPSHOT_NAMES:
+            raise InputError(f"A trace named {record.name} cannot be exported: the layout uses that name itself.")
+        places[record.name] = f"kernels/{record.motif}/_out{below}"
+        motifs.add(record.motif)
+    return places
+
+
+def _split_files(splits: Splits, places: dict[str, str], records: Sequence[Record]) -> Iterator[tuple[str, Any]]:
+    homes = {outline.name: split for split in (*PARTITION, NETWORKS) for outline in splits[split]}
+    gpus = {record.name: record.device.name for record in records}
+    for split, members in splits.items():
+        traces = [
+            {
+                "path": f"{places[outline.name]}/{TENSOR}",
+                "name": outline.name,
+                "motif": outline.motif,
+                "problem": outline.problem,
+                "parameters": outline.parameters,
+                "partition": homes[outline.name],
+                "gpu": gpus[outline.name],
+                "n_kernels": outline.launches,
+                "n_unique_kernels": len(outline.kernel_names),
+                "T": BINS,
+                "l1_labels": outline.l1_labels,
+                "l2_labels": outline.l2_labels,
+                "dominant_l1": outline.dominant_l1,
+                "dominant_l2": outline.dominant_l2,
+            }
+            for outline in members
+        ]
+        seen = share_seen((o.kernel_names for o in members), (o.kernel_names for o in splits["train"]))
+        notes = "Shares no problem with the others of train, val, test and networks."
+        if split in VIEWS:
+            notes = "A view across train, val and test. To score on it, keep the traces whose partition is test."
+        heading = {"split": split, "seed": SEED, "n": len(traces), "notes": notes, "kernel_names_in_train": seen}
+        yield split, {**heading, "traces": traces}
+
+
+@contextmanager
+def _new_folder(folder: Path) -> Iterator[Path]:
+    draft = None
+    try:
+        if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
+            raise InputError(f"{folder} exists and is not an empty folder. Choose another name.")
+        if not folder.parent.is_dir():
+            raise InputError(f"Cannot write {folder}: the folder {folder.parent} does not exist.")
+        # An existing folder may be a mount point or the shell's own, so it is filled and not replaced.
+        filling = folder.is_dir()
+        draft = (folder if filling else folder.parent) / f".export.{secrets.token_hex(4)}"
+        draft.mkdir()
+        yield draft
+        for part in sorted(draft.iterdir()) if filling else ():
+            part.rename(folder / part.name)
+        if not filling:
+            draft.rename(folder)
+    except OSError as error:
+        raise MachineError(f"Cannot write {folder}: {error.strerror or error}.") from error
+    finally:
+        if draft:
+            shutil.rmtree(draft, ignore_errors=True)

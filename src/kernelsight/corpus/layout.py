@@ -1,0 +1,61 @@
+"""Finds the files in an exported folder, ours or the public release's."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+import msgspec
+
+from kernelsight.core.errors import InputError
+
+TENSOR = "input/tensor_input.npz"
+LABELS = "labels/labels.npz"
+MAX_SPLIT_BYTES = 256 << 20
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A trace in a split's file. The release gives no `problem` and no `parameters`."""
+
+    path: str
+    motif: str = ""
+    problem: str | None = None
+    parameters: dict[str, str | int | float | bool] = field(default_factory=dict)
+    n_kernels: int | None = None
+    l1_labels: list[str] | None = None
+
+
+@dataclass(frozen=True)
+class SplitFile:
+    traces: list[Entry]
+    n: int | None = None
+
+
+def read_split(path: Path) -> SplitFile:
+    try:
+        if path.stat().st_size > MAX_SPLIT_BYTES:
+            raise ValueError(f"it is larger than {MAX_SPLIT_BYTES >> 20} MiB")
+        # Unlike msgspec, json takes a byte order mark and UTF-16.
+        split = msgspec.convert(json.loads(path.read_bytes()), SplitFile)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+        raise InputError(f"{path} is not a split: {error}.") from error
+    for entry in split.traces:
+        place = PurePosixPath(entry.path)
+        if place.is_absolute() or ".." in place.parts or "\0" in entry.path or not place.match(TENSOR):
+            raise InputError(f"{path} lists {entry.path}, which is not an {TENSOR} inside the dataset's folder.")
+    return split
+
+
+def is_export(folder: Path) -> bool:
+    return (folder / "kernels").is_dir() or (folder / "splits").is_dir()
+
+
+def find_tensors(folder: Path) -> list[Path]:
+    """At any depth."""
+    return sorted(folder.rglob(TENSOR))
+
+
+def labels_beside(tensor: Path) -> Path:
+    return tensor.parent.parent / LABELS

@@ -1,0 +1,81 @@
+"""The figures for a data card. Those about classes leave the networks out, as training does."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kernelsight.capture.rows import Array
+from kernelsight.core.progress import Progress, silent
+from kernelsight.core.taxonomy import L1, L2
+from kernelsight.corpus.invariants import ROWS
+from kernelsight.corpus.outline import NETWORKS, Outline, each_trace
+from kernelsight.corpus.splits import make_splits, share_seen
+from kernelsight.corpus.store import Corpus
+from kernelsight.corpus.targets import mixed_share
+from kernelsight.corpus.trace import BINS
+
+
+def statistics(corpus: Corpus, progress: Progress = silent) -> dict[str, Any]:
+    outlines, shapes = [], {}
+    sampled: Counter[str] = Counter()
+    deep = 0
+    for trace in each_trace(corpus, "Reading traces", progress):
+        outlines.append(Outline.of_trace(trace))
+        shapes[trace.name] = {(facts.kernel.name, facts.kernel.grid, facts.kernel.block) for facts in trace.kernels}
+        sampled.update({name: int(np.isfinite(values).sum()) for name, values in trace.live.items()})
+        deep += int(np.array([bool(facts.channels) for facts in trace.kernels])[trace.launches.kernel].sum())
+    splits, whole = make_splits(outlines), _summary(outlines)
+    main = [outline for outline in outlines if outline.motif != NETWORKS]
+    sizes = [path.stat().st_size for path in corpus.shards]
+    return {
+        **whole,
+        "shards": len(sizes),
+        "bytes": sum(sizes),
+        "largest_shard_bytes": max(sizes),
+        "gpus": dict(Counter(record.device.name or "unknown" for record in corpus.records)),
+        "failures": [{"job": job, "reason": reason} for job, reason in corpus.failures],
+        "deep_launch_share": deep / max(whole["launches"], 1),
+        "live_bin_shares": {name: bins / (BINS * len(outlines)) for name, bins in sampled.items()},
+        "active_row_traces": {name: sum(bool(o.active_rows[row]) for o in outlines) for row, name in enumerate(ROWS)},
+        "motifs": {
+            motif: _summary([outline for outline in outlines if outline.motif == motif])
+            for motif in sorted({outline.motif for outline in outlines})
+        },
+        "splits": {split: _summary(members) for split, members in splits.items()},
+        "l1": _classes(L1, [o.l1_bins for o in main], [o.l1_labels for o in main]),
+        "l2": _classes(L2, [o.l2_bins for o in main], [o.l2_labels for o in main]),
+        "kernels_in_train": {
+            split: {
+                "by_name": share_seen(*([o.kernel_names for o in splits[s]] for s in (split, "train"))),
+                "by_name_and_shape": share_seen(*([shapes[o.name] for o in splits[s]] for s in (split, "train"))),
+            }
+            for split in ("val", "test", NETWORKS)
+        },
+    }
+
+
+def _summary(outlines: Sequence[Outline]) -> dict[str, Any]:
+    widths = [outline.bin_ns for outline in outlines]
+    return {
+        "traces": len(outlines),
+        "problems": len({outline.problem for outline in outlines}),
+        "launches": sum(outline.launches for outline in outlines),
+        "segments": sum(outline.segments for outline in outlines),
+        "labelled_share": sum(int(outline.l1_bins.sum()) for outline in outlines) / max(BINS * len(outlines), 1),
+        "mixed_share": mixed_share(outlines),
+        "overlapping_traces": sum(outline.overlaps for outline in outlines),
+        "l1_classes": len({name for outline in outlines for name in outline.l1_labels}),
+        "l2_classes": len({name for outline in outlines for name in outline.l2_labels}),
+        "bin_ns": {"min": min(widths), "median": float(np.median(widths)), "max": max(widths)} if widths else None,
+    }
+
+
+def _classes(names: Sequence[str], bins: Sequence[Array], held: Sequence[Sequence[str]]) -> dict[str, Any]:
+    totals = sum(bins, np.zeros(len(names), np.int64)).tolist()
+    traces = Counter(name for classes in held for name in classes)
+    return {
+        name: {"traces": traces[name], "bins": count, "share": count / max(sum(totals), 1)}
+        for name, count in zip(names, totals, strict=True)
+    }

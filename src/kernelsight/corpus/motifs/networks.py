@@ -1,0 +1,29 @@
+"""Whole models with random weights, labelled by their operators. They are for testing only."""
+
+from collections.abc import Callable, Iterator
+
+from kernelsight.corpus.job import Job, Workshop
+
+_BATCHES = {"resnet": 64, "convnext": 32, "vit": 32, "bert": 16, "llama": 2, "unet": 8}
+
+
+def jobs(workshop: Workshop) -> Iterator[Job]:
+    for network, batch in _BATCHES.items():
+        for mode, dtype, size in (
+            ("training", "bfloat16", batch),
+            ("inference", "float16", batch),
+            ("inference", "float32", batch // 2),
+        ):
+            parameters: dict[str, str | int | bool] = {"mode": mode, "dtype": dtype, "batch": size, "tf32": True}
+            yield Job(f"net-{network}-{mode}-{dtype}", "networks", "networks", network, parameters)
+
+
+def build(workshop: Workshop) -> None:
+    """Networks run eagerly, so there is nothing to compile."""
+
+
+def prepare(job: Job, workshop: Workshop) -> Callable[[], None]:
+    from kernelsight.corpus.motifs.pytorch.models import step_of
+    from kernelsight.corpus.motifs.pytorch.running import recordable
+
+    return recordable(job, workshop.device, step_of(job, workshop.device, reduced=workshop.device == "cpu"))

@@ -1,0 +1,35 @@
+"""Single operators of every L2 class: forward and backward, eager and compiled."""
+
+from collections.abc import Callable, Iterator
+
+from kernelsight.corpus.job import Job, Workshop
+
+# Inductor writes kernels of its own for these. For products and convolutions it calls the libraries that eager does.
+_COMPILED = (
+    "gelu relu silu mish batch_norm layer_norm rms_norm_unfused group_norm l2_norm softmax log_softmax logsumexp "
+    "avg_pool2d global_pool max_pool2d argmax cumsum mean sum_columns cross_entropy huber mse bias_add residual_add "
+    "cast mul transpose embedding gather dropout"
+)
+
+
+def jobs(workshop: Workshop) -> Iterator[Job]:
+    from kernelsight.corpus.motifs.pytorch.recipes import RECIPES, settings_of
+    from kernelsight.corpus.motifs.pytorch.sequence import job_of
+
+    for recipe in RECIPES.values():
+        for turn, setting in enumerate(settings_of(recipe)):
+            yield job_of("operators", f"op-{recipe.name}", [recipe], setting, backward=turn % 2 == 0)
+    for turn, name in enumerate(_COMPILED.split()):
+        settings = settings_of(RECIPES[name])
+        setting = settings[turn % len(settings)]
+        yield job_of("operators", f"op-{name}", [RECIPES[name]], setting, backward=turn % 2 == 0, compiled=True)
+
+
+def build(workshop: Workshop) -> None:
+    """Inductor needs the GPU, so it compiles in `prepare`, and keeps its own cache."""
+
+
+def prepare(job: Job, workshop: Workshop) -> Callable[[], None]:
+    from kernelsight.corpus.motifs.pytorch import sequence
+
+    return sequence.prepare(job, workshop.device)

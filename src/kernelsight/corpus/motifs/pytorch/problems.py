@@ -1,0 +1,93 @@
+"""Loads a KernelBench problem, with smaller sizes if it is huge."""
+
+import ast
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from kernelsight.core.errors import InputError, KernelSightError
+from kernelsight.corpus.motifs.pytorch.roofline import Cost, estimate
+from kernelsight.corpus.motifs.pytorch.running import Body, seed
+
+# Real kernels seldom reach the roofline, so this is well under the 10 ms of a trace.
+_MOST_SECONDS = 1.5e-3
+_MOST_SECONDS_REDUCED = 3e-5
+_SMALLEST_HALVED = 16
+"""Smaller numbers are windows, strides and axes."""
+
+
+class Problem:
+    """Its sizes are the integers written outside its classes. Equal ones change together, and so stay equal."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with self.blamed():
+            self._source = path.read_bytes()
+            self._written = {size: size for size in (int(str(node.value)) for node in _sizes(self._parse()))}
+
+    def fit(self, reduced: bool) -> dict[int, int]:
+        """What to put for each size. The largest is halved again and again, unless that breaks the problem."""
+        limit = _MOST_SECONDS_REDUCED if reduced else _MOST_SECONDS
+        sizes, free = self._written, set(self._written)
+        cost = self.cost(sizes)
+        while cost.busy > limit and free:
+            largest = max(free, key=lambda written: (sizes[written], written))
+            halved = sizes | {largest: sizes[largest] // 2}
+            try:
+                after = self.cost(halved)
+            except InputError:
+                after = cost
+            if after.busy < cost.busy:
+                sizes, cost = halved, after
+            if sizes is not halved or sizes[largest] < _SMALLEST_HALVED:
+                free.remove(largest)
+        return sizes
+
+    def cost(self, sizes: Mapping[int, int]) -> Cost:
+        with self.blamed(), FakeTensorMode(allow_non_fake_inputs=True):
+            return estimate(self.body(sizes, "cpu"), tf32=True)
+
+    def body(self, sizes: Mapping[int, int], device: str) -> Body:
+        tree = self._parse()
+        for node in _sizes(tree):
+            node.value = sizes[int(str(node.value))]
+        names: dict[str, Any] = {"__name__": "problem", "__file__": str(self._path)}
+        seed(device)
+        with torch.device(device):
+            exec(compile(tree, self._path, "exec"), names)
+            if missing := [name for name in ("Model", "get_inputs", "get_init_inputs") if name not in names]:
+                raise InputError(f"{self._path} does not define {' or '.join(missing)}")
+            model, inputs = names["Model"](*names["get_init_inputs"]()), names["get_inputs"]()
+
+        def forward() -> object:
+            with torch.no_grad():
+                return model(*inputs)
+
+        return forward
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Whatever the problem's code raises is the file's fault."""
+        try:
+            yield
+        except KernelSightError:
+            raise
+        except (Exception, SystemExit) as error:
+            reason = str(error).partition("\n")[0]
+            raise InputError(f"{self._path} cannot be run: {type(error).__name__}: {reason}") from error
+
+    def _parse(self) -> ast.Module:
+        return ast.parse(self._source, self._path.name)
+
+
+def _sizes(tree: ast.Module) -> list[ast.Constant]:
+    outside = (node for part in tree.body if not isinstance(part, ast.ClassDef) for node in ast.walk(part))
+    return [
+        node
+        for node in outside
+        if isinstance(node, ast.Constant) and type(node.value) is int and node.value >= _SMALLEST_HALVED
+    ]

@@ -1,0 +1,310 @@
+"""Every single operator: its class, the call, and the operands that it takes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kernelsight.core.taxonomy import L2_PARENT
+from kernelsight.corpus.motifs.pytorch.stock import SETTINGS, Stock
+
+Operands = Callable[[Stock], tuple[Tensor, ...]]
+
+# Their kernels change with the shape. The others' mostly only grow, so fewer settings show as much.
+_SWEPT_IN_FULL = ("matmul", "conv", "normalization", "softmax", "attention")
+_SETTINGS_OF_OTHERS = 3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    label: str
+    call: Callable[..., Tensor]
+    """Of the viewed activation, then the operands."""
+    view: Callable[[Stock, Tensor], Tensor] = Stock.rows
+    operands: Operands = lambda stock: ()
+    backward: bool = True
+    """False where there is no gradient, or it launches nothing, or only the work of another class."""
+    feeds: bool = True
+    """Whether its result is tame enough for the next operator, if it has the activation's size and dtype."""
+    reads: Callable[[Stock], Tensor] | None = None
+    """Its own input, where a chain's values could overflow it or change its kernels."""
+
+    @property
+    def l1(self) -> str:
+        return L2_PARENT.get(self.label, self.label)
+
+
+def _second(view: Callable[[Stock, Tensor], Tensor] = Stock.rows, count: int = 1) -> Operands:
+    return lambda s: tuple(view(s, s.source(n + 1)).detach().requires_grad_() for n in range(count))
+
+
+def _matmuls() -> list[Recipe]:
+    def linear(name: str, features: Callable[[Stock], int]) -> Recipe:
+        return Recipe(name, "matmul_gemm", F.linear, operands=lambda s: (s.weight(features(s), s.width),))
+
+    def square(s: Stock) -> tuple[Tensor]:
+        return (s.weight(s.width, s.width),)
+
+    def vector(s: Stock) -> tuple[Tensor]:
+        return (s.fixed(s.width),)
+
+    def batched(s: Stock) -> tuple[Tensor]:
+        return (s.weight(s.setting.elements // (64 * s.setting.side**2), 64, 64),)
+
+    return [
+        linear("linear", lambda s: s.width),
+        linear("linear_up", lambda s: min(4 * s.width, 6144)),
+        linear("linear_down", lambda s: s.width // 4),
+        Recipe("addmm", "matmul_gemm", F.linear, operands=lambda s: (*square(s), *vector(s))),
+        Recipe("few_rows", "matmul_gemm", lambda x, w: w[:16] @ x.T, operands=square, backward=False),
+        Recipe("bmm", "matmul_bmm", torch.bmm, Stock.matrices, batched),
+        Recipe("gram", "matmul_bmm", lambda x, y: x.mT @ y, Stock.matrices, _second(Stock.matrices), feeds=False),
+        Recipe("matvec", "matmul_matvec", torch.mv, operands=vector, backward=False),
+        Recipe(
+            "vecmat", "matmul_matvec", lambda x, v: x.T @ v, operands=lambda s: (s.fixed(s.height),), backward=False
+        ),
+    ]
+
+
+def _convolutions() -> list[Recipe]:
+    """None has a bias, which ATen would add in a kernel of another class."""
+
+    def conv(name: str, suffix: str, call: Callable[..., Tensor], *window: int, ratio: float = 1, **how: int) -> Recipe:
+        def operands(s: Stock) -> tuple[Tensor]:
+            planes = s.planes // 4 if len(window) == 3 else s.planes
+            pair = (int(planes * ratio), planes // how.get("groups", 1))
+            return (s.weight(*(pair[::-1] if "transpose" in suffix else pair), *window),)
+
+        view = (Stock.signal, Stock.image, Stock.volume)[len(window) - 1]
+        return Recipe(name, f"conv_{suffix}", partial(call, **how), view, operands)
+
+    def depthwise(size: int) -> Recipe:
+        return Recipe(
+            f"depthwise{size}",
+            "conv_conv2d_depthwise",
+            lambda x, w: F.conv2d(x, w, padding=size // 2, groups=len(w)),
+            Stock.image,
+            lambda s: (s.weight(s.planes, 1, size, size),),
+        )
+
+    return [
+        conv("conv1d", "conv1d_standard", F.conv1d, 3, padding=1),
+        conv("conv3x3", "conv2d_standard", F.conv2d, 3, 3, padding=1),
+        conv("conv5x5_strided", "conv2d_standard", F.conv2d, 5, 5, padding=2, stride=2, ratio=0.5),
+        conv("conv3x3_grouped", "conv2d_standard", F.conv2d, 3, 3, padding=1, groups=4),
+        conv("conv1x1", "conv2d_pointwise", F.conv2d, 1, 1),
+        conv("conv1x1_up", "conv2d_pointwise", F.conv2d, 1, 1, ratio=2),
+        conv("conv3d", "conv3d_standard", F.conv3d, 3, 3, 3, padding=1),
+        conv("deconv1d", "convtranspose1d", F.conv_transpose1d, 4, padding=1, stride=2, ratio=0.5),
+        conv("deconv2d", "convtranspose2d", F.conv_transpose2d, 2, 2, stride=2, ratio=0.25),
+        conv("deconv3d", "convtranspose3d", F.conv_transpose3d, 3, 3, 3, padding=1),
+        depthwise(3),
+        depthwise(7),
+    ]
+
+
+def _activations() -> list[Recipe]:
+    plain = "elu gelu hardsigmoid hardswish hardtanh leaky_relu mish relu selu sigmoid softplus softsign tanh"
+    return [
+        *(Recipe(name, f"activation_{name}", getattr(F, name)) for name in plain.split()),
+        Recipe("gelu_tanh", "activation_gelu", partial(F.gelu, approximate="tanh")),
+        Recipe("silu", "activation_swish", F.silu),
+        Recipe("glu", "activation_other", F.glu),
+        Recipe("celu", "activation_other", F.celu),
+    ]
+
+
+def _normalizations() -> list[Recipe]:
+    def norm(name: str, suffix: str, call: Callable[..., Tensor], **rest: object) -> Recipe:
+        return Recipe(name, f"normalization_{suffix}", call, **rest)  # type: ignore[arg-type]
+
+    def affine(size: Callable[[Stock], int]) -> Operands:
+        return lambda s: (s.weight(size(s)), s.fixed(size(s)).detach().requires_grad_())
+
+    batch = {"view": Stock.image, "operands": lambda s: s.statistics(s.planes)}
+    image = {"view": Stock.image, "operands": affine(lambda s: s.planes)}
+    rows = affine(lambda s: s.width)
+    return [
+        norm("batch_norm", "batchnorm", partial(F.batch_norm, training=True), **batch),
+        norm("batch_norm_eval", "batchnorm", F.batch_norm, backward=False, **batch),
+        norm("layer_norm", "layernorm", lambda x, w, b: F.layer_norm(x, w.shape, w, b), operands=rows),
+        norm("rms_norm", "rmsnorm", lambda x, w, _: F.rms_norm(x, w.shape, w, 1e-5), operands=rows),
+        norm("rms_norm_unfused", "rmsnorm", _unfused_rms_norm, operands=lambda s: (s.weight(s.width),)),
+        # These two copy an image that is channels-last, so they take a view that never is.
+        norm("group_norm", "groupnorm", lambda x, w, b: F.group_norm(x, 16, w, b), **image | {"view": Stock.signal}),
+        norm("instance_norm", "instancenorm", F.instance_norm, view=Stock.signal),
+        norm("l1_norm", "l1norm", partial(F.normalize, p=1.0), reads=Stock.source, feeds=False),
+        norm("l2_norm", "l2norm", F.normalize, reads=Stock.source, feeds=False),
+        norm("frobenius_norm", "frobeniusnorm", lambda x: x / x.norm(), reads=Stock.source, feeds=False),
+    ]
+
+
+def _unfused_rms_norm(x: Tensor, weight: Tensor) -> Tensor:
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + 1e-5).rsqrt()).to(x.dtype) * weight
+
+
+def _softmaxes_and_attention() -> list[Recipe]:
+    def attention(name: str, view: Callable[[Stock, Tensor], Tensor], causal: bool) -> Recipe:
+        call = partial(F.scaled_dot_product_attention, is_causal=causal)
+        return Recipe(name, "attention_scaled_dot_product", call, view, _second(view, 2))
+
+    def wide_heads(s: Stock, x: Tensor) -> Tensor:
+        return s.heads(x, 32 if s.width % 128 else 128)
+
+    def short_heads(s: Stock, x: Tensor) -> Tensor:
+        return x.view(-1, 2, min(128, s.setting.side**2), 64)
+
+    return [
+        Recipe("softmax", "softmax_softmax", lambda x: x.softmax(-1)),
+        Recipe("softmax_channels", "softmax_softmax", lambda x: x.softmax(1), Stock.signal),
+        Recipe("log_softmax", "softmax_log_softmax", lambda x: x.log_softmax(-1), Stock.long_rows, feeds=False),
+        Recipe("logsumexp", "softmax_logsumexp", lambda x: x.logsumexp(-1)),
+        attention("attention", Stock.heads, causal=False),
+        attention("attention_causal", wide_heads, causal=True),
+        attention("attention_short", short_heads, causal=False),
+    ]
+
+
+def _pools() -> list[Recipe]:
+    return [
+        Recipe("avg_pool2d", "pooling_avg_pool", lambda x: F.avg_pool2d(x, 2), Stock.image),
+        Recipe("avg_pool1d", "pooling_avg_pool", lambda x: F.avg_pool1d(x, 3, 1, 1), Stock.signal),
+        Recipe("adaptive_pool", "pooling_avg_pool", lambda x: F.adaptive_avg_pool2d(x, 3), Stock.image),
+        Recipe("global_pool", "pooling_global_avg_pool", lambda x: F.adaptive_avg_pool2d(x, 1), Stock.image),
+        Recipe("max_pool2d", "pooling_max_pool", lambda x: F.max_pool2d(x, 2), Stock.image),
+        Recipe("max_pool_overlapping", "pooling_max_pool", lambda x: F.max_pool2d(x, 3, 2, 1), Stock.image),
+        Recipe("max_pool3d", "pooling_max_pool", lambda x: F.max_pool3d(x, 2), Stock.volume),
+    ]
+
+
+def _reductions() -> list[Recipe]:
+    forward = partial(Recipe, backward=False, feeds=False)
+    return [
+        forward("argmax", "reduction_argmax", lambda x: x.argmax(1)),
+        forward("argmin", "reduction_argmin", lambda x: x.argmin(1), Stock.signal),
+        Recipe("cumsum", "reduction_cumsum", lambda x: x.cumsum(1), reads=Stock.source, feeds=False),
+        forward("cumprod", "reduction_cumprod", lambda x: x.cumprod(1), reads=Stock.near_one),
+        Recipe("max", "reduction_max", lambda x: x.max(1).values),
+        forward("min", "reduction_min", lambda x: x.amin(0)),
+        Recipe("mean", "reduction_mean", lambda x: x.mean(1)),
+        forward("prod", "reduction_prod", lambda x: x.prod(1), reads=Stock.near_one),
+        forward("sum_rows", "reduction_sum", lambda x: x.sum(1), reads=Stock.source),
+        forward("sum_columns", "reduction_sum", lambda x: x.sum(0), reads=Stock.source),
+        forward("sum_channels", "reduction_sum", lambda x: x.sum((0, 2, 3)), Stock.image, reads=Stock.source),
+        forward("variance", "reduction", lambda x: x.var(1)),
+    ]
+
+
+def _losses() -> list[Recipe]:
+    def classes(s: Stock) -> tuple[Tensor]:
+        return (s.indices(s.width, s.height),)
+
+    def vocabulary(s: Stock) -> tuple[Tensor]:
+        count, size = s.long_rows(s.source()).shape
+        return (s.indices(size, count),)
+
+    def target(s: Stock) -> tuple[Tensor]:
+        return (s.rows(s.source(1)),)
+
+    loss = partial(Recipe, reads=Stock.source, operands=target)
+    divergence = partial(F.kl_div, reduction="batchmean")
+    return [
+        loss("cross_entropy", "loss_cross_entropy", F.cross_entropy, operands=classes),
+        loss("cross_entropy_long", "loss_cross_entropy", F.cross_entropy, Stock.long_rows, operands=vocabulary),
+        loss("hinge", "loss_hinge", F.hinge_embedding_loss, operands=lambda s: (target(s)[0].sign(),)),
+        loss("huber", "loss_huber", F.huber_loss),
+        loss("kl_div", "loss_kldiv", divergence, operands=lambda s: (s.rows(s.near_one()) / s.width,)),
+        loss("mse", "loss_mse", F.mse_loss),
+        loss("triplet", "loss_triplet_margin", F.triplet_margin_loss, operands=_second(count=2)),
+    ]
+
+
+def _elementwise() -> list[Recipe]:
+    def per_channel(s: Stock) -> tuple[Tensor]:
+        return (s.fixed(s.planes, 1, 1),)
+
+    def per_column(s: Stock) -> tuple[Tensor]:
+        return (s.fixed(s.width),)
+
+    def cast(x: Tensor) -> Tensor:
+        return x.to(torch.bfloat16 if x.dtype == torch.float32 else torch.float32)
+
+    forward = partial(Recipe, backward=False)
+    return [
+        forward("add", "elementwise_add", lambda x: x + 0.25),
+        forward(
+            "add_strided", "elementwise_add", torch.add, Stock.heads, lambda s: (s.heads(s.source(1)).contiguous(),)
+        ),
+        forward("bias_add", "elementwise_bias_add", torch.add, operands=per_column),
+        forward("bias_add_channels", "elementwise_bias_add", torch.add, Stock.image, per_channel),
+        forward("residual_add", "elementwise_residual_add", torch.add, operands=_second()),
+        Recipe("cast", "elementwise_cast", cast),
+        Recipe("clamp", "elementwise_clamp", lambda x: x.clamp(-2, 2)),
+        Recipe("div", "elementwise_div", torch.div, operands=lambda s: (s.rows(s.near_one()),)),
+        Recipe("mul", "elementwise_mul", torch.mul, operands=_second(), feeds=False),
+        Recipe("scalar_mul", "elementwise_scalar_multiplication", lambda x: x * 0.9),
+        Recipe("scaling", "elementwise_scaling", torch.mul, operands=per_column),
+        Recipe("sub", "elementwise_sub", torch.sub, operands=_second()),
+        forward("where", "elementwise", lambda x, y: torch.where(y > 0, x, y), operands=_second()),
+        forward("fill", "elementwise", torch.zeros_like, feeds=False),
+    ]
+
+
+def _movements() -> list[Recipe]:
+    def move(name: str, suffix: str, call: Callable[..., Tensor], **rest: object) -> Recipe:
+        return Recipe(name, f"memory_movement{suffix}", call, **rest)  # type: ignore[arg-type]
+
+    def some_rows(s: Stock) -> tuple[Tensor]:
+        return (s.indices(s.height, s.height),)
+
+    def some_columns(s: Stock) -> tuple[Tensor]:
+        return (s.indices(s.width, s.height, s.width),)
+
+    def scatter(x: Tensor, index: Tensor) -> Tensor:
+        return x.index_add(0, index, x)
+
+    # A plain clone would be a memcpy, which is no kernel.
+    return [
+        move("slice_copy", "_copy", lambda x: x[:, ::2].contiguous(), backward=False),
+        move("cat", "_copy", lambda x, y: torch.cat((x, y), 1), operands=_second(), backward=False),
+        move("merge_heads", "_copy", Tensor.contiguous, view=lambda s, x: s.heads(x, 32), backward=False),
+        move("transpose", "_transpose", lambda x: x.T.contiguous(), backward=False),
+        move("to_channels_last", "_transpose", lambda x: x.mT.contiguous(), view=Stock.signal, backward=False),
+        move("embedding", "_embedding", lambda x, index: F.embedding(index, x), operands=some_rows),
+        move("gather", "_gather", lambda x, index: x.gather(1, index), operands=some_columns),
+        move("index_select", "_gather", lambda x, index: x.index_select(0, index), operands=some_rows),
+        move("index_add", "_scatter", scatter, operands=some_rows, backward=False, feeds=False),
+        move("scatter", "_scatter", lambda x, index: x.scatter(1, index, 0.5), operands=some_columns),
+        move("pad", "", lambda x: F.pad(x, (1, 1, 1, 1)), view=Stock.image),
+        move("upsample", "", lambda x: F.interpolate(x, scale_factor=(2.0, 1.0)), view=Stock.image),
+    ]
+
+
+def _others() -> list[Recipe]:
+    return [
+        Recipe("dropout", "other_dropout", partial(F.dropout, p=0.1)),
+        Recipe("dropout2d", "other_dropout", partial(F.dropout2d, p=0.1), Stock.image),
+        Recipe("normal", "other_misc", torch.randn_like, backward=False),
+        Recipe("uniform", "other_misc", torch.rand_like, backward=False),
+    ]
+
+
+_GROUPS = (
+    *(_matmuls, _convolutions, _activations, _normalizations, _softmaxes_and_attention, _pools),
+    *(_reductions, _losses, _elementwise, _movements, _others),
+)
+RECIPES = {recipe.name: recipe for group in _GROUPS for recipe in group()}
+
+
+def settings_of(recipe: Recipe) -> list[str]:
+    """Chains keep to these too, and so launch no kernel shape that single operators do not."""
+    names = list(SETTINGS)
+    if recipe.l1 in _SWEPT_IN_FULL:
+        return names
+    first = list(RECIPES).index(recipe.name)
+    return [names[(first + 2 * step) % len(names)] for step in range(_SETTINGS_OF_OTHERS)]

@@ -1,0 +1,97 @@
+"""Runs operators one after another, each inside the range that labels it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from kernelsight.corpus.job import Job
+from kernelsight.corpus.motifs.pytorch.recipes import RECIPES, Recipe
+from kernelsight.corpus.motifs.pytorch.running import phase, recordable, seed
+from kernelsight.corpus.motifs.pytorch.stock import SETTINGS, Stock
+
+_SEPARATOR = ">"
+# Tuned by timing, a kernel's shape could differ between the live run and the deep passes.
+_INDUCTOR = {"triton.autotune_pointwise": False, "deterministic": True, "compile_threads": 1}
+
+
+def job_of(
+    family: str, stem: str, recipes: Sequence[Recipe], setting: str, backward: bool, compiled: bool = False
+) -> Job:
+    chosen = SETTINGS[setting]
+    parameters: dict[str, str | int | float | bool] = {
+        "setting": setting,
+        "dtype": chosen.dtype,
+        "elements": chosen.elements,
+        "tf32": chosen.tf32,
+        "length": len(recipes),
+        "backward": backward and any(recipe.backward for recipe in recipes),
+        "compiled": compiled,
+    }
+    name = "-".join([stem, setting, *(flag for flag in ("backward", "compiled") if parameters[flag])])
+    return Job(name, family, family, _SEPARATOR.join(recipe.name for recipe in recipes), parameters)
+
+
+def recipes_of(job: Job) -> list[Recipe]:
+    return [RECIPES[name] for name in job.problem.split(_SEPARATOR)]
+
+
+def prepare(job: Job, device: str) -> Callable[[], None]:
+    seed(device)
+    setting = SETTINGS[str(job.parameters["setting"])]
+    stock = Stock(setting.reduced() if device == "cpu" else setting, device)
+    recipes, backward = recipes_of(job), bool(job.parameters["backward"])
+    eager = Chain(recipes, stock, backward)
+    if not job.parameters["compiled"]:
+        return recordable(job, device, eager)
+    # Recipes share code objects, for each of which Dynamo compiles only a few times.
+    torch.compiler.reset()
+    how = {"options": _INDUCTOR} if device == "cuda" else {"backend": "aot_eager"}
+    compiled = [replace(one, call=torch.compile(one.call, fullgraph=True, dynamic=False, **how)) for one in recipes]
+    return recordable(job, device, Chain(compiled, stock, backward), eager)
+
+
+@dataclass(frozen=True)
+class _Step:
+    recipe: Recipe
+    operands: tuple[Tensor, ...]
+    own_input: Tensor | None
+    backward: bool
+
+
+class Chain:
+    """Forward through the operators, then backward in reverse. A call returns every result and gradient.
+
+    Each operator has a graph of its own and a fixed gradient from above. So its backward pass is one call, which a
+    range can hold, and autograd has no gradients to add up outside the ranges.
+    """
+
+    def __init__(self, recipes: Sequence[Recipe], stock: Stock, backward: bool) -> None:
+        self._stock = stock
+        self._source = stock.source()
+        self._steps = [
+            _Step(one, one.operands(stock), one.reads(stock) if one.reads else None, backward and one.backward)
+            for one in recipes
+        ]
+
+    def __call__(self) -> list[Tensor]:
+        stock, activation = self._stock, self._source
+        results, tape = [], []
+        for step in self._steps:
+            recipe = step.recipe
+            x = recipe.view(stock, activation if step.own_input is None else step.own_input)
+            x = x.detach().requires_grad_(step.backward)
+            with torch.set_grad_enabled(step.backward), phase(recipe.label, stock.device):
+                y = recipe.call(x, *step.operands)
+            results.append(y)
+            if step.backward:
+                inputs = [x, *(operand for operand in step.operands if operand.requires_grad)]
+                tape.append((recipe.label, y, inputs, stock.gradient(y)))
+            if recipe.feeds and y.numel() == activation.numel() and y.dtype == activation.dtype:
+                activation = y.detach().as_strided(activation.shape, (1,))
+        for label, y, inputs, gradient in reversed(tape):
+            with phase(label, stock.device):
+                gradients = torch.autograd.grad(y, inputs, gradient, allow_unused=True)
+            results += [found for found in gradients if found is not None]
+        return results

@@ -3,8 +3,9 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from kernelsight.capture.rows import Array
 from kernelsight.core.errors import InputError
 from kernelsight.core.files import replacing
 from kernelsight.core.taxonomy import L1, L2
+from kernelsight.corpus.channels import Source
 from kernelsight.corpus.fingerprint import fingerprint
 from kernelsight.corpus.labels import SPATIAL_STATES, labels
 from kernelsight.corpus.sass_matrix import sass_modality
@@ -46,8 +48,8 @@ def write_snapshot(trace: Trace, folder: Path, *, pictures: bool = False) -> Non
             _save(folder / name, arrays)
     with replacing(folder / META, overwrite=True) as file:
         file.write(json.dumps(kernel_meta(trace)).encode())
-    for stale in (*folder.glob("input/heatmap_*.png"), *folder.glob("input/timeseries_*.png")):
-        _remove(stale)
+    for kind, source in product(("heatmap", "timeseries"), ("combined", *get_args(Source))):
+        _remove(folder / "input" / f"{kind}_{source}.png")
     if pictures:
         from kernelsight.corpus.pictures import draw
 

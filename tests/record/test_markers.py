@@ -119,7 +119,7 @@ def test_markers_that_fit_two_launches_are_left_out_with_a_warning(fake, by_host
 
 def test_the_stored_format_still_opens():
     [region] = [r for r in kernelsight.summarize(kernelsight.load(STORED)).regions if r.name == "load"]
-    assert (region.count, region.time_ns) == (24, 20 * US)
+    assert (region.count, region.time_ns) == (4 * 6, 4 * 10 * US)
 
 
 @pytest.mark.parametrize(

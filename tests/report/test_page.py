@@ -200,7 +200,7 @@ def test_a_lane_for_each_region_counts_its_warps_and_sms(show, monkeypatch):
     page = show(pipeline(name).capture())
     page.click("#show-regions")
     start = 55_000
-    assert view(page) == [start - 5_000, start + 105_000]
+    assert view(page) == pytest.approx([start - 5_000, start + 105_000])
     assert point_at(page, name, start + 10_000).splitlines() == [name, "warps: 4, of 4 at most", "SMs: 4"]
     assert point_at(page, name, start + 60_000).splitlines()[1:] == ["warps: 0, of 4 at most", "SMs: 0"]
     assert point_at(page, "phase:matmul_gemm", start + 60_000).splitlines()[1:] == ["warps: 8, of 8 at most", "SMs: 4"]

@@ -180,7 +180,8 @@ def _launched_by(launches: Rows, correlations: Array) -> Rows:
 
 def _shape(blocks: Array, warps: Array) -> Array:
     """What a record says of its launch's size, as one number."""
-    return blocks % 65536 * 256 + warps
+    shape: Array = blocks % 65536 * 256 + warps
+    return shape
 
 
 def _report(builder: CaptureBuilder, losses: Counter[str], doubt: int) -> None:

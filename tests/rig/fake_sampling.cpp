@@ -2,6 +2,7 @@
 //
 // FAKE_SAMPLING_ERROR is the status that enabling returns, FAKE_SAMPLING_CRASH makes decoding crash, and
 // FAKE_SAMPLING_OVERFLOW makes the first batch overflow. FAKE_SAMPLING_DELAY_S slows enabling down.
+// Samples are twice as far apart as they are long while the file that FAKE_SAMPLING_GAPS names exists.
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
@@ -18,7 +19,7 @@ namespace {
 const char* kMetrics[] = {"sm__cycles_active", "sm__pipe_tensor_cycles_active_realtime", "dram__read_throughput",
                           "dram__write_throughput", "gpu__time_duration"};
 uint64_t interval, from, stopped, first, count, capacity, device, count_of_decodes;
-bool broken;
+bool broken, gaps;
 
 uint64_t now() { return std::chrono::system_clock::now().time_since_epoch().count(); }
 
@@ -66,11 +67,12 @@ CUptiResult cuptiPmSamplingDecodeData(CUpti_PmSampling_DecodeData_Params*) {
   first = from;
   count = ((stopped ? stopped : now()) - from) / interval;
   from += count * interval;
+  gaps = getenv("FAKE_SAMPLING_GAPS") && access(getenv("FAKE_SAMPLING_GAPS"), F_OK) == 0;
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiPmSamplingCounterDataGetSampleInfo(CUpti_PmSampling_CounterData_GetSampleInfo_Params* p) {
   p->endTimestamp = first + (p->sampleIndex + 1) * interval;
-  p->startTimestamp = p->endTimestamp - (p->sampleIndex || !stopped ? interval : 2'000'000'000);
+  p->startTimestamp = p->endTimestamp - (p->sampleIndex || !stopped ? interval / (gaps ? 2 : 1) : 2'000'000'000);
   return CUPTI_SUCCESS;
 }

@@ -25,6 +25,11 @@ def bad_launch(kernel="alpha"):
     library.rig_bad_launch(KERNELS.index(kernel))
 
 
+def fault():
+    """As after a kernel's bad access, waiting for the GPU fails from now on. Only the stand-in has it."""
+    library.rig_fault()
+
+
 def launch(kernel="alpha", count=1, us=1, stream=0):
     for _ in range(count):
         library.rig_launch(KERNELS.index(kernel), ctypes.c_uint64(int(us * 1000)), stream)

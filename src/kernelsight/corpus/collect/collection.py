@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from kernelsight.core.errors import InputError, KernelSightError, MachineError
-from kernelsight.corpus.collect.one_shard import LOGS
 from kernelsight.corpus.collect.plan import Shard, load_family
-from kernelsight.corpus.collect.receipt import FOLDER, Receipt, read_receipts
+from kernelsight.corpus.collect.receipt import FOLDER, LOGS, Receipt, read_receipts
 from kernelsight.corpus.job import Workshop
 from kernelsight.corpus.store import Corpus
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,12 +15,12 @@ from kernelsight.capture.rows import Rows
 from kernelsight.core import units
 from kernelsight.core.chips import Device, Kernel
 from kernelsight.core.errors import InputError, MachineError
-from kernelsight.core.progress import Progress, silent
+from kernelsight.core.progress import Progress
 from kernelsight.corpus.collect.counters import COARSEST_NS
 from kernelsight.corpus.collect.live import LivePass, Run
 from kernelsight.corpus.collect.plan import Settings, Shard
-from kernelsight.corpus.collect.probing import probe, share_out
-from kernelsight.corpus.collect.receipt import Receipt
+from kernelsight.corpus.collect.probing import Launched, probe, share_out
+from kernelsight.corpus.collect.receipt import LOGS, Receipt
 from kernelsight.corpus.facts import kernel_facts
 from kernelsight.corpus.job import Job
 from kernelsight.corpus.store import SUFFIX, Corpus, write_shard
@@ -29,12 +29,11 @@ from kernelsight.corpus.windows import traces_of
 from kernelsight.record.finalize import Ending, read_spool
 from kernelsight.record.spool import Spool
 
-LOGS = "logs"
 MOST_BYTES = 8_000_000
 MOST_SECONDS = 8 * 60
 
 
-def collect_shard(shard: Shard, settings: Settings, progress: Progress = silent) -> Receipt:
+def collect_shard(shard: Shard, settings: Settings, progress: Progress) -> Receipt:
     """Writes the shard and its receipt. If it is interrupted, it writes neither."""
     digest = hashlib.sha256("\n".join(job.name for job in shard.jobs).encode()).hexdigest()[:8]
     path = settings.folder / f"{shard.number:02}-of-{shard.of:02}-{digest}{SUFFIX}"
@@ -50,7 +49,7 @@ def collect_shard(shard: Shard, settings: Settings, progress: Progress = silent)
             launches = _launches_by_job(capture, runs, spool.header()["started"], receipt)
             facts = _facts(capture, launches, scratch, settings, receipt, log, progress) if launches else []
             traces: list[Trace] = []
-            for done, (job, rows) in enumerate(launches.items()):
+            for done, (job, rows) in enumerate(launches):
                 progress("Cutting traces", done / len(launches))
                 traces += _traces(capture, job, rows, facts, receipt)
             receipt.failures = {name: masked(why) for name, why in receipt.failures.items()}
@@ -66,12 +65,12 @@ def collect_shard(shard: Shard, settings: Settings, progress: Progress = silent)
     return receipt
 
 
-def _launches_by_job(capture: Capture, runs: Sequence[Run], origin: int, receipt: Receipt) -> dict[Job, Rows]:
-    launches, found = capture.numbers("launches", "start", "duration", "kernel"), dict[Job, Rows]()
+def _launches_by_job(capture: Capture, runs: Sequence[Run], origin: int, receipt: Receipt) -> list[Launched]:
+    launches, found = capture.numbers("launches", "start", "duration", "kernel"), list[Launched]()
     for run in runs:
         first, last = np.searchsorted(launches.start, [run.start - origin, run.end - origin])
         if first < last:
-            found[run.job] = launches[np.arange(first, last)]
+            found.append(Launched(run.job, launches[first:last]))
         else:
             receipt.failures[run.job.name] = "It launched no kernel."
     if runs:
@@ -81,7 +80,7 @@ def _launches_by_job(capture: Capture, runs: Sequence[Run], origin: int, receipt
 
 def _facts(
     capture: Capture,
-    launches: Mapping[Job, Rows],
+    launches: Sequence[Launched],
     scratch: Path,
     settings: Settings,
     receipt: Receipt,
@@ -91,7 +90,7 @@ def _facts(
     if settings.deep_s is None:
         return kernel_facts(capture)
     known = _measured_before(settings.folder, capture.manifest.devices[0])
-    used = {capture.kernels[number] for rows in launches.values() for number in set(rows.kernel.tolist())}
+    used = {capture.kernels[number] for _, rows in launches for number in set(rows.kernel.tolist())}
     receipt.kernels["reused"] = len(used & known.keys())
     deep = probe(capture, share_out(capture, launches, known), scratch, settings, receipt, log, progress)
     capture.save(scratch / "deep.ksight", deep=deep)

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import cast
@@ -35,7 +35,7 @@ class Shard:
     number: int
     """From 1."""
     of: int
-    jobs: tuple[Job, ...]
+    jobs: tuple[Job, ...] = field(hash=False)
 
     def __str__(self) -> str:
         return f"{self.number}/{self.of}"

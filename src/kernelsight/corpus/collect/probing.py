@@ -1,9 +1,10 @@
 """The deep passes of one shard. Each runs again only the jobs that bring a kernel which has not been measured."""
 
 import time
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.deep import Deep
@@ -26,26 +27,33 @@ from kernelsight.record.passes import Outcome, Pass, Probe, Target
 DEADLINES: dict[Probe, float] = {"replay": 0.5, "counts": 0.75, "stalls": 1.0}
 """The share of the budget by which each pass ends. Replay costs most, and the others go only as far as it got."""
 
-Work = dict[Job, list[Target]]
+Work = list[tuple[Job, list[Target]]]
 
 
-def share_out(capture: Capture, launches: Mapping[Job, Rows], known: Container[Kernel]) -> Work:
+class Launched(NamedTuple):
+    """What a job launched in its recorded run."""
+
+    job: Job
+    launches: Rows
+
+
+def share_out(capture: Capture, runs: Sequence[Launched], known: Container[Kernel]) -> Work:
     """Gives each kernel to the first job that launches it. Jobs with new code go before those with new shapes only."""
-    symbols, early, late = set[str | None](), list[Job](), list[Job]()
-    for job, rows in launches.items():
-        kernels = [capture.kernels[number] for number in set(rows.kernel.tolist())]
+    symbols, early, late = set[str | None](), list[Launched](), list[Launched]()
+    for run in runs:
+        kernels = [capture.kernels[number] for number in set(run.launches.kernel.tolist())]
         own = {kernel.symbol for kernel in kernels if kernel not in known}
-        (late if own <= symbols else early).append(job)
+        (late if own <= symbols else early).append(run)
         symbols |= own
-    durations, owners = dict[int, int](), dict[int, Job]()
-    for job in early + late:
-        for number, duration in zip(launches[job].kernel.tolist(), launches[job].duration.tolist(), strict=True):
-            if number not in owners and capture.kernels[number] not in known:
-                durations[number], owners[number] = duration, job
-    work: Work = {}
-    for target in first_launches(capture, durations):
-        work.setdefault(owners[target.number], []).append(target)
-    return work
+    durations, owned = dict[int, int](), list[tuple[Job, list[int]]]()
+    for job, launches in early + late:
+        owned.append((job, []))
+        for number, duration in zip(launches.kernel.tolist(), launches.duration.tolist(), strict=True):
+            if number not in durations and capture.kernels[number] not in known:
+                durations[number] = duration
+                owned[-1][1].append(number)
+    targets = {target.number: target for target in first_launches(capture, durations)}
+    return [(job, [targets[number] for number in numbers]) for job, numbers in owned if numbers]
 
 
 def probe(
@@ -60,8 +68,8 @@ def probe(
             one = _GatedPass(folder / name, name, work, settings, log)
             reached = one.run_jobs(began + share * settings.deep_s, receipt, progress)
         if not outcomes:
-            work = {job: work[job] for job in reached}
-        outcomes[name] = one.outcome(_targets({job: work[job] for job in reached}))
+            work = work[:reached]
+        outcomes[name] = one.outcome(_targets(work[:reached]))
         if why := hopeless(outcomes[name]):
             raise MachineError(f"{why} --no-deep collects without the deep passes.")
     targets = _targets(work)
@@ -76,7 +84,7 @@ def probe(
 
 
 def _targets(work: Work) -> list[Target]:
-    return [target for targets in work.values() for target in targets]
+    return [target for _, targets in work for target in targets]
 
 
 class _GatedPass(Pass):
@@ -84,22 +92,22 @@ class _GatedPass(Pass):
 
     def __init__(self, folder: Path, name: Probe, work: Work, settings: Settings, log: Path) -> None:
         super().__init__(folder, name, STEPS[name].metrics, _targets(work))
-        self._jobs, self._title, self._workshop = list(work), STEPS[name].title, settings.workshop
+        self._jobs, self._title, self._workshop = [job for job, _ in work], STEPS[name].title, settings.workshop
         self._worker = Worker(injection("deep", folder, Window()), settings, log)
 
-    def run_jobs(self, deadline: float, receipt: Receipt, progress: Progress) -> list[Job]:
-        """Returns those that it got to, which is at least one."""
+    def run_jobs(self, deadline: float, receipt: Receipt, progress: Progress) -> int:
+        """Returns how many it got to, which is at least one."""
         with closing(self._worker):
             for done, job in enumerate(self._jobs):
                 if done and (time.monotonic() > deadline or (self._folder / "pass.error").exists()):
-                    return self._jobs[:done]
+                    return done
                 progress(f"Measuring {self._title}", done / len(self._jobs))
                 try:
                     self._run_job(job)
                 except CallError as failure:
                     receipt.warnings.append(f"{job.name} failed in the pass for {self._title}. {failure}")
                 self._set_gate(False)
-        return self._jobs
+        return len(self._jobs)
 
     def _run_job(self, job: Job) -> None:
         self._worker.start()

@@ -1,6 +1,7 @@
 """What a shard holds and what it cost. It lies beside the shard, and is how a collection resumes."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from kernelsight.core.files import replacing
 
 VERSION = 1
 FOLDER = "receipts"
+LOGS = "logs"
 
 
 @dataclass
@@ -46,7 +48,7 @@ class Receipt:
 def read_receipts(folder: Path) -> list[Receipt]:
     """Of the shards that are there. So deleting a shard has its jobs collected again."""
     receipts = map(_read, sorted((folder / FOLDER).glob("[!.]*.json")))
-    return [receipt for receipt in receipts if (folder / receipt.file).is_file()]
+    return [receipt for receipt in receipts if os.path.isfile(folder / receipt.file)]
 
 
 def _read(path: Path) -> Receipt:
@@ -57,6 +59,6 @@ def _read(path: Path) -> Receipt:
         receipt = Receipt(**stored)
         if any(type(value) is not type(getattr(Receipt(""), name)) for name, value in stored.items()):
             raise ValueError("a field has the wrong type")
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is not a readable receipt: {error}. Delete it and its shard.") from error
     return receipt

@@ -15,16 +15,15 @@ from typing import Any
 from kernelsight.core.errors import InputError, KernelSightError, MachineError
 from kernelsight.core.progress import Progress, silent
 from kernelsight.corpus.collect.child import CallError, Child
-from kernelsight.corpus.collect.one_shard import LOGS, collect_shard
 from kernelsight.corpus.collect.plan import Settings, Shard
-from kernelsight.corpus.collect.receipt import Receipt
+from kernelsight.corpus.collect.receipt import LOGS, Receipt
 from kernelsight.record import driver
 
 Finished = Callable[[Shard, Receipt | KernelSightError], None]
 
 SLURM_DEFAULTS = {"job-name": "kernelsight", "gres": "gpu:1", "cpus-per-task": "4", "time": "30"}
 SLURM_POLL_S = 0.5
-SQUEUE_EVERY_S = 5
+SQUEUE_SELDOM_S = 60
 
 
 def choose_gpus(text: str | None) -> list[driver.Gpu]:
@@ -39,7 +38,12 @@ def choose_gpus(text: str | None) -> list[driver.Gpu]:
 
 
 class ShardCollector:
-    collect = staticmethod(collect_shard)
+    """Lives in a child that sees one GPU."""
+
+    def collect(self, shard: Shard, settings: Settings, progress: Progress) -> Receipt:
+        from kernelsight.corpus.collect.one_shard import collect_shard
+
+        return collect_shard(shard, settings, progress)
 
 
 def on_gpus(
@@ -114,18 +118,19 @@ def on_slurm(
 
     logs = settings.folder / LOGS
     executor = submitit.SlurmExecutor(logs)
-    executor.update_parameters(additional_parameters=options, stderr_to_stdout=True)
+    executor.update_parameters(additional_parameters=options, stderr_to_stdout=True, use_srun=False)
     try:
         tasks = dict(zip(shards, executor.map_array(_task, shards, [settings] * len(shards)), strict=True))
     except submitit.core.utils.FailedJobError as error:
         raise InputError(f"Slurm refused the job: {str(error).strip()}") from error
     try:
-        asked, missing = time.monotonic(), set[Shard]()
+        began = asked = time.monotonic()
+        missing = set[Shard]()
         while tasks:
             progress("Shards finished", 1 - len(tasks) / len(shards))
             time.sleep(SLURM_POLL_S)
             gone = set[Shard]()
-            if time.monotonic() > asked + SQUEUE_EVERY_S:
+            if time.monotonic() > asked + min((asked - began) / 10 + 1, SQUEUE_SELDOM_S):
                 # A shared file system may show a result late, so a task must be missing twice.
                 before, missing, asked = missing, _not_queued(tasks), time.monotonic()
                 gone = before & missing

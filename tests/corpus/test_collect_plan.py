@@ -1,0 +1,121 @@
+"""What `corpus collect` decides before it needs a GPU."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from kernelsight.cli.corpus_collect import collect
+from kernelsight.core.errors import InputError
+from kernelsight.corpus.collect.counters import LONGEST_RUN_NS, Gear, uncovered_ns
+from kernelsight.corpus.collect.plan import JOBS_PER_SHARD, deal
+from kernelsight.corpus.collect.spread import sbatch_options
+from kernelsight.corpus.job import Job
+from kernelsight.corpus.store import write_shard
+from kernelsight.record.spool import LAYOUTS
+from rig import HERE
+
+RECEIPT = HERE.parent / "fixtures" / "receipt-1.json"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(HERE)
+    app = typer.Typer()
+    app.command()(collect)
+
+    def run(*flags, code=0):
+        arguments = ["out", "--family", "motifs", "--builds", "builds", "--json", *flags]
+        result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout)
+
+    return run
+
+
+def test_a_shard_can_be_chosen_alone(run):
+    parts = [[job["name"] for job in run("--dry-run", "--shard", f"{i}/2")["jobs"]] for i in (1, 2)]
+    assert parts == [["short", "pair"], ["long", "other"]]
+    assert not Path("out").exists()
+
+
+def test_it_resumes_from_the_receipts_of_shards_that_are_there(run):
+    Path("out/receipts").mkdir(parents=True)
+    shutil.copy(RECEIPT, "out/receipts")
+    assert {job["state"] for job in run("--dry-run")["jobs"]} == {"waiting"}
+    write_shard(Path("out/01-of-01-00000000.shard"), [])
+    assert [job["state"] for job in run("--dry-run")["jobs"]] == ["collected", "collected", "failed", "waiting"]
+    assert run("--job", "[slp]*")["jobs"] == {"collected": 2, "failed": 1, "waiting": 0}
+
+
+@pytest.mark.parametrize("text", ["", "[1]", '{"version": 2}', '{"version": 1, "file": 3}'])
+def test_a_damaged_receipt_is_named(run, text):
+    Path("out/receipts").mkdir(parents=True)
+    Path("out/receipts/one.json").write_text(text)
+    with pytest.raises(InputError, match=r"one\.json is not a readable receipt"):
+        run("--dry-run")
+
+
+def test_building_needs_no_gpu(run, monkeypatch):
+    assert run("--build-only")["built"] == ["motifs"]
+    assert Path("builds/built").exists()
+    monkeypatch.setenv("RIG_NO_COMPILER", "1")
+    assert run("--build-only", code=3) == {"built": [], "errors": {"motifs": "No compiler was found."}}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--shard 3/2", "I from 1 to N"),
+        ("--shard 1/2 --shards 2", "Leave --shards out"),
+        ("--family nothing", "Cannot load the family"),
+        ("--family json", "not a family"),
+        ("--family ../x", "no family"),
+        ("--family kernelbench", "needs --kernelbench"),
+        ("--kernelbench absent", "not a folder"),
+        ("--job x*", "No job matches"),
+        ("--interval 21us", "from 2us to 20us"),
+        ("--timeout 0", "above 0"),
+        ("--gpus one", "numbers such as"),
+        ("--sbatch time=5", "needs --slurm"),
+        ("--slurm --sbatch=--time=5", "no dashes"),
+    ],
+)
+def test_bad_usage(run, flags, message):
+    with pytest.raises(InputError, match=message):
+        run(*flags.split())
+
+
+def test_shards_are_even_and_keep_a_problem_together():
+    jobs = [Job(f"j{n}", "chains", "chain", f"p{n // 7}", {}) for n in range(2300)]
+    shards = deal(jobs)
+    assert sorted(job.name for shard in shards for job in shard.jobs) == sorted(job.name for job in jobs)
+    assert all(350 < len(shard.jobs) <= JOBS_PER_SHARD for shard in shards)
+    assert sum(len({job.problem for job in shard.jobs}) for shard in shards) == len({job.problem for job in jobs})
+
+
+def test_a_request_for_gpus_replaces_the_default():
+    assert sbatch_options(["exclusive"]).items() >= {"gres": "gpu:1", "exclusive": True}.items()
+    assert "gres" not in sbatch_options(["gpus-per-node=h100:1"])
+
+
+@pytest.mark.parametrize(
+    ("spans", "gap"),
+    [([(0, 20), (20, 40)], 0), ([(0, 15), (22, 40)], 7), ([(14, 40)], 4), ([(0, 25)], 5), ([(0, 5)], 20), ([], 20)],
+)
+def test_gaps_are_found_at_both_ends_and_between(spans, gap):
+    samples = np.zeros(len(spans), LAYOUTS["samples"])
+    samples["start"], samples["end"] = np.reshape(spans, (-1, 2)).T
+    assert uncovered_ns(samples, 10, 30) == gap
+
+
+@pytest.mark.parametrize("interval_ns", [2_000, 10_000, 20_000])
+def test_the_sampler_has_room_for_every_run_that_is_allowed(interval_ns):
+    for run_ns in np.geomspace(1000, LONGEST_RUN_NS, 50).astype(int):
+        gear = Gear.for_run(run_ns, interval_ns, 1.1)
+        assert gear.capacity * gear.interval_ns > run_ns + 6_000_000

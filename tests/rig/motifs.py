@@ -1,0 +1,59 @@
+"""A family for `corpus collect`. A job that is named after a mishap has it until the file `mended` exists."""
+
+import os
+import time
+from pathlib import Path
+
+from kernelsight.core.errors import MachineError
+from kernelsight.corpus.job import Job
+
+LAUNCHES = {
+    "short": [("alpha", 300, "matmul")],
+    "long": [("alpha", 12_000, "matmul"), ("beta", 12_000, "softmax")],
+    "pair": [("alpha", 400, "matmul"), ("beta", 200, "softmax")],
+    "other": [("delta", 500, "reduction")],
+    "idle": [],
+    "endless": [("alpha", 210_000, "matmul")],
+}
+MISHAPS = ("raises", "faults", "crashes", "hangs", "gappy", "crashes-deep")
+
+
+def jobs(workshop):
+    names = os.environ.get("RIG_JOBS", "short long pair other").split()
+    return [Job(name, "motifs", "rig", name, {"position": position}) for position, name in enumerate(names)]
+
+
+def build(workshop):
+    if os.environ.get("RIG_NO_COMPILER"):
+        raise MachineError("No compiler was found.")
+    workshop.builds.mkdir(parents=True, exist_ok=True)
+    (workshop.builds / "built").touch()
+
+
+def prepare(job, workshop):
+    import gpu
+
+    assert (workshop.builds / "built").exists()
+    gpu.init()
+    mishap = job.name if job.name in MISHAPS and not Path("mended").exists() else None
+    is_deep = "_deep" in os.environ["CUDA_INJECTION64_PATH"]
+    with Path("prepared").open("a") as log:
+        print(job.name, os.getpid(), "deep" if is_deep else "live", os.environ["CUDA_VISIBLE_DEVICES"], file=log)
+    Path("gaps").touch() if mishap == "gappy" else Path("gaps").unlink(missing_ok=True)
+
+    def run():
+        if mishap == "raises":
+            raise ValueError("no such [bold]shape")
+        if mishap == "faults":
+            gpu.fault()
+        if mishap == "crashes" or (mishap == "crashes-deep" and is_deep):
+            os.abort()
+        if mishap == "hangs":
+            gpu.tell("hanging")
+            time.sleep(600)
+        for kernel, us, phase in LAUNCHES.get(job.name, LAUNCHES["short"]):
+            with gpu.nvtx(f"phase:{phase}"):
+                gpu.launch(kernel, us=us)
+        gpu.sync()
+
+    return run

@@ -10,10 +10,11 @@ from typer.testing import CliRunner
 
 from kernelsight.cli.main import app
 from kernelsight.core.errors import InputError
-from kernelsight.corpus import checks
+from kernelsight.corpus import checks, repack
 from kernelsight.corpus.export import export
 from kernelsight.corpus.layout import read_split
 from kernelsight.corpus.store import Corpus, write_shard
+from kernelsight.corpus.tensor import tensor_input
 from made_up_corpus import made_up_trace, write_made_up_corpus
 from rig import cli
 
@@ -176,6 +177,18 @@ def test_an_export_is_whole_or_absent_and_replaces_nothing(tmp_path):
     (tmp_path / "out").mkdir()
     export(Corpus(tmp_path), tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["kernels", "splits"]
+
+
+def test_packing_saves_room_loses_nothing_and_keeps_to_the_limit(shards, tmp_path, monkeypatch):
+    assert run("pack", tmp_path / "one", shards).exit_code == 0
+    old, new = Corpus(shards), Corpus(tmp_path / "one")
+    (size,) = (path.stat().st_size for path in new.shards)
+    assert size < sum(path.stat().st_size for path in old.shards)
+    assert (new.failures, len(new)) == (old.failures, TRACES)
+    assert all(np.array_equal(tensor_input(t)["data"], tensor_input(new.trace(t.name))["data"]) for t in old)
+    monkeypatch.setattr(repack, "LARGEST_SHARD_BYTES", size // 2)
+    assert max(repack.repack(new, tmp_path / "several")) <= size // 2
+    assert Corpus(tmp_path / "several").records == new.records
 
 
 def test_a_missing_or_empty_corpus_is_one_message(tmp_path):

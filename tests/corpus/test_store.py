@@ -74,11 +74,12 @@ def test_a_trace_comes_back_with_its_gaps_and_its_peaks(tmp_path):
     assert (corpus.failures, corpus.records[0].device, len(corpus)) == ([("job", "why")], trace.device, 1)
 
 
-def test_real_counters_come_back_and_fit_their_share_of_the_corpus(tmp_path):
-    traces = list(traces_of(kernelsight.load(DEMO), name="r", motif="m", problem="p", parameters={}, bin_ns=20_000))
+def test_real_counters_come_back_and_leave_room_for_deep_data(tmp_path):
+    windows = traces_of(kernelsight.load(DEMO), name="r", motif="m", problem="p", parameters={}, bin_ns=4_000)
+    traces = [trace for trace in windows if trace.live and np.count_nonzero(trace.live["sm_active"] > 0) > 256]
     for read, trace in zip(stored(tmp_path, *traces), traces, strict=True):
         assert_kept(read, trace)
-    assert (tmp_path / "a.shard").stat().st_size / len(traces) < 20e6 / 2000
+    assert (tmp_path / "a.shard").stat().st_size / len(traces) < 0.6 * 20e6 / 2000
 
 
 def test_the_first_format_is_still_read():

@@ -54,6 +54,22 @@ def stats(folder: Shards = DEFAULT_FOLDER, as_json: Json = False) -> None:
 
 
 @app.command()
+def pack(
+    out: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    folder: Shards = DEFAULT_FOLDER,
+) -> None:
+    """Copy a corpus into as few shards as will hold it, so that the kernels they share are stored less often."""
+    from kernelsight.corpus.outline import open_corpus
+    from kernelsight.corpus.repack import repack
+
+    corpus = open_corpus(folder)
+    with progress_line() as progress:
+        sizes = repack(corpus, out, progress)
+    before = sum(path.stat().st_size for path in corpus.shards)
+    say(f"Wrote {len(corpus):,} traces to {out}: {sum(sizes) / 1e6:.2f} MB, from {before / 1e6:.2f} MB.")
+
+
+@app.command()
 def export(
     out: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     folder: Shards = DEFAULT_FOLDER,

@@ -24,7 +24,7 @@ _SNAPSHOT_NAMES = ("input", "labels", "fingerprint", "sass", "kernel_meta.json")
 def export(corpus: Corpus, folder: Path, *, pictures: bool = False, progress: Progress = silent) -> Splits:
     """`folder` must be new or empty, and is filled whole or not at all."""
     places = _places(corpus.records)
-    with _new_folder(folder) as draft:
+    with new_folder(folder) as draft:
         outlines = []
         for trace in each_trace(corpus, "Writing traces", progress):
             (draft / places[trace.name]).mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,8 @@ def _split_files(splits: Splits, places: dict[str, str], records: Sequence[Recor
 
 
 @contextmanager
-def _new_folder(folder: Path) -> Iterator[Path]:
+def new_folder(folder: Path) -> Iterator[Path]:
+    """A draft whose contents become `folder`'s only once they are whole."""
     draft = None
     try:
         if os.path.lexists(folder) and (not folder.is_dir() or any(folder.iterdir())):
@@ -90,7 +91,7 @@ def _new_folder(folder: Path) -> Iterator[Path]:
             raise InputError(f"Cannot write {folder}: the folder {folder.parent} does not exist.")
         # An existing folder may be a mount point or the shell's own, so it is filled and not replaced.
         filling = folder.is_dir()
-        draft = (folder if filling else folder.parent) / f".export.{secrets.token_hex(4)}"
+        draft = (folder if filling else folder.parent) / f".draft.{secrets.token_hex(4)}"
         draft.mkdir()
         yield draft
         for part in sorted(draft.iterdir()) if filling else ():

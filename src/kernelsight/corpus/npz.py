@@ -133,21 +133,26 @@ class _Builder:
         if not isinstance(value, _Call) or value.name not in ("scalar", "_reconstruct"):
             raise ValueError("its pickle holds something other than text, numbers, lists and arrays")
         if value.name == "scalar":
-            (kind, data), shape, fortran = value.arguments, (), False
-        else:
-            _, shape, kind, fortran, data = value.state
+            kind, data = value.arguments
+            dtype = _dtype(kind)
+            self._spend(len(data))
+            return _from_bytes(data, dtype, (), False)[()] if data else dtype.type()
+        _, shape, kind, fortran, data = value.state
         dtype = _dtype(kind)
-        self._room -= len(data) * (8 if dtype.hasobject else 1)
-        if self._room < 0 or not all(isinstance(size, int) for size in shape):
-            raise ValueError("its pickle describes arrays of an impossible size")
+        self._spend(len(data) * (8 if dtype.hasobject else 1))
+        if not all(isinstance(size, int) for size in shape):
+            raise ValueError("its pickle has a shape that is not whole numbers")
         if dtype.hasobject:
             array = np.empty(len(data), object)
             for at, item in enumerate(data):
                 array[at] = self.build(item, depth)
             return array.reshape(shape)
-        if value.name == "scalar":
-            return _from_bytes(data, dtype, (), False)[()] if data else dtype.type()
         return _from_bytes(data, dtype, shape, bool(fortran))
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise ValueError(f"its pickle describes more than {MAX_BYTES >> 20} MiB")
 
 
 def _dtype(call: Any) -> np.dtype[Any]:

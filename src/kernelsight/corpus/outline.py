@@ -61,7 +61,7 @@ class Outline:
             bin_ns=float(edges[-1] - edges[0]) / (len(edges) - 1),
             launches=len(x["kernels"]),
             kernel_names=frozenset(x["kernel_names"].tolist()),
-            active_rows=x["data"].any(axis=1),
+            active_rows=np.asarray(x["data"].any(axis=1)),
             digest=hashlib.sha256(x["data"].tobytes()).digest(),
         )
 

@@ -112,7 +112,7 @@ class ArrayReader:
         numbers = np.zeros((count, 8), np.uint8)
         planes = np.frombuffer(self._data, np.uint8, count * width, self._offsets[number])
         numbers[:, :width] = planes.reshape(width, count).T
-        values = (numbers.view("<u8")[:, 0] * np.uint64(layout.unit)).view(np.int64) + layout.low
+        values: Array = (numbers.view("<u8")[:, 0] * np.uint64(layout.unit)).view(np.int64) + layout.low
         if layout.first is not None:
             values = np.cumsum(np.concatenate([[layout.first], values]))
         dtype = np.dtype(layout.dtype)

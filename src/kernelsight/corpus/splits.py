@@ -52,7 +52,7 @@ def _draw(text: str) -> float:
 def _deal(outlines: Sequence[Outline]) -> dict[str, str]:
     """A problem's own draw places it, so it stays put as the corpus grows, unless its stratum needs it elsewhere."""
     bins = defaultdict(list)
-    classes = defaultdict(set)
+    classes = defaultdict[str, set[str]](set)
     for outline in outlines:
         bins[outline.problem].append(outline.l1_bins)
         classes[outline.problem].update(outline.l1_labels)

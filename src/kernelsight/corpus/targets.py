@@ -23,7 +23,7 @@ Faults = Iterator[tuple[str, str]]
 
 def split_faults(splits: Splits, outlines: Sequence[Outline]) -> Faults:
     """Each trace in one split, and no leakage between them."""
-    homes, problems, digests = defaultdict(list), defaultdict(set), defaultdict(dict[str, str])
+    homes, problems, digests = defaultdict(list), defaultdict(set), defaultdict[bytes, dict[str, str]](dict)
     for split in (*PARTITION, NETWORKS):
         for outline in splits.get(split, ()):
             homes[outline.name].append(split)

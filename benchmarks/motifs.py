@@ -7,9 +7,10 @@ import argparse
 from collections import Counter
 from functools import cache
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from kernelsight.corpus.job import Workshop
 from kernelsight.corpus.motifs import chains, kernelbench, networks, operators
@@ -56,7 +57,15 @@ def sequences(workshop):
 def whole_networks(workshop):
     costs = []
     for job in networks.jobs(workshop):
-        with FakeTensorMode():
+        with (
+            FakeTensorMode(),
+            # `Module.to` swaps fake parameters, which their mode's weak references forbid.
+            patch("torch.utils.swap_tensors", lambda old, new: setattr(old, "data", new.data)),
+            # ConvNeXt reads its drop-path rates, all zero, out of a tensor.
+            patch.object(FakeTensor, "tolist", lambda rates: [0.0] * len(rates)),
+            # ViT draws its weights again until all are in range.
+            patch("torch.nn.init._no_grad_trunc_normal_"),
+        ):
             step = step_of(job, "cpu", reduced=False)
             costs.append(estimate(step, tf32=True))
         print(f"  {job.name}: {costs[-1].elapsed * 1e3:.0f} ms, {costs[-1].written / 1e9:.0f} GB written")

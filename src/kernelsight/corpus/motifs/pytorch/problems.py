@@ -15,7 +15,7 @@ from kernelsight.corpus.motifs.pytorch.running import Body, seed
 
 # Real kernels seldom reach the roofline, so this is well under the 10 ms of a trace.
 _MOST_SECONDS = 1.5e-3
-_MOST_SECONDS_REDUCED = 3e-5
+_MOST_SECONDS_REDUCED = 5e-6
 _SMALLEST_HALVED = 16
 """Smaller numbers are windows, strides and axes."""
 

@@ -54,7 +54,7 @@ class _Meter(TorchDispatchMode):  # type: ignore[misc]
             elif formula := flop_registry.get(operator.overloadpacket):
                 flops = formula(*args, **kwargs, out_val=result)
                 if name == "convolution_backward":
-                    flops = min(flops, 2 * _convolution_flops(*args[:3], transposed=args[7]))
+                    flops = min(flops, 2 * _convolution_flops(args[0], args[1], args[2], transposed=args[7]))
             rate = _HALF_FLOPS if outputs[0].element_size() <= 2 else self._float_rate
             written = _bytes(outputs)
             seconds = max((_bytes(inputs) + written) / _BYTES_PER_SECOND, flops / rate, _SHORTEST_KERNEL)

@@ -22,12 +22,12 @@ lint: .venv/installed
 format: .venv/installed
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-	$(BIN)/clang-format -i $(shell git ls-files '*.cpp' '*.cu' '*.h')
+	$(BIN)/clang-format -i $(shell git ls-files '*.cpp' '*.cu' '*.cuh' '*.h')
 
 .venv/installed: pyproject.toml $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(PIP) 'torch==2.13.0'
-	$(PIP) --editable '.[cu13,ncu,torch,triton,corpus,dev]'
+	$(PIP) --editable '.[cu13,ncu,torch,triton,corpus,learn,dev]'
 	touch $@
 
 # The tests load these beside CUPTI 13, which is in the environment.

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import kernelsight
-from kernelsight.cli import convert, corpus, demo, diff, doctor, record, report, sass, sass_compare
+from kernelsight.cli import convert, corpus, demo, diff, doctor, include, record, report, sass, sass_compare
 from kernelsight.cli.console import say
 from kernelsight.core.errors import KernelSightError
 
@@ -28,6 +28,7 @@ app.command()(sass.sass)
 app.command("sass compare")(sass_compare.compare)
 app.add_typer(corpus.app, name="corpus")
 app.command()(doctor.doctor)
+app.command()(include.include)
 app.command()(demo.demo)
 
 

@@ -1,0 +1,1 @@
+"""Networks, training and metrics for recognising workloads from counters."""

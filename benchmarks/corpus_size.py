@@ -17,7 +17,7 @@ import kernelsight
 from kernelsight.capture.rows import Rows
 from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.chips import Kernel
-from kernelsight.corpus.channels import NAMES
+from kernelsight.core.rows import NAMES
 from kernelsight.corpus.sass_matrix import RAW_COLUMNS
 from kernelsight.corpus.store import write_shard
 from kernelsight.corpus.trace import BINS, KernelFacts

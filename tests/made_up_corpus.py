@@ -10,8 +10,8 @@ import numpy as np
 from kernelsight.capture.rows import Rows
 from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.chips import Device, Kernel
+from kernelsight.core.rows import CHANNELS
 from kernelsight.core.taxonomy import L1, L2, L2_PARENT
-from kernelsight.corpus.channels import CHANNELS
 from kernelsight.corpus.sass_matrix import RAW_COLUMNS
 from kernelsight.corpus.store import write_shard
 from kernelsight.corpus.trace import BINS, KernelFacts, Trace

@@ -6,8 +6,8 @@ import pytest
 from kernelsight.capture.rows import Rows
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import InputError
+from kernelsight.core.rows import NAMES
 from kernelsight.core.taxonomy import L1, L2
-from kernelsight.corpus.channels import NAMES
 from kernelsight.corpus.labels import labels
 from kernelsight.corpus.tensor import ABSENT, DEEP, LIVE, tensor_input
 from kernelsight.corpus.trace import KernelFacts

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from kernelsight.core.rows import CHANNELS
 from kernelsight.core.units import percent
-from kernelsight.corpus.channels import CHANNELS
 from kernelsight.corpus.labels import labels
 from kernelsight.corpus.tensor import DEEP, LIVE, tensor_input
 from kernelsight.corpus.trace import Trace

@@ -6,8 +6,8 @@ from dataclasses import replace
 from kernelsight.analysis.inside.profile import Profile, of_capture
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.rows import Array, Rows
+from kernelsight.core.rows import CHANNELS, COALESCING, PREDICATED_ON
 from kernelsight.corpus import fingerprint
-from kernelsight.corpus.channels import CHANNELS, COALESCING, PREDICATED_ON
 from kernelsight.corpus.flags import flags_of
 from kernelsight.corpus.sass_matrix import raw_counts
 from kernelsight.corpus.trace import KernelFacts

@@ -12,8 +12,8 @@ import numpy as np
 from kernelsight.capture.rows import Array
 from kernelsight.core.errors import InputError
 from kernelsight.core.files import replacing
+from kernelsight.core.rows import Source
 from kernelsight.core.taxonomy import L1, L2
-from kernelsight.corpus.channels import Source
 from kernelsight.corpus.fingerprint import fingerprint
 from kernelsight.corpus.labels import SPATIAL_STATES, labels
 from kernelsight.corpus.sass_matrix import sass_modality

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from kernelsight.capture.rows import Array
-from kernelsight.corpus.channels import CHANNELS, EXTRAS, Row
+from kernelsight.core.rows import CHANNELS, EXTRAS, Row
 from kernelsight.corpus.sass_matrix import function_index
 from kernelsight.corpus.trace import BINS, Trace
 from kernelsight.phases import binning

@@ -61,7 +61,9 @@ def cluster():
 
         def start(program, *arguments):
             log = stack.enter_context((folder / f"{program}.log").open("wb"))
-            daemon = subprocess.Popen([find(program), *arguments], env=environment, stdout=log, stderr=log)
+            daemon = subprocess.Popen(
+                [find(program), *arguments], env=environment, stdout=log, stderr=log, start_new_session=True
+            )
             stack.callback(daemon.wait)
             stack.callback(daemon.terminate)
             return lambda: daemon.poll() is None or _fail(folder / f"{program}.log")

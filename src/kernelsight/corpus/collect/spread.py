@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -118,7 +119,9 @@ def on_slurm(
 
     logs = settings.folder / LOGS
     executor = submitit.SlurmExecutor(logs)
-    executor.update_parameters(additional_parameters=options, stderr_to_stdout=True, use_srun=False)
+    # Only under these names do they replace submitit's own defaults.
+    renamed = {name.replace("-", "_"): value for name, value in options.items()}
+    executor.update_parameters(additional_parameters=renamed, stderr_to_stdout=True, use_srun=False)
     try:
         tasks = dict(zip(shards, executor.map_array(_task, shards, [settings] * len(shards)), strict=True))
     except submitit.core.utils.FailedJobError as error:
@@ -142,6 +145,7 @@ def on_slurm(
 
 
 def _task(shard: Shard, settings: Settings) -> Receipt | KernelSightError:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # submitit ignores it
     results: list[Receipt | KernelSightError] = []
     try:
         on_gpus([shard], settings, choose_gpus(None), silent, lambda _, result: results.append(result))

@@ -1,0 +1,107 @@
+"""`kernelsight evaluate`."""
+
+from enum import StrEnum
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelsight.cli.console import Force, Json, print_json, progress_line, results, say
+from kernelsight.cli.corpus import DEFAULT_FOLDER
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.files import check_output
+
+if TYPE_CHECKING:
+    from kernelsight.learn.evaluation import Scored
+
+EVERY_SPLIT = "all"
+_NO_MODEL = "This package has no trained model. Make one with `kernelsight train`, and pass it as --model FILE."
+
+
+class Channels(StrEnum):
+    ALL = "all"
+    LIVE = "live"
+
+
+def evaluate(
+    split: Annotated[
+        str,
+        typer.Option(metavar="NAME", help="train, val, test, networks, iid, param_ood, composed, length_ood, or all."),
+    ] = EVERY_SPLIT,
+    channels: Annotated[Channels, typer.Option(help="With live, hide what only deep passes measure.")] = Channels.ALL,
+    folder: Annotated[Path, typer.Option("--corpus", metavar="DIR", help="A folder of shards.")] = DEFAULT_FOLDER,
+    model_file: Annotated[
+        Path | None, typer.Option("--model", metavar="FILE", help="A trained model. By default, the package's.")
+    ] = None,
+    baselines: Annotated[
+        bool, typer.Option("--baselines", help="Fit the baselines on train, and score them too.")
+    ] = False,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="For the baselines.")] = 0,
+    predictions: Annotated[Path | None, typer.Option(metavar="OUT.npz", help="Save the scored bins.")] = None,
+    confusion: Annotated[Path | None, typer.Option(metavar="OUT.png", help="Draw the model's confusions.")] = None,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Score a model that recognises workloads from counters, on the splits of a corpus."""
+    from kernelsight.corpus.outline import open_corpus
+    from kernelsight.learn.evaluation import Evaluation
+    from kernelsight.learn.examples import SPLITS
+    from kernelsight.learn.scorecard import print_scores
+    from kernelsight.phases.model import Model
+
+    if split not in (*SPLITS, EVERY_SPLIT):
+        raise InputError(f"There is no split named {split}. Choose from {', '.join(SPLITS)}, or {EVERY_SPLIT}.")
+    outputs, every = [path for path in (predictions, confusion) if path], split == EVERY_SPLIT
+    _check_outputs(outputs, every, force)
+    for option, module, wanted in (("--baselines", "sklearn", baselines), ("--confusion", "matplotlib", confusion)):
+        if wanted and not find_spec(module):
+            raise MachineError(f"{option} needs {module}. Run `pip install 'kernelsight[learn]'`.")
+    corpus = open_corpus(folder)
+    model = Model.load(model_file) if model_file else Model.shipped()
+    if model is None and (outputs or not baselines):
+        raise InputError(_NO_MODEL if outputs else f"{_NO_MODEL} --baselines needs none.")
+
+    with progress_line() as progress:
+        live = channels is Channels.LIVE
+        evaluation = Evaluation(corpus, model, live=live, baselines=baselines, seed=seed, progress=progress)
+        scored = [evaluation.score(name) for name in (SPLITS if every else [split])]
+    if not any(each.figures["bins"] for each in scored):
+        where = folder if every else f"The {split} split of {folder}"
+        raise InputError(f"{where} has no labelled bins. `kernelsight corpus stats` shows what the corpus holds.")
+    _save(scored[0], predictions, confusion, force)
+
+    warnings = sorted({warning for each in scored for warning in each.figures["warnings"]}) if model else [_NO_MODEL]
+    if as_json:
+        result = {"splits": {each.figures["split"]: each.figures for each in scored}} if every else scored[0].figures
+        print_json(result | {"warnings": warnings})
+        return
+    console = results()
+    for each in scored:
+        if each is not scored[0]:
+            console.print()
+        print_scores(console, each.figures, classes=not every)
+    for warning in warnings:
+        say(warning, "yellow")
+
+
+def _check_outputs(outputs: list[Path], every: bool, force: bool) -> None:
+    if outputs and every:
+        raise InputError("--predictions and --confusion are for one split. Name it with --split.")
+    if len({path.resolve() for path in outputs}) < len(outputs):
+        raise InputError("--predictions and --confusion name the same file.")
+    for path in outputs:
+        check_output(path, overwrite=force)
+
+
+def _save(scored: "Scored", predictions: Path | None, confusion: Path | None, force: bool) -> None:
+    from kernelsight.learn.evaluation import save_predictions
+
+    figures = scored.figures
+    if predictions and scored.predicted is not None:
+        save_predictions(scored.true, scored.predicted, scored.names, predictions, overwrite=force)
+    if confusion:
+        from kernelsight.learn.confusion import draw
+
+        title = f"{figures['split']}, {figures['channels']} channels: L1 macro F1 {figures['l1_macro_f1']:.3f}"
+        draw(title, figures["confusion"]["bins"], confusion, overwrite=force)

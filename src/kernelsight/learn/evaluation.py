@@ -1,0 +1,188 @@
+"""Scores a model and the baselines on a split. Scoring a model needs neither torch nor scikit-learn."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kernelsight.capture.rows import Array
+from kernelsight.core.files import replacing
+from kernelsight.core.progress import Progress, silent
+from kernelsight.core.taxonomy import L1, UNKNOWN
+from kernelsight.corpus.flags import FLAGS
+from kernelsight.corpus.store import Corpus
+from kernelsight.learn import metrics, subsets
+from kernelsight.learn.examples import Examples, examples, members
+from kernelsight.phases.model import Model, Prediction
+
+if TYPE_CHECKING:
+    from kernelsight.learn.baselines import Baseline
+
+OVERLAPS = (10, 25, 50)
+"""The k of each F1@k."""
+MULTI_HOT_THRESHOLD = 0.5
+PREDICTIONS_VERSION = 1
+
+Figures = dict[str, Any]
+Masks = Mapping[str, Array]
+
+
+@dataclass(frozen=True)
+class Scored:
+    figures: Figures
+    """Ready for JSON, with None where there was nothing to score."""
+    names: tuple[str, ...]
+    true: Array
+    predicted: Array | None
+    """The model's L1 classes, [N, BINS] like `true`."""
+
+
+class Evaluation:
+    """What the splits share: the model, and what is known of `train`."""
+
+    def __init__(
+        self,
+        corpus: Corpus,
+        model: Model | None,
+        *,
+        live: bool = False,
+        baselines: bool = False,
+        seed: int = 0,
+        progress: Progress = silent,
+    ) -> None:
+        self.corpus, self.model, self.live, self.progress = corpus, model, live, progress
+        self.seen = subsets.Binaries.of(map(corpus.trace, members(corpus, progress)["train"]))
+        self.baselines: dict[str, Baseline] = {}
+        if baselines:
+            from kernelsight.learn.baselines import fit_baselines
+
+            self.baselines = fit_baselines(self._examples("train"), seed, progress)
+
+    def score(self, split: str) -> Scored:
+        data = self._examples(split)
+        figures: Figures = {
+            "split": split,
+            "channels": "live" if self.live else "all",
+            "traces": len(data),
+            "bins": int((data.l1 >= 0).sum()),
+            "l1_macro_f1": None,
+            "f1_at_50": None,
+            "baselines": {},
+            "warnings": [],
+        }
+        if not figures["bins"]:
+            return Scored(figures, data.names, data.l1, None)
+        masks, predicted = hard_bins(data, self.seen), None
+        if self.model:
+            prediction = self._predict(self.model, data, split)
+            figures |= score_model(data, prediction, masks)
+            warnings = (self.model.warning_for(trace.device.capability) for trace in data.traces)
+            figures["warnings"] = sorted(set(filter(None, warnings)))
+            predicted = prediction.l1
+        for name, baseline in self.baselines.items():
+            probabilities = np.stack([baseline.probabilities(each) for each in data.data])
+            figures["baselines"][name] = score_l1(data.l1, probabilities.argmax(axis=2), probabilities, masks)
+        return Scored(figures, data.names, data.l1, predicted)
+
+    def _examples(self, split: str) -> Examples:
+        found = examples(self.corpus, split, self.progress)
+        return found.live_only() if self.live else found
+
+    def _predict(self, model: Model, data: Examples, split: str) -> Prediction:
+        parts = []
+        for done, counters in enumerate(data.data):
+            self.progress(f"Scoring {split}", done / len(data))
+            parts.append(vars(model.predict(counters)))
+        return Prediction(**{head: np.stack([part[head] for part in parts]) for head in parts[0]})
+
+
+def hard_bins(data: Examples, seen: subsets.Binaries) -> Masks:
+    pairs = zip(data.traces, data.l1, strict=True)
+    return {
+        "several_classes": np.stack([subsets.of_several_classes(l1) for l1 in data.l1]),
+        "boundary_bins": np.stack([subsets.at_boundaries(l1) for l1 in data.l1]),
+        "unseen_kernels": np.stack([subsets.of_unseen_kernels(trace, l1, seen) for trace, l1 in pairs]),
+    }
+
+
+def score_l1(true: Array, predicted: Array, probabilities: Array, masks: Masks) -> Figures:
+    """The arrays have a row for each trace."""
+    apart = {name: _by_bin(np.where(mask, true, -1), predicted) for name, mask in masks.items()}
+    # The other subsets cut traces apart, which leaves no true segments.
+    apart["several_classes"] |= _by_segment(np.where(masks["several_classes"], true, -1), predicted)
+    calibration = metrics.calibration(true, probabilities)
+    return {
+        **_by_bin(true, predicted),
+        **_by_segment(true, predicted),
+        "l1_f1": _named(L1, metrics.class_f1(true, predicted, len(L1))),
+        "calibration_error": _number(calibration.error),
+        "reliability": {key: getattr(calibration, key).tolist() for key in ("bins", "confidence", "accuracy")},
+        "confusion": {"classes": [*L1, UNKNOWN], "bins": metrics.confusion(true, predicted, len(L1)).tolist()},
+        "apart": apart,
+    }
+
+
+def score_model(data: Examples, prediction: Prediction, masks: Masks) -> Figures:
+    """`prediction` is stacked, with a row for each trace."""
+    labelled, overlapping = data.l1 >= 0, data.overlap.sum(axis=2) > 1
+    overlap, flags = prediction.overlap >= MULTI_HOT_THRESHOLD, prediction.flags >= MULTI_HOT_THRESHOLD
+    figures = score_l1(data.l1, prediction.l1, prediction.probabilities, masks)
+    for name, true, predicted in (("l2", data.l2, prediction.l2), ("spatial", data.spatial, prediction.spatial)):
+        figures[f"{name}_accuracy"] = _number(metrics.accuracy(true, predicted))
+        figures[f"{name}_macro_f1"] = _number(metrics.macro_f1(true, predicted))
+    figures["apart"]["overlapping_bins"] = {
+        **_by_bin(np.where(overlapping, data.l1, -1), prediction.l1),
+        **_multi_hot("overlap", L1, data.overlap[overlapping], overlap[overlapping]),
+    }
+    return {
+        **figures,
+        **_multi_hot("overlap", L1, data.overlap[labelled], overlap[labelled]),
+        **_multi_hot("flags", FLAGS, data.flags[labelled], flags[labelled]),
+    }
+
+
+def save_predictions(true: Array, predicted: Array, names: Sequence[str], path: Path, *, overwrite: bool) -> None:
+    """The scored bins, trace by trace and in time order."""
+    trace, at = np.nonzero(true >= 0)
+    with replacing(path, overwrite=overwrite) as file:
+        np.savez_compressed(
+            file,
+            version=PREDICTIONS_VERSION,
+            true_l1=true[trace, at],
+            predicted_l1=predicted[trace, at].astype(np.int64),
+            trace=trace,
+            bin=at,
+            trace_names=np.array(names),
+            vocab_l1=np.array(L1),
+        )
+
+
+def _by_bin(true: Array, predicted: Array) -> Figures:
+    answers = predicted[true >= 0]
+    return {
+        "bins": len(answers),
+        "l1_accuracy": _number(metrics.accuracy(true, predicted)),
+        "l1_macro_f1": _number(metrics.macro_f1(true, predicted)),
+        "unknown_share": float((answers < 0).mean()) if len(answers) else None,
+    }
+
+
+def _by_segment(true: Array, predicted: Array) -> Figures:
+    scores = zip(OVERLAPS, metrics.segmental_f1(true, predicted, OVERLAPS), strict=True)
+    return {f"f1_at_{k}": _number(f1) for k, f1 in scores} | {"edit": _number(metrics.edit_score(true, predicted))}
+
+
+def _multi_hot(head: str, classes: Sequence[str], true: Array, predicted: Array) -> Figures:
+    scores = metrics.multi_hot_f1(true, predicted)
+    return {f"{head}_macro_f1": _number(metrics.macro(scores)), f"{head}_f1": _named(classes, scores)}
+
+
+def _named(classes: Sequence[str], scores: Array) -> dict[str, float]:
+    return {name: score for name, score in zip(classes, scores.tolist(), strict=True) if not math.isnan(score)}
+
+
+def _number(value: float) -> float | None:
+    return None if math.isnan(value) else value

@@ -15,6 +15,7 @@ from kernelsight.capture.capture import Capture
 from kernelsight.core.errors import InputError
 from kernelsight.core.findings import Finding
 from kernelsight.importers.detect import load
+from kernelsight.phases.choice import Choice, choose
 from kernelsight.record.block import BlockRecorder
 from kernelsight.record.options import Options, Sampling
 from kernelsight.report.html import render_page, write_page
@@ -24,14 +25,18 @@ from kernelsight.report.terminal import print_summary
 __all__ = ["Capture", "Diff", "Finding", "Run", "Summary", "diff", "load", "summarize", "write_html", "write_perfetto"]
 
 
-def write_html(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-    """Writes the capture's report as one page."""
-    write_page(capture, summarize(capture), Path(path), overwrite=overwrite)
+def write_html(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False, model: Choice = True) -> None:
+    """Writes the capture's report as one page. `model` is as in `summarize`."""
+    write_page(capture, summarize(capture, model=model), Path(path), overwrite=overwrite)
 
 
-def write_perfetto(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False) -> None:
+def write_perfetto(
+    capture: Capture, path: str | PathLike[str], *, overwrite: bool = False, model: Choice = True
+) -> None:
     """Writes the capture's timeline as a trace that Perfetto opens."""
-    write_trace(capture, Path(path), overwrite=overwrite)
+    chosen = choose(model)
+    inference = summarize(capture, model=chosen).inference if chosen else None
+    write_trace(capture, Path(path), overwrite=overwrite, inference=inference)
 
 
 class Run:

@@ -11,8 +11,10 @@ from kernelsight.report import timeline
 from kernelsight.report.html import render_page
 from made_up import GEMM, Script, many_launches, training
 from made_up_kernels import FAULTS, deepened
+from made_up_phases import mystery
 from made_up_regions import pipeline
 from rig import DEMO
+from tiny_model import tiny_model
 
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
@@ -33,8 +35,8 @@ def show(browser, tmp_path):
     page.on("console", lambda message: problems.append(message.text))
     page.on("request", lambda request: request.url.startswith(("file:", "blob:")) or problems.append(request.url))
 
-    def open_page(capture):
-        kernelsight.write_html(capture, tmp_path / "page.html")
+    def open_page(capture, **options):
+        kernelsight.write_html(capture, tmp_path / "page.html", **options)
         page.goto((tmp_path / "page.html").as_uri())
         page.wait_for_selector("body[data-ready]", timeout=90_000)
         return page
@@ -209,3 +211,16 @@ def test_a_lane_for_each_region_counts_its_warps_and_sms(show, monkeypatch):
 
     monkeypatch.setattr(timeline, "MAX_REGIONS", 12)
     assert "too many regions to draw" in show(pipeline().capture()).inner_text("#timeline-panel")
+
+
+def test_the_models_labels_and_phases_show_as_inferred(show, tmp_path):
+    page = show(mystery().capture(), model=tiny_model(tmp_path))
+    page.click("#show-all")
+    assert "softmax 100" in point_at(page, "Phases", 350_000)
+    assert "by model" in point_at(page, "stream 7", 350_000)
+    page.click("#show-split")
+    inferred = point_at(page, "inferred phases", 800_000)
+    assert "matmul?" in inferred and "confidence" in inferred and "agree on" in inferred
+    assert "by device markers" in point_at(page, "marked phases", 800_000)
+    page.click("#tabs >> text=Inferred phases")
+    assert column(page, 4) == ["reduction 20%, matmul 50%, elementwise 30%"]

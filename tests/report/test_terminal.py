@@ -7,8 +7,10 @@ import kernelsight
 from kernelsight.report.diff import print_diff
 from kernelsight.report.terminal import print_summary
 from made_up import Script
+from made_up_phases import mystery
 from made_up_regions import pipeline
 from rig import DEMO
+from tiny_model import tiny_model
 
 HOSTILE = ["</script><b>", "[red]", "[/nothing]", ":smile:", "\x1b]0;title\x07"]
 
@@ -53,3 +55,9 @@ def test_regions_are_listed_and_their_names_stay_text(name):
     row = next(line for line in text.splitlines() if line.startswith(ascii(name)[1:-1]))
     assert row.split()[-7:] == ["80.0", "us", "40%", "50%", "8", "40.0", "us"]
     assert len(text.splitlines()) < 24
+
+
+def test_the_models_answers_are_named_as_such(tmp_path):
+    summary = kernelsight.summarize(mystery().capture(), model=tiny_model(tmp_path))
+    text = screen(lambda console: print_summary(console, summary))
+    assert "softmax, model 100%" in text and "inferred  reduction 20%, matmul 50%, elementwise 30%" in text

@@ -8,6 +8,7 @@ import numpy as np
 from kernelsight.analysis.copies import ExposedCopies
 from kernelsight.analysis.fusion import FusionRuns
 from kernelsight.analysis.idle import IdleLedger
+from kernelsight.analysis.inferred.inference import Inference
 from kernelsight.analysis.inside.explanation import explain
 from kernelsight.analysis.inside.profile import of_capture
 from kernelsight.analysis.ranks import Ranks
@@ -25,9 +26,9 @@ from kernelsight.phases.groups import Labeller
 
 
 class Evidence:
-    def __init__(self, capture: Capture, progress: Progress) -> None:
-        self.capture = capture
-        self.labeller = Labeller(capture)
+    def __init__(self, capture: Capture, progress: Progress, inference: Inference | None = None) -> None:
+        self.capture, self.inference = capture, inference
+        self.labeller = Labeller(capture, inference.labels if inference else None)
         self.groups = self.labeller.groups
         self.families = Families(capture)
         self.sites = SiteNames(capture, self.families)

@@ -8,18 +8,26 @@ from pathlib import Path
 import msgspec
 
 from kernelsight.analysis.evidence import Evidence
+from kernelsight.analysis.inferred.inference import infer
 from kernelsight.analysis.summary import Summary, summary_of
 from kernelsight.capture.capture import Capture
 from kernelsight.core.progress import Progress, silent
+from kernelsight.phases.choice import Choice, choose, digest
 
 
-def summarize(capture: Capture, progress: Progress = silent) -> Summary:
-    """Reads the capture once, in bounded memory. Saving the capture afterwards stores the summary in it."""
-    if stored := capture.derived(_code_version()):
+def summarize(capture: Capture, progress: Progress = silent, *, model: Choice = True) -> Summary:
+    """Reads the capture in bounded memory. Saving the capture afterwards stores the summary in it.
+
+    `model` is a model's file, True for the package's own if it has one, or False for none.
+    """
+    chosen = choose(model)
+    maker = _code_version() + (digest(chosen) if chosen else "")
+    if stored := capture.derived(maker):
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(stored, type=Summary)
-    summary = summary_of(Evidence(capture, progress))
-    capture.keep_derived(_code_version(), msgspec.json.encode(summary))
+    inference = infer(capture, chosen, progress) if chosen else None
+    summary = summary_of(Evidence(capture, progress, inference))
+    capture.keep_derived(maker, msgspec.json.encode(summary))
     return summary
 
 

@@ -10,12 +10,16 @@ import numpy as np
 from kernelsight.analysis import rules
 from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.idle import DeviceTime
+from kernelsight.analysis.inferred.inference import Inference
+from kernelsight.analysis.inferred.splits import Split
+from kernelsight.analysis.inferred.votes import Guess
 from kernelsight.analysis.ranks import RankTime
 from kernelsight.analysis.regions import RegionTotal
 from kernelsight.analysis.rules.communication import straggler
 from kernelsight.analysis.steps import Loop
 from kernelsight.analysis.usage import Utilisation
 from kernelsight.capture.manifest import Manifest
+from kernelsight.core.chips import Kernel
 from kernelsight.core.findings import Finding, Place
 from kernelsight.core.taxonomy import Label
 from kernelsight.phases.groups import Group
@@ -44,6 +48,8 @@ class KernelTotal(Total):
     label: Label
     example: Group
     place: Place | None
+    guess: Guess | None
+    """For the example, if the label is the model's."""
 
     @property
     def short_name(self) -> str:
@@ -83,6 +89,16 @@ class Summary:
     samples: int
     findings: list[Finding]
     warnings: list[str]
+    inference: Inference | None
+    """None if no model was used."""
+
+    @property
+    def inferred_labels(self) -> dict[int, Label]:
+        return self.inference.labels if self.inference else {}
+
+    @property
+    def splits(self) -> list[Split]:
+        return self.inference.splits if self.inference else []
 
     def to_json(self) -> dict[str, Any]:
         """What `report --json` prints. docs/report.md describes it."""
@@ -103,6 +119,8 @@ class Summary:
             "kernels": [_kernel(kernel) for kernel in self.kernels],
             **{name: [_total(row) for row in getattr(self, name)] for name in ("operators", "modules", "ranges")},
             "regions": [{**asdict(region), "share": region.share} for region in self.regions],
+            "model": self.inference and self.inference.model,
+            "splits": [_split(split) for split in self.splits],
             "transfers": self.transfers,
             "graphs": self.graphs,
             "devices": [_device(number, manifest, self.devices.get(number)) for number in range(len(manifest.devices))],
@@ -130,12 +148,15 @@ def summary_of(evidence: Evidence) -> Summary:
     launches, sources = int(usage.launches.sum()), Counter[str]()
     for group, time in zip(evidence.groups, usage.time.tolist(), strict=True):
         sources[group.label.source] += time
+    inference = evidence.inference
+    guesses = {capture.kernels[guess.kernel]: guess for guess in inference.guesses} if inference else {}
+    by_name = _grouped(evidence, lambda group: group.kernel.name)
     return Summary(
         manifest=capture.manifest,
         launches=launches,
         kernel_time_ns=evidence.kernel_time_ns,
         phases=_totals(evidence, lambda group: group.label.l1),
-        kernels=[_kernel_total(evidence, *entry) for entry in _grouped(evidence, lambda group: group.kernel.name)],
+        kernels=[_kernel_total(evidence, guesses, *entry) for entry in by_name],
         operators=_totals(evidence, lambda group: group.operator.name if group.operator else None),
         modules=_totals(evidence, lambda group: group.operator.module if group.operator else None),
         ranges=_ranges(evidence),
@@ -152,7 +173,8 @@ def summary_of(evidence: Evidence) -> Summary:
         steps=evidence.steps.loop() if evidence.steps else None,
         samples=capture.count("samples"),
         findings=rules.find(evidence),
-        warnings=_warnings(capture.manifest, launches),
+        warnings=_warnings(capture.manifest, launches) + (inference.warnings if inference else []),
+        inference=inference,
     )
 
 
@@ -186,13 +208,15 @@ def _totals(evidence: Evidence, key: Callable[[Group], str | None]) -> list[Tota
     return [Total(name, *_sums(evidence, members)) for name, members in _grouped(evidence, key)[:MAX_LISTED] if name]
 
 
-def _kernel_total(evidence: Evidence, name: str, members: list[int]) -> KernelTotal:
+def _kernel_total(evidence: Evidence, guesses: dict[Kernel, Guess], name: str, members: list[int]) -> KernelTotal:
     labels = Counter[Label]()
     for number in members:
         labels[evidence.groups[number].label] += int(evidence.usage.time[number])
     [(label, _)] = labels.most_common(1)
     example = next(number for number in members if evidence.groups[number].label == label)
-    return KernelTotal(name, *_sums(evidence, members), label, evidence.groups[example], evidence.usage.place(example))
+    group, place = evidence.groups[example], evidence.usage.place(example)
+    guess = guesses[group.kernel] if label.source == "model" else None
+    return KernelTotal(name, *_sums(evidence, members), label, group, place, guess)
 
 
 def _ranges(evidence: Evidence) -> list[Total]:
@@ -226,10 +250,16 @@ def _kernel(kernel: KernelTotal) -> dict[str, Any]:
         "l1": kernel.label.l1,
         "l2": kernel.label.l2,
         "label_source": kernel.label.source,
+        "confidence": kernel.guess and kernel.guess.confidence,
+        "inferred_from": kernel.guess and kernel.guess.basis,
         **shape,
         "operator": operator and {"name": operator.name, **asdict(operator)},
         "place": kernel.place and asdict(kernel.place),
     }
+
+
+def _split(split: Split) -> dict[str, Any]:
+    return {**asdict(split), "source": "model", "phases": split.shares(split.segments)}
 
 
 def _device(number: int, manifest: Manifest, time: DeviceTime | None) -> dict[str, Any]:

@@ -80,11 +80,8 @@ class Usage:
             launches = running[running.device == taken.device[0]]
             if not len(launches):
                 continue
-            intervals = Intervals(launches.start, launches.end)
-            owner = intervals.innermost(taken.start + taken.duration // 2)
-            inside = np.minimum(intervals.ends[owner], taken.end) - np.maximum(intervals.starts[owner], taken.start)
-            others = intervals.time_within(taken.start, taken.end) - inside
-            own = (owner >= 0) & (inside >= INSIDE * taken.duration) & (others <= (1 - INSIDE) * taken.duration)
+            owner = owners(taken, launches)
+            own = owner >= 0
             group = launches.group[owner[own]]
             self.samples += np.bincount(group, minlength=len(self.samples))
             for column, name in enumerate(CHANNEL_NAMES):
@@ -114,6 +111,15 @@ class Usage:
     def _grow(self, count: int) -> None:
         for name, column in vars(self).items():
             setattr(self, name, grown(column, count))
+
+
+def owners(samples: Rows, launches: Rows) -> Array:
+    """For each sample, the launch that it speaks for, or -1. They are of one GPU, and there is a launch."""
+    intervals = Intervals(launches.start, launches.end)
+    owner = intervals.innermost(samples.start + samples.duration // 2)
+    inside = np.minimum(intervals.ends[owner], samples.end) - np.maximum(intervals.starts[owner], samples.start)
+    others = intervals.time_within(samples.start, samples.end) - inside
+    return np.where((inside >= INSIDE * samples.duration) & (others <= (1 - INSIDE) * samples.duration), owner, -1)
 
 
 def grown(column: Array, count: int) -> Array:

@@ -22,9 +22,18 @@ def report(
     ] = None,
     top: Top = None,
     force: Force = False,
+    model: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The model that labels unknown kernels and splits long ones, from `train`."),
+    ] = None,
+    no_model: Annotated[bool, typer.Option("--no-model", help="Infer nothing from counters.")] = False,
 ) -> None:
     """Sum up a profile, and say what to fix first. Needs no GPU."""
-    result = show(file, as_json=as_json, html=html, top=top, force=force, perfetto=perfetto)
+    if model and no_model:
+        raise InputError("Give --model or --no-model, not both.")
+    result = show(
+        file, as_json=as_json, html=html, top=top, force=force, perfetto=perfetto, model=model or not no_model
+    )
     if as_json:
         print_json(result)
 
@@ -38,6 +47,7 @@ def show(
     force: bool,
     perfetto: Path | None = None,
     store: bool = False,
+    model: Path | bool = True,
 ) -> dict[str, Any]:
     """Writes the page and the trace. Then returns the report for JSON, or prints it.
 
@@ -45,6 +55,7 @@ def show(
     """
     from kernelsight.analysis.stored import summarize
     from kernelsight.importers.detect import load
+    from kernelsight.phases.choice import choose
     from kernelsight.report.html import check_page, write_page
     from kernelsight.report.perfetto import write_trace
     from kernelsight.report.terminal import print_summary
@@ -52,22 +63,27 @@ def show(
     paths = [path.resolve() for path in (file, html, perfetto) if path]
     if len(set(paths)) < len(paths):
         raise InputError("The profile, the page and the trace each need a name of their own.")
+    if isinstance(model, Path) and model.resolve() in paths[1:]:
+        raise InputError(f"{model} is the model, so it cannot also be an output.")
+    chosen = choose(model)
     if html:
         check_page(html, overwrite=force)
     if perfetto:
         check_output(perfetto, overwrite=force)
     with progress_line() as progress, load(file, progress) as capture:
-        summary = summarize(capture, progress)
+        summary = summarize(capture, progress, model=chosen or False)
         if store:
             with suppress(MachineError):  # the capture is whole without it
                 capture.save(file, overwrite=True)
         if html:
             write_page(capture, summary, html, overwrite=force, progress=progress)
         if perfetto:
-            write_trace(capture, perfetto, overwrite=force, progress=progress)
+            write_trace(capture, perfetto, overwrite=force, inference=summary.inference, progress=progress)
     if as_json:
         return summary.to_json()
     print_summary(results(), summary, top=top, reserve=3)
+    if model and not chosen and any(each.label.source == "none" and each.utilisation for each in summary.kernels):
+        say("Some unknown kernels have counters, but no model is installed to label them. Give one with --model FILE.")
     if html:
         say(f"The page is in {html}")
     if perfetto:

@@ -1,5 +1,6 @@
 """Labels a capture's launches. Launches of one kernel shape, operator and marker are a group, labelled once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ from kernelsight.capture.capture import Capture
 from kernelsight.capture.rows import Array, Catalog, Rows, factorize, look_up
 from kernelsight.core.chips import Kernel
 from kernelsight.core.operators import Operator
-from kernelsight.core.taxonomy import PHASES, Label
+from kernelsight.core.taxonomy import PHASES, UNLABELLED, Label
 from kernelsight.phases.labels import label, marker_of
 
 
@@ -21,12 +22,13 @@ class Group:
 
 
 class Labeller:
-    def __init__(self, capture: Capture) -> None:
+    def __init__(self, capture: Capture, inferred: Mapping[int, Label] | None = None) -> None:
+        """`inferred` has the model's labels by kernel, for launches that nothing else labels."""
         self.groups: list[Group] = []
         self.kernel_names = Catalog[str]()
         self.name_of_kernel = self.kernel_names.ids(kernel.name for kernel in capture.kernels)
         self.phase_of_group = np.empty(0, np.int8)
-        self._capture = capture
+        self._capture, self._inferred = capture, inferred or {}
         self._keys = Catalog[tuple[int, ...]]()
         self._markers = Catalog[str]()
         self._marker_of_scope = self._find_markers()
@@ -47,9 +49,8 @@ class Labeller:
     def _group(self, kernel: int, operator: int, device: int, marker: int) -> Group:
         shape = self._capture.kernels[kernel]
         launcher = self._capture.operators[operator] if operator >= 0 else None
-        return Group(
-            shape, launcher, device, label(shape.name, launcher, self._markers[marker] if marker >= 0 else None)
-        )
+        found = label(shape.name, launcher, self._markers[marker] if marker >= 0 else None)
+        return Group(shape, launcher, device, self._inferred.get(kernel, found) if found == UNLABELLED else found)
 
     def _find_markers(self) -> Array:
         """For each scope, the innermost marker in it, or -1."""

@@ -9,6 +9,7 @@ from typing import Any
 from jinja2 import Environment, FunctionLoader, StrictUndefined
 from markupsafe import Markup
 
+from kernelsight.analysis.inferred.splits import Split
 from kernelsight.analysis.inside.explanation import Explanation, explain
 from kernelsight.analysis.inside.profile import of_capture
 from kernelsight.analysis.summary import KernelTotal, Summary, Total
@@ -48,6 +49,7 @@ def render_page(capture: Capture, summary: Summary, progress: Progress = silent)
         "regions": [
             {**asdict(region), "kernel": short_name(region.kernel), "share": region.share} for region in summary.regions
         ],
+        "splits": [_split_row(split) for split in summary.splits],
         "gaps": [{"name": gap.description, "cause": gap.cause, "place": asdict(gap.place)} for gap in summary.gaps],
         "ranks": [{"name": rank.title, **asdict(rank)} for rank in summary.ranks],
         "timeline": Timeline(capture, summary).to_json(progress),
@@ -91,8 +93,24 @@ def _kernel_row(kernel: KernelTotal) -> dict[str, Any]:
         "fullName": kernel.name,
         "phase": kernel.label.l1,
         "source": kernel.label.source,
+        "confidence": kernel.guess and 100 * kernel.guess.confidence,
         "operator": " in ".join(describe_operator(kernel.example.operator)),
         "place": kernel.place and asdict(kernel.place),
+    }
+
+
+def _split_row(split: Split) -> dict[str, Any]:
+    inferred, marked = (
+        ", ".join(f"{name} {share:.0%}" for name, share in split.shares(segments).items())
+        for segments in (split.segments, split.marked)
+    )
+    return {
+        "name": short_name(split.kernel),
+        "time": split.duration_ns,
+        "inferred": inferred,
+        "marked": marked,
+        "agreement": split.agreement and 100 * split.agreement,
+        "place": asdict(split.place),
     }
 
 

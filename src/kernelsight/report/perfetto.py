@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kernelsight.analysis.inferred.inference import Inference
 from kernelsight.capture.capture import Capture, Slice
 from kernelsight.capture.intervals import Intervals
 from kernelsight.capture.rows import Array, Catalog, Rows
@@ -30,11 +31,13 @@ PHASE_GAP_NS = 2_000
 MAX_TRACKS = 256
 
 
-def write_trace(capture: Capture, path: Path, *, overwrite: bool, progress: Progress = silent) -> None:
+def write_trace(
+    capture: Capture, path: Path, *, overwrite: bool, inference: Inference | None = None, progress: Progress = silent
+) -> None:
     """Gzipped if the name ends in `.gz`."""
     if not any(capture.count(table) for table in TIMELINE) and capture.count("totals"):
         raise InputError(f"{capture.name} has totals for each kernel and no timeline, so there is no trace to write.")
-    trace = _Trace(capture)
+    trace = _Trace(capture, inference)
     with (
         replacing(path, overwrite=overwrite) as file,
         gzip.GzipFile("", "wb", 3, file) if path.suffix == ".gz" else nullcontext(file) as out,
@@ -44,12 +47,14 @@ def write_trace(capture: Capture, path: Path, *, overwrite: bool, progress: Prog
             progress("Writing the trace", index / len(capture.manifest.slices))
             for events in trace.events(piece):
                 out.write("".join(events).encode())
+        out.write("".join(trace.inferred_phases()).encode())
         out.write((",\n".join(trace.names()) + "\n]}\n").encode())
 
 
 class _Trace:
-    def __init__(self, capture: Capture) -> None:
-        self._capture, self._labeller = capture, Labeller(capture)
+    def __init__(self, capture: Capture, inference: Inference | None) -> None:
+        self._capture, self._labeller = capture, Labeller(capture, inference.labels if inference else None)
+        self._splits = inference.splits if inference else []
         self._threads = capture.table("threads").to_pylist()
         self._tracks = Catalog[tuple[int, str, int]]()
         self._open: dict[Hashable, list[list[int]]] = defaultdict(list)
@@ -87,6 +92,16 @@ class _Trace:
         calls = piece.calls.having(kind=np.full(len(piece.calls), len(RangeKind))).only(*piece.ranges.columns)
         for rows in Rows.concat([piece.ranges, calls]).split("thread"):
             yield self._host(rows[np.lexsort((-rows.duration, rows.start))])
+
+    def inferred_phases(self) -> Iterator[str]:
+        for split in sorted(self._splits, key=lambda split: split.place.start_ns):
+            starts, ends = np.array([(segment.start_ns, segment.end_ns) for segment in split.segments]).T
+            texts = (
+                f'"cat":"inferred","name":"{each.l1}","args":{json.dumps({"confidence": each.confidence})}'
+                for each in split.segments
+            )
+            spans = Rows(start=starts, duration=ends - starts)
+            yield from self._slices(split.place.device + 1, "inferred phases", spans, texts)
 
     def names(self) -> Iterator[str]:
         manifest = self._capture.manifest

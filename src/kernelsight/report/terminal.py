@@ -7,6 +7,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kernelsight.analysis.inferred.splits import Split
 from kernelsight.analysis.regions import RegionTotal
 from kernelsight.analysis.summary import KernelTotal, Summary, Total
 from kernelsight.core.findings import Finding
@@ -56,6 +57,9 @@ def _sections(summary: Summary, phases: int, kernels: int, findings: int, full: 
     if summary.regions:
         yield Text()
         yield _regions(summary.regions, kernels)
+    if summary.splits:
+        yield Text()
+        yield _splits(summary.splits, kernels if full else -(-kernels // 3))
     yield Text()
     yield from _findings(summary.findings, findings, full)
 
@@ -73,6 +77,7 @@ def _table(summary: Summary, title: str, totals: Sequence[Total], rows: int) -> 
             cells += ["-" if value is None else f"{value:.0f}%" for value in ceilings]
         if isinstance(total, KernelTotal):
             source = "" if total.label.source == "none" else f", {total.label.source}"
+            source += f" {total.guess.confidence:.0%}" if total.guess else ""
             cells[0] = plain(total.short_name)
             cells.append(Text.assemble((total.label.l1, COLOURS[total.label.l1]), (source, "dim")))
         elif title == "Phase":
@@ -95,6 +100,23 @@ def _regions(regions: list[RegionTotal], rows: int) -> Table:
             f"{region.count:,}",
             duration(region.mean_ns),
         )
+    return table
+
+
+def _splits(splits: list[Split], rows: int) -> Table:
+    """The longest split launch of each kernel."""
+    longest: dict[str, Split] = {}
+    for split in splits:
+        longest.setdefault(split.kernel, split)
+    more = f" ({rows} of {len(longest):,})" if len(longest) > rows else ""
+    table = listing("Phases inside a launch" + more, "Time", "Agreement")
+    for split in list(longest.values())[:rows]:
+        agreement = "-" if split.agreement is None else percent(split.agreement, 1)
+        table.add_row(plain(short_name(split.kernel)), duration(split.duration_ns), agreement)
+        for title, segments in (("inferred", split.segments), ("marked", split.marked)):
+            parts = [Text(f"{name} {share:.0%}", COLOURS[name]) for name, share in split.shares(segments).items()]
+            if parts:
+                table.add_row(Text.assemble((f"  {title:<10}", "dim"), Text(", ").join(parts)))
     return table
 
 

@@ -3,10 +3,13 @@
 import base64
 import zlib
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
+from kernelsight.analysis.inferred.splits import Segment, Split
 from kernelsight.analysis.regions import label_of
 from kernelsight.analysis.summary import Summary
 from kernelsight.capture.capture import Capture, Slice
@@ -52,7 +55,8 @@ def pack(values: Array, *, rising: bool = False) -> dict[str, Any]:
 
 class Timeline:
     def __init__(self, capture: Capture, summary: Summary) -> None:
-        self._capture, self._summary, self._labeller = capture, summary, Labeller(capture)
+        self._capture, self._summary = capture, summary
+        self._labeller = Labeller(capture, summary.inferred_labels)
         self._first = min((device.first_ns for device in summary.devices.values()), default=0)
         self._last = max((device.last_ns for device in summary.devices.values()), default=0)
         work = sum(capture.count(table) for table in ("launches", "transfers", "graphs"))
@@ -196,9 +200,20 @@ class Timeline:
             "title": f"GPU {device}" + (f": {name}" if (name := manifest.devices[device].name) else ""),
             "streams": streams,
             "regions": [self._region_lane(rows) for rows in _longest_regions(regions)],
+            "inferred": self._segments(device, lambda split: split.segments),
+            "marked": self._segments(device, lambda split: split.marked),
             "samples": {**_spans(samples), "values": counters},
             "overview": self._detail and {"binNs": self._bin_ns, "perMille": overview},
         }
+
+    def _segments(self, device: int, of: Callable[[Split], list[Segment]]) -> list[dict[str, Any]]:
+        found = [
+            {**asdict(segment), "colour": _CLASSES.index(segment.l1), "agreement": split.agreement}
+            for split in self._summary.splits
+            if split.place.device == device
+            for segment in of(split)
+        ]
+        return sorted(found, key=lambda segment: segment["start_ns"])
 
     def _region_lane(self, rows: Rows) -> dict[str, Any]:
         name = self._capture.names[rows.name[0]]

@@ -210,6 +210,27 @@ function clipped(context, text, width) {
   return full <= width ? text : `${text.slice(0, Math.max(Math.floor(text.length * width / full) - 2, 0))}…`;
 }
 
+// Phases inside long kernels. The model's are paler than anything measured, and end in a question mark.
+function splitLanes(report, { inferred, marked }) {
+  const lanes = [["inferred phases", inferred, "99", "?"], ["marked phases", marked, "", ""]];
+  return lanes.filter(([, segments]) => segments.length).map(([title, segments, alpha, doubt]) => {
+    const columns = [(each) => each.start_ns, (each) => each.end_ns - each.start_ns, (_, i) => i];
+    return new SpanLane(title, new Track(...columns.map((value) => Float64Array.from(segments, value))), {
+      ink: "#fff",
+      colour: (id) => report.colours[segments[id].colour][1] + alpha,
+      caption: (id) => segments[id].l1 + doubt,
+      lines: (id) => {
+        const { confidence, agreement } = segments[id];
+        return [
+          doubt ? "inferred from counters by the model" : "by device markers",
+          confidence !== null && `confidence ${formatPercent(100 * confidence)}`,
+          agreement !== null && `model and markers agree on ${formatPercent(100 * agreement)} of this launch's marked time`,
+        ].filter(Boolean);
+      },
+    });
+  });
+}
+
 function deviceLanes(report, device) {
   const { items } = report.timeline, phases = new PhaseLane(report, device);
   const style = {
@@ -222,7 +243,7 @@ function deviceLanes(report, device) {
   const samples = new Samples(report, device, phases, streams.map((lane) => lane.track));
   const channels = report.channels.filter(([name]) => name in device.samples.values);
   const counters = channels.map((channel) => new CounterLane(samples, channel, device.samples.values[channel[0]]));
-  return [phases, ...counters, ...streams, ...device.regions.map((region) => new RegionLane(report, region))];
+  return [phases, ...counters, ...streams, ...splitLanes(report, device), ...device.regions.map((region) => new RegionLane(report, region))];
 }
 
 function threadLanes({ texts }, thread) {

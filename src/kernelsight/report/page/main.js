@@ -7,7 +7,7 @@ async function main() {
     for (const part of ["devices", "threads", "steps"]) await unpackAll(report.timeline[part]);
     const timeline = window.timeline = new Timeline(report, document.querySelector("canvas"), document.getElementById("tooltip"));
     jump = (place) => timeline.jump(place);
-    for (const [id, method] of [["show-all", "showAll"], ["show-step", "showStep"], ["show-burst", "showBurst"], ["show-regions", "showRegions"]]) {
+    for (const [id, method] of [["show-all", "showAll"], ["show-step", "showStep"], ["show-burst", "showBurst"], ["show-regions", "showRegions"], ["show-split", "showSplit"]]) {
       document.getElementById(id)?.addEventListener("click", () => timeline[method]());
     }
     for (const button of document.querySelectorAll("button[data-start]")) {

@@ -33,14 +33,24 @@ function tableTabs(report) {
     time("Longest", "longest_ns"),
     text("Kernel", "kernel", true),
   ];
+  const confidence = number("Confidence", (row) => row.confidence, formatPercent);
+  const splits = [
+    text("Kernel", "name", true),
+    time("Time", "time"),
+    number("At", ({ place }) => place.start_ns, (ns) => formatTime(ns, 1e3)),
+    text("Inferred", "inferred", true),
+    text("Marked", "marked", true),
+    number("Agreement", (row) => row.agreement, formatPercent),
+  ];
   const ranks = [text("Process", "name"), time("Compute", "compute_ns"), time("Communication", "communication_ns"), time("Exposed", "exposed_ns")];
   return [
-    ["Kernels", report.kernels, [text("Kernel", "name", true), ...totals, phase("phase"), text("By", "source"), text("Operator", "operator", true)]],
+    ["Kernels", report.kernels, [text("Kernel", "name", true), ...totals, phase("phase"), text("By", "source"), confidence, text("Operator", "operator", true)]],
     ["Phases", report.phases, [phase("name"), ...totals]],
     ["Operators", report.operators, [text("Operator", "name", true), ...totals]],
     ["Modules", report.modules, [text("Module", "name", true), ...totals]],
     ["Ranges", report.ranges, [text("Range", "name", true), ...totals]],
     ["Regions", report.regions, regions],
+    ["Inferred phases", report.splits, splits],
     ["Idle gaps", report.gaps, gaps],
     ["Ranks", report.ranks.length > 1 ? report.ranks : [], ranks],
   ].filter(([, rows]) => rows.length).map(([title, rows, columns]) => ({

@@ -38,6 +38,8 @@ class Timeline {
 
   showRegions() { this.jump(this.report.regions[0].place, 0.05); }
 
+  showSplit() { this.jump(this.report.splits[0].place, 0.05); }
+
   showStep() {
     const { edges, warmUp } = this.report.timeline.steps;
     const here = countBelow(edges, (this.from + this.to) / 2) - 1, sparse = this.report.timeline.detail;

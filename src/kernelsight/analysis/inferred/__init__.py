@@ -1,0 +1,1 @@
+"""What the model reads from counters: labels for kernels that have none, and phases inside long kernels."""

@@ -30,7 +30,7 @@ def print_scores(console: Console, figures: Figures, *, classes: bool) -> None:
     scores = ({"model": figures} if has_model else {}) | figures["baselines"]
     if not scores:
         return
-    table = listing("L1", *_L1_COLUMNS)
+    table = _table("L1", *_L1_COLUMNS)
     for name, own in scores.items():
         table.add_row(name, *(_score(own[key]) for key in _L1_COLUMNS.values()))
     console.print("", table, "", _apart(scores))
@@ -44,7 +44,7 @@ def print_scores(console: Console, figures: Figures, *, classes: bool) -> None:
 
 
 def _apart(scores: dict[str, Figures]) -> Table:
-    table = listing("L1 macro F1, apart", "Bins", *scores)
+    table = _table("L1 macro F1, apart", "Bins", *scores)
     for subset, title in _SUBSETS.items():
         parts = [own["apart"][subset] for own in scores.values()]
         table.add_row(title, f"{parts[0]['bins']:,}", *(_score(part["l1_macro_f1"]) for part in parts))
@@ -52,7 +52,7 @@ def _apart(scores: dict[str, Figures]) -> Table:
 
 
 def _heads(figures: Figures) -> Table:
-    table = listing("The model's other heads", "Macro F1")
+    table = _table("The model's other heads", "Macro F1")
     for title, score in (
         ("L2", figures["l2_macro_f1"]),
         ("Overlap", figures["overlap_macro_f1"]),
@@ -67,12 +67,18 @@ def _heads(figures: Figures) -> Table:
 def _classes(figures: Figures) -> Table:
     """The worst first."""
     names, counts = figures["confusion"]["classes"], np.array(figures["confusion"]["bins"])
-    table = listing("Class", "Bins", "F1", "Overlap F1", last="Most often taken for")
+    table = _table("Class", "Bins", "F1", "Overlap F1", last="Most often taken for")
     for name, f1 in sorted(figures["l1_f1"].items(), key=lambda item: item[1]):
         row = counts[names.index(name)]
         wrong = np.where(np.array(names) == name, 0, row)
         mistake = f"{names[wrong.argmax()]} ({wrong.max() / row.sum():.1%})" if wrong.any() else "-"
         table.add_row(name, f"{row.sum():,}", _score(f1), _score(figures["overlap_f1"].get(name)), mistake)
+    return table
+
+
+def _table(first: str, *numbers: str, last: str | None = None) -> Table:
+    table = listing(first, *numbers, last=last)
+    table.expand = False
     return table
 
 

@@ -4,9 +4,11 @@ import ctypes
 from dataclasses import dataclass
 from uuid import UUID
 
+from kernelsight.core.chips import Device
 from kernelsight.core.errors import MachineError
 
 _NO_DEVICE = 100
+_SM_COUNT, _MEMORY_KHZ, _BUS_BITS, _MAJOR, _MINOR = 16, 36, 37, 75, 76
 _WITHOUT_A_GPU = "`kernelsight report` needs no GPU, and opens captures made elsewhere."
 
 
@@ -47,6 +49,16 @@ def visible_gpus() -> list[Gpu]:
         cuda.cuDeviceGetName(text, len(text), ordinal)
         gpus.append(Gpu(ordinal, UUID(bytes=uuid.raw), text.value.decode(errors="replace")))
     return gpus
+
+
+def describe(gpu: Gpu) -> Device:
+    def attribute(number: int) -> int:
+        value = ctypes.c_int()
+        _driver().cuDeviceGetAttribute(ctypes.byref(value), number, gpu.ordinal)
+        return value.value
+
+    bandwidth = attribute(_MEMORY_KHZ) * 1000 * 2 * attribute(_BUS_BITS) // 8
+    return Device(gpu.name, attribute(_SM_COUNT) or None, (attribute(_MAJOR), attribute(_MINOR)), bandwidth or None)
 
 
 def _driver() -> ctypes.CDLL:

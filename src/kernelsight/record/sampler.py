@@ -10,14 +10,15 @@ import sys
 import time
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 from uuid import UUID
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.errors import MachineError
-from kernelsight.record import denial, driver
+from kernelsight.record import denial, driver, lock
 from kernelsight.record.cupti import Cupti, CuptiError, Sampler, Status
 from kernelsight.record.metrics import one_pass_metrics
 from kernelsight.record.options import Sampling
@@ -99,19 +100,32 @@ class Session:
             return
         if self._sampling.continuous and len(times) == self._sampler.capacity:
             self._count_loss()
-        # The first sample after a start reaches back to long before it.
-        width = times[:, 1] - times[:, 0]
-        sound = keep & (width > 0) & (width < 2 * self._sampling.interval_ns)
-        samples = np.empty(int(sound.sum()), LAYOUTS["samples"])
-        samples["start"], samples["end"] = (times[sound] - _realtime_offset()).T
-        for name in CHANNEL_NAMES:
-            samples[name] = values[sound, self._channels.index(name)] if name in self._channels else np.nan
-        self._out.write(samples.tobytes())
-        self._out.flush()
+        if keep:
+            samples = sound_samples(times, values, self._channels, self._sampling.interval_ns)
+            self._out.write(samples.tobytes())
+            self._out.flush()
 
     def _count_loss(self) -> None:
         self._lost += 1
         self._folder.set_status(lost=self._lost)
+
+
+def burst_capacity(sampling: Sampling) -> int:
+    return sampling.burst_samples * 5 // 4 + STOP_LATENCY_NS // sampling.interval_ns
+
+
+def sound_samples(
+    times: NDArray[np.int64], values: NDArray[np.float64], channels: list[str], interval_ns: int
+) -> NDArray[Any]:
+    """What a sampler read, in the spool's layout and on CLOCK_MONOTONIC."""
+    # The first sample after a start reaches back to long before it.
+    width = times[:, 1] - times[:, 0]
+    sound = (width > 0) & (width < 2 * interval_ns)
+    samples = np.empty(int(sound.sum()), LAYOUTS["samples"])
+    samples["start"], samples["end"] = (times[sound] - _realtime_offset()).T
+    for name in CHANNEL_NAMES:
+        samples[name] = values[sound, channels.index(name)] if name in channels else np.nan
+    return samples
 
 
 def _realtime_offset() -> int:
@@ -126,24 +140,20 @@ def _told_to_stop(timeout_s: float) -> bool:
 
 
 def _claim(gpu: UUID) -> socket.socket | None:
-    """A name in the abstract namespace is a lock that needs no file, and that the kernel frees with its holder."""
-    lock = socket.socket(socket.AF_UNIX)
-    try:
-        lock.bind(f"\0kernelsight-sampler-{gpu}")
-    except OSError:
-        lock.close()
-        return None
-    return lock
+    if held := lock.take(gpu):
+        return held
+    lock.ask_for(gpu)
+    return lock.take(gpu)
 
 
 def sample(spool: Spool, gpu: UUID, cupti_path: Path, sampling: Sampling) -> denial.Denial | None:
     """Returns why it could not sample, or could not go on."""
     folder = spool.sampler(gpu)
-    if not (lock := _claim(gpu)):
+    if not (held := _claim(gpu)):
         return denial.SHARED
     try:
         with ExitStack() as stack:
-            stack.enter_context(lock)
+            stack.enter_context(held)
             ordinal = next(found.ordinal for found in driver.visible_gpus() if found.uuid == gpu)
             cupti = Cupti(cupti_path)
             folder.set_status(cupti=cupti.release)
@@ -151,7 +161,7 @@ def sample(spool: Spool, gpu: UUID, cupti_path: Path, sampling: Sampling) -> den
             chip = cupti.chip(ordinal)
             metrics = one_pass_metrics(cupti, chip)
             folder.set_status(chip=chip, offered=metrics)
-            capacity = sampling.burst_samples * 5 // 4 + STOP_LATENCY_NS // sampling.interval_ns
+            capacity = burst_capacity(sampling)
             sampler = Sampler(cupti, ordinal, chip, list(metrics.values()), sampling.interval_ns, capacity)
             stack.enter_context(closing(sampler))
             out = stack.enter_context((folder.path / "samples").open("ab"))

@@ -1,0 +1,154 @@
+"""Holds `watch` to its targets. All but `cost --replay` need a GPU with counters; `shares` needs a model too.
+
+python benchmarks/watch.py shares [--model FILE]     within 10 points of `record --ops`
+python benchmarks/watch.py slowdown                  0.5% or less
+python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory
+"""
+
+import argparse
+import json
+import os
+import pty
+import statistics
+import subprocess
+import sys
+import tempfile
+import termios
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from pathlib import Path
+
+KERNELSIGHT = [sys.executable, "-m", "kernelsight"]
+WORKLOADS = ("transformer", "resnet")
+PAIRS = 8
+
+
+def warm_step(name: str) -> Callable[[], None]:
+    import workloads
+
+    step = getattr(workloads, name)()
+    workloads.timed(step, 10)
+    return step
+
+
+def train(step: Callable[[], None], seconds: float) -> float:
+    """Seconds for a step, on average."""
+    from workloads import timed
+
+    return timed(step, max(round(seconds / timed(step, 3)), 1))
+
+
+@contextmanager
+def watching(flags: list[str]) -> Iterator[tuple[subprocess.Popen, Path]]:
+    """With its view drawn in a terminal, from its first samples on."""
+    master, slave = pty.openpty()
+    termios.tcsetwinsize(slave, (40, 120))
+
+    def drain() -> None:
+        with suppress(OSError):
+            while os.read(master, 1 << 16):
+                pass
+
+    threading.Thread(target=drain, daemon=True).start()
+    with tempfile.TemporaryDirectory() as folder:
+        (log := Path(folder, "log")).touch()
+        command = [*KERNELSIGHT, "watch", "--gpu", "0", "--jsonl", str(log), *flags]
+        process = subprocess.Popen(command, stdin=slave, stdout=slave, env={**os.environ, "TERM": "xterm-256color"})
+        os.close(slave)
+        try:
+            while not (gpu := latest(log)).get("counters"):
+                if process.poll() is not None or gpu.get("counters_missing"):
+                    raise SystemExit(f"watch has no counters: {gpu.get('counters_missing')}")
+                time.sleep(0.2)
+            yield process, log
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def latest(log: Path) -> dict:
+    lines = log.read_text().split("\n")[:-1]
+    return json.loads(lines[-1])["gpus"][0] if lines else {}
+
+
+def job(options: argparse.Namespace, _: list[str]) -> None:
+    import torch
+
+    step = warm_step(options.workload)
+    with torch.cuda.nvtx.range("steady"):
+        train(step, options.seconds)
+
+
+def shares(options: argparse.Namespace, flags: list[str]) -> None:
+    for name in WORKLOADS:
+        with tempfile.TemporaryDirectory() as folder:
+            record = ["record", "--ops", "--range", "steady", "--json", "--no-html", "-o", f"{folder}/run.ksight"]
+            program = [sys.executable, __file__, "job", "--workload", name, "--seconds", "5"]
+            truth = json.loads(subprocess.check_output([*KERNELSIGHT, *record, "--", *program]))["phases"]
+        step = warm_step(name)
+        with watching([*flags, "--window", f"{options.seconds}s"]) as (_, log):
+            train(step, options.seconds + 2)
+            counters = latest(log)["counters"]
+        if counters["phases"] is None:
+            raise SystemExit("Phases need a model: give --model.")
+        # The report divides kernel time, so idle time is left out here too.
+        seen = {phase: share / (1 - counters["idle"]) for phase, share in counters["phases"].items()}
+        gaps = {phase: abs(truth.get(phase, 0) - seen.get(phase, 0)) for phase in truth | seen}
+        print(f"{name}: {100 * max(gaps.values()):.1f} points at worst, over {counters['bursts']} bursts")
+        for phase in sorted(gaps, key=gaps.get, reverse=True):
+            print(f"  {phase:18}record {truth.get(phase, 0):6.1%}   watch {seen.get(phase, 0):6.1%}")
+
+
+def slowdown(options: argparse.Namespace, flags: list[str]) -> None:
+    """Each watched stretch is compared with the bare ones around it, in one process, so that drift cancels."""
+    for name in WORKLOADS:
+        step, seconds = warm_step(name), []
+        for index in range(2 * PAIRS + 1):
+            with watching(flags) if index % 2 else nullcontext():
+                train(step, 2)  # the GPU cooled while `watch` started
+                seconds.append(train(step, options.seconds / (2 * PAIRS)))
+        ratios = [2 * seconds[at] / (seconds[at - 1] + seconds[at + 1]) - 1 for at in range(1, len(seconds), 2)]
+        error = statistics.stdev(ratios) / len(ratios) ** 0.5
+        print(f"{name}: {statistics.mean(ratios):+.2%} watched (standard error {error:.2%})")
+
+
+def usage(pid: int) -> tuple[float, float]:
+    """CPU seconds and resident megabytes of a process and its children."""
+    cpu_s = megabytes = 0.0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError):
+            fields = path.read_text().rpartition(")")[2].split()
+            if pid in (int(path.parent.name), int(fields[1])):
+                cpu_s += (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+                megabytes += int(fields[21]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+    return cpu_s, megabytes
+
+
+def cost(options: argparse.Namespace, flags: list[str]) -> None:
+    step = None if options.replay else warm_step(WORKLOADS[0])
+    replay = ["--replay", options.replay, "--loop"] if options.replay else []
+    with watching([*flags, *replay]) as (process, log):
+        began, marks = time.monotonic(), [usage(process.pid)]
+        for _ in range(6):
+            train(step, options.seconds / 6) if step else time.sleep(options.seconds / 6)
+            marks.append(usage(process.pid))
+        share, bursts = (marks[-1][0] - marks[0][0]) / (time.monotonic() - began), latest(log)["counters"]["bursts"]
+    print(f"{share:.1%} of a core, with {bursts} bursts in the window")
+    print("Resident MB over the run:", *(f"{megabytes:.1f}" for _, megabytes in marks))
+
+
+def main() -> None:
+    tasks = {task.__name__: task for task in (shares, slowdown, cost, job)}
+    parser = argparse.ArgumentParser(epilog="Other flags go to `watch`.")
+    parser.add_argument("task", choices=tasks)
+    parser.add_argument("--seconds", type=int, default=120)
+    parser.add_argument("--replay")
+    parser.add_argument("--workload", choices=WORKLOADS, default=WORKLOADS[0], help="for `job`")
+    options, flags = parser.parse_known_args()
+    tasks[options.task](options, flags)
+
+
+if __name__ == "__main__":
+    main()

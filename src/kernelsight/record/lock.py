@@ -1,0 +1,37 @@
+"""A GPU has room for one sampler. Whoever holds this lock is it, and a holder that listens gives way when asked."""
+
+import socket
+import struct
+from contextlib import suppress
+from uuid import UUID
+
+HANDOVER_PATIENCE_S = 10
+_CREDENTIALS = struct.Struct("3i")
+
+
+def take(gpu: UUID) -> socket.socket | None:
+    """A name in the abstract namespace is a lock that needs no file, and that the kernel frees with its holder."""
+    lock = socket.socket(socket.AF_UNIX)
+    try:
+        lock.bind(_name(gpu))
+    except OSError:
+        lock.close()
+        return None
+    return lock
+
+
+def ask_for(gpu: UUID) -> None:
+    """Returns when the holder has let go, or at once if it does not listen. Only `watch` does."""
+    with socket.socket(socket.AF_UNIX) as request, suppress(OSError):
+        request.settimeout(HANDOVER_PATIENCE_S)
+        request.connect(_name(gpu))
+        request.recv(1)
+
+
+def asker(request: socket.socket) -> int:
+    """Its pid, or 0 if it is in another container."""
+    return int(_CREDENTIALS.unpack(request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0])
+
+
+def _name(gpu: UUID) -> str:
+    return f"\0kernelsight-sampler-{gpu}"

@@ -1,0 +1,156 @@
+"""One GPU's counters, as the watcher sees them: held through a worker, denied, or lent to a recording."""
+
+import math
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
+from uuid import UUID
+
+from kernelsight.record import lock
+from kernelsight.record.denial import Denial
+from kernelsight.record.options import Sampling
+from kernelsight.watch.gpu import Gpu, Waitable
+
+ANSWER_PATIENCE_S = 60
+STOP_PATIENCE_S = 5
+HANDOVER_S = 3
+"""For the asker to take the lock, before this tries to again."""
+RETRY_S = {"shared": 1, "busy": 30, "dcgm": 30, "failed": 60}
+"""By cause. Any other lasts until someone changes the machine."""
+
+
+class Counters:
+    def __init__(self, gpu: Gpu, uuid: UUID, sampling: Sampling) -> None:
+        self._gpu, self._uuid, self._sampling = gpu, uuid, sampling
+        self._lock: socket.socket | None = None
+        self._worker: tuple[subprocess.Popen[bytes], Connection] | None = None
+        self._retry_at, self._answer_by = 0.0, math.inf
+        self._lent_to: int | None = None
+        self._deep_run: int | None = None
+        self.ready = self.bursting = False
+        self.cpu_s = 0.0
+        """What its bursts have cost."""
+
+    def waitables(self) -> list[Waitable]:
+        return [self._lock, self._worker[1]] if self._lock and self._worker else []
+
+    def begin_burst(self) -> None:
+        assert self._worker
+        self.bursting, self._answer_by = True, time.monotonic() + ANSWER_PATIENCE_S
+        with suppress(ConnectionError):  # `attend` finds out why
+            self._worker[1].send(None)
+
+    def attend(self) -> None:
+        if not self._worker:
+            if time.monotonic() >= self._retry_at and not (self._deep_run and _is_deep_run(self._deep_run)):
+                self._acquire()
+        elif request := self._request():
+            with request:
+                self._lend(lock.asker(request))
+        elif self._worker[1].poll():
+            self._receive(*self._worker)
+        elif time.monotonic() > self._answer_by:
+            self._deny(_failure(f"The sampler did not answer for {ANSWER_PATIENCE_S} s."))
+
+    def close(self) -> None:
+        if self._worker:
+            process, connection = self._worker
+            connection.close()
+            try:
+                process.wait(STOP_PATIENCE_S)
+            except subprocess.TimeoutExpired:
+                process.kill()
+                process.wait()
+        if self._lock:
+            self._lock.close()
+        self._worker = self._lock = None
+        self.ready = self.bursting = False
+
+    def _acquire(self) -> None:
+        self._lock = lock.take(self._uuid)
+        if not self._lock:
+            self._deny(_held_by(self._lent_to))
+            return
+        self._lock.listen()
+        self._lock.setblocking(False)
+        self._lent_to = self._deep_run = None
+        environment = {name: value for name, value in os.environ.items() if "INJECTION64" not in name}
+        environment["OPENBLAS_NUM_THREADS"] = "1"
+        environment["PYTHONPATH"] = os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])
+        ours, theirs = Pipe()
+        with theirs:
+            interval_ns = self._sampling.interval_ns
+            arguments = [theirs.fileno(), self._uuid, interval_ns, self._sampling.burst_samples * interval_ns]
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "kernelsight.watch.worker", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,  # it would be written over the view
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,  # Ctrl-C is for the watcher, which then stops it in order
+            )
+        self._worker, self._answer_by = (process, ours), time.monotonic() + ANSWER_PATIENCE_S
+
+    def _request(self) -> socket.socket | None:
+        assert self._lock
+        try:
+            return self._lock.accept()[0]
+        except BlockingIOError:
+            return None
+
+    def _lend(self, sampler: int) -> None:
+        self._lent_to = _parent(sampler)
+        # Its later passes need the counters too, and take no lock.
+        self._deep_run = self._lent_to
+        self._deny(_held_by(self._lent_to))
+        self._retry_at = time.monotonic() + HANDOVER_S
+
+    def _receive(self, process: subprocess.Popen[bytes], connection: Connection) -> None:
+        self.bursting, self._answer_by = False, math.inf
+        try:
+            message = connection.recv()
+        except (EOFError, OSError):
+            self.close()
+            message = _failure(f"The sampler ended unexpectedly, with status {process.returncode}.")
+        if isinstance(message, Denial):
+            self._deny(message)
+        elif isinstance(message, dict):
+            self._gpu.metrics, self._gpu.denial, self.ready = message, None, True
+        else:
+            samples, cpu_s = message
+            self.cpu_s += cpu_s
+            self._gpu.add(samples)
+
+    def _deny(self, denial: Denial) -> None:
+        self.close()
+        self._gpu.denial = denial
+        self._retry_at = time.monotonic() + RETRY_S.get(denial.cause, math.inf)
+
+
+def _failure(reason: str) -> Denial:
+    return Denial("failed", reason, "It is tried again each minute. `kernelsight doctor` may say why.")
+
+
+def _held_by(pid: int | None) -> Denial:
+    who = f"KernelSight process {pid}" if pid else "Another KernelSight process"
+    return Denial("shared", f"{who} has this GPU's counters.", "Sampling starts when it lets go of them.")
+
+
+def _parent(pid: int) -> int | None:
+    try:
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    except OSError:
+        return None
+
+
+def _is_deep_run(pid: int) -> bool:
+    try:
+        return b"--deep" in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+    except OSError:
+        return False

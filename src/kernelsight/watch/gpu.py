@@ -1,0 +1,145 @@
+"""What is known of one watched GPU. Everything in it is bounded, so that memory stays flat."""
+
+import time
+from collections import deque
+from dataclasses import asdict, dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from kernelsight.core.chips import Device
+from kernelsight.phases.model import Model
+from kernelsight.record.denial import Denial
+from kernelsight.watch.nvml import Vitals
+from kernelsight.watch.tally import BUSY, IDLE, STATES, Figures, Samples, Tally
+
+KEPT_SAMPLES = 100_000
+KEPT_TALLIES = 4_000
+KEPT_HISTORY = 400
+
+
+class Waitable(Protocol):
+    def fileno(self) -> int: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """One GPU at one moment. The view and every exporter show these."""
+
+    index: int
+    uuid: str | None
+    name: str
+    figures: Figures | None
+    has_model: bool
+    denial: Denial | None
+    vitals: Vitals | None
+    total_ns: dict[str, float]
+    """Sampled time in each state, since the start."""
+    lost_bursts: int
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "index": self.index,
+            "uuid": self.uuid,
+            "name": self.name,
+            "counters": self.figures and self._counters(self.figures),
+            "counters_missing": self.denial and asdict(self.denial),
+            "lost_bursts": self.lost_bursts,
+            "nvml": self.vitals and asdict(self.vitals),
+        }
+
+    def _counters(self, figures: Figures) -> dict[str, Any]:
+        phases = [state for state in figures.shares if state not in (IDLE, BUSY)]
+        return {
+            "bursts": figures.bursts,
+            "sampled_ns": figures.sampled_ns,
+            "idle": round(figures.idle, 4),
+            "phases": {phase: round(figures.shares[phase], 4) for phase in phases} if self.has_model else None,
+            "margins": {state: round(margin, 4) for state, margin in figures.margins.items()},
+            "channels": figures.channels,
+            "while_busy": figures.while_busy,
+            "by_phase": {phase: figures.by_state[phase] for phase in phases} if self.has_model else None,
+        }
+
+
+@dataclass(frozen=True, slots=True)
+class Moment:
+    """One column of history, in percent."""
+
+    levels: dict[str, float]
+    leader: str | None
+    """The phase that took longest."""
+
+
+class Gpu:
+    def __init__(self, index: int, uuid: str | None, device: Device, model: Model | None) -> None:
+        self.index, self.uuid, self.device, self._model = index, uuid, device, model
+        self.metrics: dict[str, str] = {}
+        self.denial: Denial | None = None
+        self.recent: deque[Samples] = deque()
+        self.history: deque[Moment] = deque(maxlen=KEPT_HISTORY)
+        self._tallies: deque[tuple[float, Tally]] = deque(maxlen=KEPT_TALLIES)
+        self._total_ns = np.zeros(len(STATES))
+        self._recent_count = self._fresh = self._lost = 0
+
+    def add(self, burst: Samples) -> None:
+        burst = burst[np.isfinite(burst["sm_active"]) & (burst["end"] > burst["start"])]
+        if not len(burst):
+            self._lost += 1
+            return
+        tally = Tally.of(burst, self._model)
+        self._tallies.append((time.monotonic(), tally))
+        self._total_ns += tally.ns
+        self._fresh += 1
+        self.recent.append(burst)
+        self._recent_count += len(burst)
+        while self._recent_count > KEPT_SAMPLES:
+            self._recent_count -= len(self.recent.popleft())
+
+    def read(self, window_s: float, vitals: Vitals | None) -> Reading:
+        """Over the last `window_s`. What came since the last call becomes a column of history."""
+        while self._tallies and self._tallies[0][0] < time.monotonic() - window_s:
+            self._tallies.popleft()
+        tallies = [tally for _, tally in self._tallies]
+        self._remember(tallies[-self._fresh :] if self._fresh else [], vitals)
+        self._fresh = 0
+        states = [*STATES[: STATES.index(BUSY)], IDLE] if self._model else [BUSY, IDLE]
+        return Reading(
+            self.index,
+            self.uuid,
+            self.device.name or "unnamed",
+            Figures.of(tallies) if tallies and not self.denial else None,
+            self._model is not None,
+            self.denial,
+            vitals,
+            {state: float(self._total_ns[STATES.index(state)]) for state in states} if self.recent else {},
+            self._lost,
+        )
+
+    def _remember(self, tallies: list[Tally], vitals: Vitals | None) -> None:
+        levels, leader = vitals.percentages() if vitals else {}, None
+        if tallies:
+            figures = Figures.of(tallies)
+            levels |= {**figures.channels, BUSY: 100 * (1 - figures.idle)}
+            leader = next((state for state in figures.shares if state != IDLE), None)
+        self.history.append(Moment(levels, leader))
+
+
+class Source(Protocol):
+    """Where samples come from: GPUs, or a capture."""
+
+    title: str
+    gpus: list[Gpu]
+    epoch_offset_ns: int | None
+    """From the samples' clock to Unix time."""
+    ended: bool
+
+    def advance(self) -> float:
+        """Does what is due, without waiting. Returns the seconds until more is."""
+
+    def waitables(self) -> list[Waitable]:
+        """When one of these can be read, more is due."""
+
+    def vitals(self, gpu: Gpu) -> Vitals | None: ...
+
+    def close(self) -> None: ...

@@ -1,0 +1,101 @@
+"""Boils a burst of samples down to a few sums, and many bursts to the figures that are shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.rows import TABLE
+from kernelsight.core.taxonomy import L1, UNKNOWN
+from kernelsight.phases.model import Model
+
+Samples = NDArray[Any]
+"""In the spool's layout: start, end, and each channel."""
+
+IDLE, BUSY = "idle", "busy"
+STATES = (*L1, UNKNOWN, BUSY, IDLE)
+"""Time that is not idle is `busy` without a model, and has a phase with one."""
+FIGURES = (*CHANNEL_NAMES, "dram")
+IDLE_BELOW_PERCENT = 0.05
+"""Of SM cycles. One block alone on the largest chip reads over 0.5."""
+FEWEST_FOR_A_MARGIN = 5
+
+_ROWS = {row.name: row for row in TABLE}
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    ns: NDArray[np.float64]
+    """For each of STATES."""
+    sums: NDArray[np.float64]
+    """[STATES, FIGURES]: percent of peak times nanoseconds."""
+    measured_ns: NDArray[np.float64]
+    """[STATES, FIGURES]: the time in which the figure was there."""
+
+    @classmethod
+    def of(cls, samples: Samples, model: Model | None) -> "Tally":
+        busy = samples["sm_active"] >= IDLE_BELOW_PERCENT
+        state = np.full(len(samples), STATES.index(BUSY))
+        if model and busy.any():
+            l1 = model.predict(model_input(samples, model.rows)).l1
+            state = np.where(l1 < 0, STATES.index(UNKNOWN), l1)
+        state[~busy] = STATES.index(IDLE)
+        weights = (state == np.arange(len(STATES))[:, None]) * (samples["end"] - samples["start"]).astype(float)
+        columns = [*(samples[name] for name in CHANNEL_NAMES), samples["dram_read"] + samples["dram_write"]]
+        values = np.column_stack(columns)
+        there = np.isfinite(values)
+        return cls(weights.sum(1), weights @ np.where(there, values, 0), weights @ there)
+
+
+def model_input(samples: Samples, rows: Sequence[str]) -> NDArray[np.float32]:
+    data = np.full((len(rows), len(samples)), np.nan, np.float32)
+    for index, name in enumerate(rows):
+        if (row := _ROWS.get(name)) and row.live:
+            data[index] = samples[row.live] / row.divisor
+    return data
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Shares are of sampled time, from 0 to 1. Channels are percentages of peak, and absent if not sampled."""
+
+    bursts: int
+    sampled_ns: int
+    shares: dict[str, float]
+    """Largest first."""
+    margins: dict[str, float]
+    """Two standard errors of each share, from how the bursts differ. Empty while there are few."""
+    channels: dict[str, float]
+    while_busy: dict[str, float]
+    by_state: dict[str, dict[str, float]]
+
+    @classmethod
+    def of(cls, tallies: Sequence[Tally]) -> "Figures":
+        ns = np.array([tally.ns for tally in tallies])
+        sums, measured = np.sum([t.sums for t in tallies], 0), np.sum([t.measured_ns for t in tallies], 0)
+        shares, count = ns.sum(0) / ns.sum(), len(tallies)
+        present = [int(index) for index in np.argsort(-shares, kind="stable") if shares[index]]
+        # Samples of one burst are much alike, so it is bursts that count as independent draws.
+        residuals = ns - ns.sum(1, keepdims=True) * shares
+        errors = np.sqrt((residuals**2).sum(0) * count / max(count - 1, 1)) / ns.sum()
+
+        def means(states: list[int]) -> dict[str, float]:
+            pairs = zip(FIGURES, sums[states].sum(0), measured[states].sum(0), strict=True)
+            return {name: round(float(total / time), 2) for name, total, time in pairs if time}
+
+        return cls(
+            bursts=count,
+            sampled_ns=int(ns.sum()),
+            shares={STATES[index]: float(shares[index]) for index in present},
+            margins={STATES[i]: float(2 * errors[i]) for i in present if count >= FEWEST_FOR_A_MARGIN},
+            channels=means(present),
+            while_busy=means([index for index in present if STATES[index] != IDLE]),
+            by_state={STATES[index]: means([index]) for index in present},
+        )
+
+    @property
+    def idle(self) -> float:
+        return self.shares.get(IDLE, 0.0)

@@ -1,0 +1,106 @@
+import random
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.chips import Device
+from kernelsight.core.errors import InputError
+from kernelsight.core.taxonomy import L1
+from kernelsight.phases.model import Model
+from kernelsight.record.spool import LAYOUTS
+from kernelsight.watch import gpu as watched
+from kernelsight.watch.lines import Lines
+from kernelsight.watch.live import rest_after
+from kernelsight.watch.prometheus import parse_address
+from kernelsight.watch.tally import Figures, Tally
+from made_up_corpus import LEVELS
+from tiny_model import tiny_model
+
+
+def burst(*runs):
+    """Each run is a count of samples, and their channels."""
+    levels = [channels for count, channels in runs for _ in range(count)]
+    samples = np.empty(len(levels), LAYOUTS["samples"])
+    samples["start"] = 8000 * np.arange(len(levels))
+    samples["end"] = samples["start"] + 8000
+    for name in CHANNEL_NAMES:
+        samples[name] = [channels.get(name, np.nan) for channels in levels]
+    return samples
+
+
+def phase(name):
+    return dict(zip(CHANNEL_NAMES, LEVELS[L1.index(name)], strict=True))
+
+
+IDLE = dict.fromkeys(CHANNEL_NAMES, 0)
+
+
+def test_shares_and_ceilings_by_phase(tmp_path):
+    samples = burst((50, phase("matmul")), (20, IDLE), (30, phase("attention")))
+    figures = Figures.of([Tally.of(samples, Model.load(tiny_model(tmp_path)))])
+    assert list(figures.shares.items()) == [("matmul", 0.5), ("attention", 0.3), ("idle", 0.2)]
+    assert figures.by_state["matmul"]["tensor"] == pytest.approx(phase("matmul")["tensor"], abs=0.01)
+    assert figures.channels["tensor"] == pytest.approx(0.8 * figures.while_busy["tensor"], abs=0.01)
+
+
+def test_one_block_is_busy_and_a_missing_channel_is_absent():
+    figures = Figures.of([Tally.of(burst((3, {"sm_active": 100 / 132}), (1, {"sm_active": 0})), None)])
+    assert figures.shares == {"busy": 0.75, "idle": 0.25}
+    assert list(figures.channels) == ["sm_active"]
+    assert not figures.margins
+
+
+def test_the_margin_counts_bursts_and_not_samples():
+    tallies = [Tally.of(burst((200, levels)), None) for levels in (IDLE, phase("conv"))] * 50
+    assert Figures.of(tallies).margins["idle"] == pytest.approx(2 * (0.25 / 99) ** 0.5)
+
+
+@pytest.mark.parametrize("period_s", [0.05, 0.1, 0.2, 0.4])
+def test_bursts_keep_to_the_budget_and_out_of_step_with_a_periodic_job(period_s):
+    chance = random.Random(0)
+    starts = np.cumsum([0.075 + rest_after(0.07, 0.075, 0.35, chance) for _ in range(4000)])
+    assert 0.07 * len(starts) / starts[-1] == pytest.approx(0.35, abs=0.01)
+    assert np.histogram(starts % period_s, 5, (0, period_s))[0] / len(starts) == pytest.approx(0.2, abs=0.03)
+
+
+def test_memory_is_flat(monkeypatch):
+    for name, most in (("KEPT_SAMPLES", 5000), ("KEPT_TALLIES", 10), ("KEPT_HISTORY", 10)):
+        monkeypatch.setattr(watched, name, most)
+    gpu, samples, held = watched.Gpu(0, None, Device(), None), burst((256, phase("conv"))), []
+    tracemalloc.start()
+    for _ in range(2):
+        for _ in range(100):
+            gpu.add(samples)
+            gpu.read(300, None)
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < 50_000
+
+
+def test_old_bursts_leave_the_window():
+    gpu = watched.Gpu(0, None, Device(), None)
+    gpu.add(burst((10, IDLE)))
+    assert gpu.read(300, None).figures.idle == 1
+    assert gpu.read(0, None).figures is None
+
+
+def test_addresses_are_loopback_unless_named():
+    assert parse_address("9835") == parse_address(":9835") == ("127.0.0.1", 9835)
+    assert parse_address("[::1]:1") == ("::1", 1)
+    for text in ("", "70000", "host", "a b:1"):
+        with pytest.raises(InputError):
+            parse_address(text)
+
+
+def test_lines_are_appended_after_a_torn_one_and_never_to_another_file(tmp_path):
+    (path := tmp_path / "log").write_text('{"version": 1, "ti')
+    lines = Lines(str(path))
+    lines.write({"version": 1})
+    lines.close()
+    assert path.read_text() == '{"version": 1, "ti\n{"version": 1}\n'
+    path.write_text("notes")
+    with pytest.raises(InputError, match="something other"):
+        Lines(str(path))
+    assert path.read_text() == "notes"

@@ -20,6 +20,7 @@ from kernelsight.corpus.motifs import megakernel
 from kernelsight.corpus.motifs.launching import hopper
 from kernelsight.phases.choice import choose
 from kernelsight.phases.model import Model
+from tools import under_kernelsight
 
 # The sweep has every order in which each phase runs once, so these repeat one.
 ORDERS = ("gemm_sum_gemm_gather", "add_gather_add_gemm", "sum_add_gather_add")
@@ -45,7 +46,8 @@ def main() -> None:
     parser.add_argument("--launch", choices=ORDERS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.launch:
-        return launch(options.launch)
+        launch(options.launch)
+        return
     if not (model := choose(options.model or True)):
         raise kernelsight.InputError("No model is installed. Give one with --model FILE.")
     with tempfile.TemporaryDirectory() as folder:
@@ -77,8 +79,9 @@ def record(order: str, folder: Path) -> Path:
     hopper(job(order), WORKSHOP)
     megakernel.build(WORKSHOP)
     path = folder / f"{order}.ksight"
-    recorder = [sys.executable, "-m", "kernelsight", "record", "-o", str(path), "--interval", "10us", "--burst", "30ms"]
-    if code := subprocess.run([*recorder, "--", sys.executable, __file__, "--launch", order], check=False).returncode:
+    recorder = under_kernelsight(path, "--interval", "10us", "--burst", "30ms")
+    command = [*recorder, sys.executable, __file__, "--launch", order]
+    if code := subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
         sys.exit(code)
     return path
 

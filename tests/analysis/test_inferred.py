@@ -1,6 +1,9 @@
 """The model in reports. The counters are made up, so these show the plumbing, not how well any model does."""
 
+import hashlib
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -170,3 +173,17 @@ def test_perfetto_agrees_with_the_summary(model, tmp_path):
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
     phases, inside = ([(e["name"], e["dur"]) for e in events if e.get("cat") == cat] for cat in ("phase", "inferred"))
     assert dict(phases) == {"matmul": 300, "softmax": 100, "unknown": 1600} and inside == MEGA
+
+
+def test_the_commands_flags(tmp_path):
+    mystery().capture().save(tmp_path / "run.ksight")
+    path = tiny_model(tmp_path)
+
+    def run(*flags):
+        command = [sys.executable, "-m", "kernelsight", "report", tmp_path / "run.ksight", "--json", *flags]
+        return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    assert json.loads(run("--model", path).stdout)["model"] == hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+    assert json.loads(run("--no-model").stdout)["model"] is None
+    refused = run("--model", path, "--html", path, "--force")
+    assert refused.returncode == 2 and "is the model" in refused.stderr

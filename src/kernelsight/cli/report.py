@@ -83,7 +83,7 @@ def show(
         return summary.to_json()
     print_summary(results(), summary, top=top, reserve=3)
     if model and not chosen and any(each.label.source == "none" and each.utilisation for each in summary.kernels):
-        say("Some unknown kernels have counters, but no model is installed to label them. Give one with --model FILE.")
+        say("Some unknown kernels have counters, but no model is installed. `report --model FILE` can label them.")
     if html:
         say(f"The page is in {html}")
     if perfetto:

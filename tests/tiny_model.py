@@ -19,6 +19,7 @@ def tiny_model(folder, *, threshold=0.6):
     rows = len(TABLE)
     network = Network("temporal", width=-(-rows // 2) * 4, layers=0)
     weights = {name: np.zeros(shape, np.float32) for name, shape in shapes(network, rows).items()}
+    weights["standard.gain"] += 1
     np.fill_diagonal(weights["stages.0.stem.weight"], 1)
     head = weights["stages.0.head.weight"]
     for number, row in enumerate(TABLE):

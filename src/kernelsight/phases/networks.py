@@ -1,4 +1,4 @@
-"""The two networks in NumPy, for one window of bins. `learn` has their twins in PyTorch, with the same weights' names."""
+"""The two networks in NumPy, for one window of bins. `learn` has their twins in PyTorch, weight for weight."""
 
 from collections.abc import Mapping
 from typing import Annotated, Literal
@@ -67,7 +67,7 @@ def shapes(network: Network, rows: int) -> dict[str, tuple[int, ...]]:
     """Every weight that the network has."""
     width, groups = network.width, -(-rows // PATCH_ROWS)
     linear: dict[str, tuple[int, int]] = {}
-    found: dict[str, tuple[int, ...]] = {}
+    found: dict[str, tuple[int, ...]] = {"standard.centre": (rows,), "standard.gain": (rows,)}
     if network.kind == "temporal":
         for stage in range(network.stages):
             linear[f"stages.{stage}.stem"] = width, width + len(L1) if stage else 2 * rows
@@ -93,6 +93,8 @@ def shapes(network: Network, rows: int) -> dict[str, tuple[int, ...]]:
 
 def run(network: Network, weights: Weights, x: Array, sass: Array) -> Array:
     """float32[T, OUTPUTS], the logits for one window's `features`."""
+    (values, measured), gain = np.hsplit(x, 2), weights["standard.gain"]
+    x = np.hstack([(values - weights["standard.centre"]) * gain * measured, measured * (gain > 0)])
     return _temporal(network, weights, x) if network.kind == "temporal" else _vit(network, weights, x, sass)
 
 
@@ -151,5 +153,5 @@ def _vit(network: Network, weights: Weights, x: Array, sass: Array) -> Array:
             tokens = tokens + _attend(weights, f"{block}.cross", _normal(tokens), code, 0.0)
         tokens = tokens + _linear(weights, f"{block}.down", _linear(weights, f"{block}.up", _normal(tokens)).clip(0))
     context = _linear(weights, "unpatch", _normal(tokens).reshape(chunks, -1)).reshape(chunks * PATCH_BINS, -1)
-    hidden = (context[:bins] + _linear(weights, "skip", x)).clip(0)
+    hidden = (context[:bins] / groups**2 + _linear(weights, "skip", x)).clip(0)
     return _linear(weights, "head", _linear(weights, "bin", hidden).clip(0))

@@ -1,0 +1,50 @@
+"""What each of the five heads is trained to give."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from kernelsight.phases.model import PARENTS
+from kernelsight.phases.networks import COLUMNS
+
+SHARES = {"l1": 1.0, "l2": 0.3, "overlap": 1.0, "flags": 0.3, "spatial": 0.3, "steady": 0.1}
+"""Of the loss."""
+
+
+def losses(logits: Tensor, labels: Mapping[str, Tensor], class_weights: Tensor) -> dict[str, Tensor]:
+    """Each is a mean over the bins that have its label, and 0 if none has."""
+    head = {name: logits[..., columns] for name, columns in COLUMNS.items()}
+    l1, l2, spatial = labels["l1"], labels["l2"], labels["spatial"]
+    labelled = l1 >= 0
+    # L2 is a choice within the true L1 class, so that the two heads cannot disagree.
+    outside = torch.as_tensor(PARENTS, device=l1.device) != l1[..., None]
+    changes = head["l1"].softmax(dim=-1).diff(dim=1).square().sum(dim=-1)
+    return {
+        "l1": _mean(_surprise(head["l1"], l1), class_weights[l1] * labelled),
+        "l2": _mean(_surprise(head["l2"].masked_fill(outside, -1e4), l2), l2 >= 0),
+        "overlap": _mean(_surprises(head["overlap"], labels["overlap"]), class_weights[l1] * labelled),
+        "flags": _mean(_surprises(head["flags"], labels["flags"]), labelled),
+        "spatial": _mean(_surprise(head["spatial"], spatial), spatial >= 0),
+        "steady": _mean(changes, labelled[:, 1:] & (l1[:, 1:] == l1[:, :-1])),
+    }
+
+
+def loss(stages: list[Tensor], labels: Mapping[str, Tensor], class_weights: Tensor) -> Tensor:
+    parts = [SHARES[name] * part for each in stages for name, part in losses(each, labels, class_weights).items()]
+    return torch.stack(parts).sum() / len(stages)
+
+
+def _surprise(logits: Tensor, classes: Tensor) -> Tensor:
+    """Cross-entropy, spelt out since PyTorch's own has no deterministic form on a GPU."""
+    chosen = torch.arange(logits.shape[-1], device=logits.device) == classes[..., None]
+    return -(logits.log_softmax(dim=-1) * chosen).sum(dim=-1)
+
+
+def _surprises(logits: Tensor, hot: Tensor) -> Tensor:
+    return functional.binary_cross_entropy_with_logits(logits, hot.float(), reduction="none").sum(dim=-1)
+
+
+def _mean(values: Tensor, weights: Tensor) -> Tensor:
+    return (values * weights).sum() / weights.float().sum().clamp(min=1e-6)

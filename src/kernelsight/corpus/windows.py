@@ -7,12 +7,12 @@ import numpy as np
 
 from kernelsight.capture.capture import MAX_TIME_NS, Capture
 from kernelsight.capture.rows import Array, Rows, sum_by
-from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.errors import InputError
 from kernelsight.corpus.facts import kernel_facts
 from kernelsight.corpus.timeline import Timeline, read_timeline
 from kernelsight.corpus.trace import BINS, KernelFacts, Parameters, Trace
 from kernelsight.phases import binning
+from kernelsight.phases.inputs import live_rows
 
 MAX_WINDOWS = 1_000_000
 
@@ -70,7 +70,7 @@ def traces_of(
             parameters,
             capture.manifest.devices[device],
             edges,
-            _binned(samples.within(edges), edges),
+            live_rows(samples.within(edges), edges),
             tuple(facts[each] for each in used),
             inside.only("start", "duration", "l1", "l2").having(kernel=kernel.astype(np.int32)),
             regions.within(edges).only("start", "duration", "sm", "l1", "l2"),
@@ -109,9 +109,3 @@ def _own_samples(timeline: Timeline, device: int, begin: int, end: int, first: i
     samples = samples[(samples.end > low) & (samples.device == device)]
     start = np.maximum(samples.start, low)
     return samples.having(start=start, duration=np.minimum(samples.end, high) - start)
-
-
-def _binned(samples: Rows, edges: Array) -> dict[str, Array]:
-    cut = binning.pieces(samples.start, samples.end, edges)
-    rows = {name: binning.means(cut, samples.columns[name], BINS).astype(np.float32) for name in CHANNEL_NAMES}
-    return {name: row for name, row in rows.items() if not np.isnan(row).all()}

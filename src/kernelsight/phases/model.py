@@ -115,7 +115,7 @@ class Model:
         probabilities, overlap, flags = (np.zeros((bins, HEADS[h]), np.float32) for h in ("l1", "overlap", "flags"))
         parents = np.where(np.isin(L2, about.l2_classes), PARENTS, len(L1))
         for at, logits in self.logits(data, sass):
-            busy = (data[:, at] > 0).any(axis=0)
+            busy = np.count_nonzero(data[:, at] > 0, axis=0) > 0
             probabilities[at] = networks.softmax(logits[:, COLUMNS["l1"]] / about.temperature)
             sure = busy & (probabilities[at].max(axis=1) >= about.threshold)
             l1[at] = np.where(sure, probabilities[at].argmax(axis=1), -1)

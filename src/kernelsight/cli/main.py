@@ -8,7 +8,21 @@ from typing import Annotated
 import typer
 
 import kernelsight
-from kernelsight.cli import convert, corpus, demo, diff, doctor, include, record, report, sass, sass_compare
+from kernelsight.cli import (
+    convert,
+    corpus,
+    demo,
+    diff,
+    doctor,
+    evaluate,
+    include,
+    record,
+    report,
+    sass,
+    sass_compare,
+    train,
+    watch,
+)
 from kernelsight.cli.console import say
 from kernelsight.core.errors import KernelSightError
 
@@ -22,11 +36,14 @@ app = typer.Typer(
 # Everything from the program's name on is the program's, with or without `--`.
 app.command(context_settings={"allow_interspersed_args": False})(record.record)
 app.command()(report.report)
+app.command()(watch.watch)
 app.command()(diff.diff)
 app.command()(convert.convert)
 app.command()(sass.sass)
 app.command("sass compare")(sass_compare.compare)
 app.add_typer(corpus.app, name="corpus")
+app.command()(train.train)
+app.command()(evaluate.evaluate)
 app.command()(doctor.doctor)
 app.command()(include.include)
 app.command()(demo.demo)

@@ -1,0 +1,1 @@
+"""Analyses a problem, checks and judges candidates, keeps their tree, and generates them."""

@@ -89,6 +89,15 @@ def test_it_lends_the_counters_to_a_recording(rig):
     until(process, lambda gpu: gpu["counters"])
 
 
+def test_a_second_watcher_waits_its_turn(fake):
+    first = start(fake, "--jsonl", "-")
+    until(first, lambda gpu: gpu["counters"])
+    second = start(fake, "--jsonl", "-")
+    until(second, lambda gpu: gpu["counters_missing"] and gpu["counters_missing"]["cause"] == "shared")
+    first.kill()
+    until(second, lambda gpu: gpu["counters"])
+
+
 @pytest.mark.gpu
 @pytest.mark.alone
 def test_it_attaches_to_a_running_job(real):

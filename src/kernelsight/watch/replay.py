@@ -3,6 +3,7 @@
 import heapq
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -21,7 +22,7 @@ LONGEST_PAUSE_S = 1.0
 class Replay:
     def __init__(self, capture: Capture, wanted: list[str], speed: float, loop: bool, model: Model | None) -> None:
         self._capture, self._speed, self._loop = capture, speed, loop
-        self.title, self.ended = f"replay of {capture.name}", False
+        self.title, self.ended = f"replay of {Path(capture.name).name}", False
         self.epoch_offset_ns = capture.manifest.epoch_ns
         sampled = _sampled_devices(capture)
         if not sampled:

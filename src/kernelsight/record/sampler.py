@@ -139,7 +139,7 @@ def _told_to_stop(timeout_s: float) -> bool:
     return bool(select.select([sys.stdin], [], [], timeout_s)[0])
 
 
-def _claim(gpu: UUID) -> socket.socket | None:
+def claim(gpu: UUID) -> socket.socket | None:
     if held := lock.take(gpu):
         return held
     lock.ask_for(gpu)
@@ -149,7 +149,7 @@ def _claim(gpu: UUID) -> socket.socket | None:
 def sample(spool: Spool, gpu: UUID, cupti_path: Path, sampling: Sampling) -> denial.Denial | None:
     """Returns why it could not sample, or could not go on."""
     folder = spool.sampler(gpu)
-    if not (held := _claim(gpu)):
+    if not (held := claim(gpu)):
         return denial.SHARED
     try:
         with ExitStack() as stack:

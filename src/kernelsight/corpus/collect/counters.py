@@ -15,7 +15,7 @@ from kernelsight.record import denial, driver
 from kernelsight.record.cupti import Cupti, CuptiError, Sampler, find_cupti, install_advice
 from kernelsight.record.metrics import one_pass_metrics
 from kernelsight.record.options import MAX_BURST_SAMPLES, Sampling
-from kernelsight.record.sampler import STOP_LATENCY_NS, Session, _claim
+from kernelsight.record.sampler import STOP_LATENCY_NS, Session, claim
 from kernelsight.record.spool import LAYOUTS, Folder, Spool
 
 COARSEST_NS = 20_000
@@ -64,7 +64,7 @@ class Counters:
         self._folder = spool.sampler(self._gpu.uuid)
         if not (path := find_cupti(driver.cuda_version()[0])):
             raise MachineError(f"No CUPTI was found. {install_advice(driver.cuda_version()[0])}")
-        self._lock = _claim(self._gpu.uuid)
+        self._lock = claim(self._gpu.uuid)
         if not self._lock:
             raise MachineError(str(denial.SHARED))
         try:

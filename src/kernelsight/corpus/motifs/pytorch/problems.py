@@ -27,7 +27,7 @@ class Problem:
         self._path = path
         with self.blamed():
             self._source = path.read_bytes()
-            self._written = {size: size for size in (int(str(node.value)) for node in _sizes(self._parse()))}
+            self._written = {size: size for size in (int(str(node.value)) for node in written_sizes(self._parse()))}
 
     def fit(self, reduced: bool) -> dict[int, int]:
         """What to put for each size. The largest is halved again and again, unless that breaks the problem."""
@@ -53,7 +53,7 @@ class Problem:
 
     def body(self, sizes: Mapping[int, int], device: str) -> Body:
         tree = self._parse()
-        for node in _sizes(tree):
+        for node in written_sizes(tree):
             node.value = sizes[int(str(node.value))]
         names: dict[str, Any] = {"__name__": "problem", "__file__": str(self._path)}
         seed(device)
@@ -84,7 +84,7 @@ class Problem:
         return ast.parse(self._source, self._path.name)
 
 
-def _sizes(tree: ast.Module) -> list[ast.Constant]:
+def written_sizes(tree: ast.Module) -> list[ast.Constant]:
     outside = (node for part in tree.body if not isinstance(part, ast.ClassDef) for node in ast.walk(part))
     return [
         node

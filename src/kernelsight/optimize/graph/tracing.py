@@ -1,0 +1,191 @@
+"""A problem's forward pass as a graph of ATen operators, traced on tensors that have no storage."""
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch._subclasses import fake_tensor
+from torch.fx import GraphModule, Interpreter, Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from kernelsight.core.errors import InputError
+from kernelsight.problem.files import Problem, described, line_in
+
+aten = torch.ops.aten
+
+_READS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
+_CONSTANT = "_written_constant"
+
+
+@dataclass(frozen=True, slots=True)
+class Traced:
+    """The graph has a placeholder for each input, and a `get_attr` for each tensor of the model, under its name there.
+
+    Inputs that are not tensors are baked in. `torch.tensor(0.5)` becomes `aten.full([], 0.5)`. An operator that works
+    in place becomes its plain twin unless something else can see the change, as with a batch norm's counter.
+    """
+
+    module: GraphModule
+    problem: Problem
+
+    @property
+    def nodes(self) -> list[Node]:
+        return list(self.module.graph.nodes)
+
+    def run(self, model: torch.nn.Module, inputs: Sequence[Any]) -> Any:
+        """Computes the graph on real inputs, with the tensors that `model` holds now."""
+        return Runner(self.module, model).run(*inputs)
+
+
+class Runner(Interpreter):  # type: ignore[misc]
+    def __init__(self, module: GraphModule, model: torch.nn.Module) -> None:
+        super().__init__(module)
+        self._model = model
+
+    def fetch_attr(self, target: str) -> Any:
+        return attrgetter(target)(self.module if target.startswith(_CONSTANT) else self._model)
+
+
+def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
+    """With `dtype`, the model and the floating-point inputs are cast to it first."""
+    with _blamed(problem), fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as mode, torch.no_grad():
+        model = problem.build()
+        inputs = tree_map_only(torch.Tensor, lambda tensor: _cast(_faked(mode, tensor), dtype), problem.get_inputs())
+        held = {}
+        for name, owner, key in _tensor_slots(model):
+            if (tensor := owner[key]) not in held:
+                held[tensor] = name, _cast(_faked(mode, tensor), dtype)
+            owner[key] = held[tensor][1]
+        module = make_fx(lambda *given: model(*given), pre_dispatch=True)(*inputs)
+    return Traced(_tidied(module, {tensor: name for name, tensor in held.values()}, mode), problem)
+
+
+def tensors(node: Node) -> list[torch.Tensor]:
+    """The fake tensors that a node gives."""
+    return [leaf for leaf in tree_leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
+
+
+def mutates(node: Node) -> bool:
+    schema = getattr(node.target, "_schema", None)
+    return schema is not None and bool(schema.is_mutable)
+
+
+def aliases(node: Node) -> bool:
+    """Whether the result shares its first argument's memory."""
+    source = node.args[0] if node.op == "call_function" and node.args else None
+    if not isinstance(source, Node):
+        return False
+    schema = getattr(node.target, "_schema", None)
+    if schema is None:
+        return True
+    if schema.name == "aten::dropout":
+        return not (node.args[1] and node.args[2])
+    if not any(result.alias_info for result in schema.returns):
+        return False
+    before, after = tensors(source)[0], tensors(node)[0]
+    if schema.name in ("aten::to", "aten::contiguous"):
+        return bool(before.dtype == after.dtype and before.stride() == after.stride())
+    return schema.name not in ("aten::reshape", "aten::flatten") or _viewable(before, after.shape)
+
+
+def _viewable(tensor: torch.Tensor, shape: torch.Size) -> bool:
+    try:
+        torch.empty_strided(tensor.shape, tensor.stride(), device="meta").view(shape)
+    except (RuntimeError, ValueError):
+        return False
+    return True
+
+
+def _faked(mode: fake_tensor.FakeTensorMode, tensor: torch.Tensor) -> torch.Tensor:
+    if not isinstance(tensor, fake_tensor.FakeTensor):
+        return mode.from_tensor(tensor)
+    # A fake tensor remembers a single number, and the tracer would fold that parameter into the graph.
+    return tensor if tensor.constant is None else torch.empty(tensor.shape, dtype=tensor.dtype)
+
+
+def _cast(tensor: torch.Tensor, dtype: torch.dtype | None) -> torch.Tensor:
+    return tensor.to(dtype) if dtype and tensor.is_floating_point() else tensor
+
+
+def _tensor_slots(model: torch.nn.Module) -> list[tuple[str, dict[str, Any], str]]:
+    return [
+        (f"{prefix}.{key}".lstrip("."), owner, key)
+        for prefix, part in model.named_modules()
+        for owner in (part._parameters, part._buffers, vars(part))
+        for key, value in owner.items()
+        if isinstance(value, torch.Tensor)
+    ]
+
+
+def _tidied(module: GraphModule, names: dict[torch.Tensor, str], mode: fake_tensor.FakeTensorMode) -> GraphModule:
+    graph, attributes = module.graph, {}
+    first: dict[str, Node] = {}
+    for node in list(graph.nodes):
+        if node.op == "get_attr":
+            tensor = getattr(module, node.target)
+            node.target = names.get(tensor, f"{_CONSTANT}{len(attributes)}")
+            attributes[node.target] = tensor
+            if (earlier := first.setdefault(node.target, node)) is not node:
+                node.replace_all_uses_with(earlier)
+        elif node.target is aten.detach_.default:
+            node.replace_all_uses_with(node.args[0])
+            graph.erase_node(node)
+        elif node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr":
+            tensor = attributes[node.args[0].target]
+            if tensor.numel() == 1 and not isinstance(tensor, fake_tensor.FakeTensor):
+                node.target, node.args = aten.full.default, (list(tensor.shape), tensor.item())
+                node.kwargs = {"dtype": tensor.dtype}
+        elif mutates(node):
+            _out_of_place(node)
+        if "val" in node.meta:
+            node.meta["val"] = tree_map_only(torch.Tensor, lambda value: _shape_only(mode, value), node.meta["val"])
+    graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or mutates(node) or _updates(node))
+    return GraphModule(attributes, graph)
+
+
+def _shape_only(mode: fake_tensor.FakeTensorMode, value: torch.Tensor) -> torch.Tensor:
+    with mode:
+        return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
+
+
+def _updates(node: Node) -> bool:
+    return node.target is aten.batch_norm.default and bool(node.args[5])
+
+
+def _out_of_place(node: Node) -> None:
+    changed, name = node.args[0], node.target.overloadpacket.__name__
+    plain = getattr(getattr(aten, name.removesuffix("_"), None), node.target._overloadname, None)
+    if not (name.endswith("_") and plain and isinstance(changed, Node) and changed.op == "call_function"):
+        return
+    others = [user for user in changed.users if user is not node]
+    if aliases(changed) or mutates(changed) or any(user > node or aliases(user) for user in others):
+        return
+    dtype = tensors(changed)[0].dtype
+    if all(each.dtype == dtype for source in node.all_input_nodes for each in tensors(source)):
+        node.target = plain
+
+
+@contextmanager
+def _blamed(problem: Problem) -> Iterator[None]:
+    """PyTorch logs a traceback for each operator that refuses its shapes. One message takes their place."""
+    logger = logging.getLogger(fake_tensor.__name__)
+    was, logger.disabled = logger.disabled, True
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        line = line_in(problem.path, error)
+        where, reason = f"{problem.path}:{line}" if line else problem.path, described(error)
+        if isinstance(error, _READS_VALUES):
+            reason = "what it does depends on the values in a tensor, and a trace has only their shapes"
+        raise InputError(f"{where}: the model cannot be traced: {reason}") from error
+    finally:
+        logger.disabled = was

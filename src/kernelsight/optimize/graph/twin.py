@@ -1,0 +1,121 @@
+"""A problem with its sizes made small enough for a CPU, or for Triton's interpreter.
+
+A file's sizes are the integers of 16 and more that are written outside its classes. Equal ones change together. A change
+is kept only if the trace keeps its operators and its axes of size 1, so whatever must divide still does.
+"""
+
+import ast
+import atexit
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from kernelsight.core.errors import InputError
+from kernelsight.corpus.motifs.pytorch.problems import written_sizes
+from kernelsight.optimize.graph.tracing import Traced, tensors, trace
+from kernelsight.problem.files import Problem, load_problem, problem_in, read_source
+
+_PASSES = 3
+
+
+def scaled_down(problem: Problem, folder: Path | None = None, elements: int = 10_000) -> Problem:
+    """Writes the twin into `folder`, or a temporary one, and loads it. `elements` is the aim for its tensors' size.
+
+    Sizes that are written inside the model stay as they are: see `largest_tensor` before running a twin.
+    """
+    if folder is None:
+        folder = Path(tempfile.mkdtemp(prefix="kernelsight-"))
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    path = folder / f"{problem.path.stem}_small.py"
+    path.write_text(resized(problem.path, small_sizes(problem, elements)), encoding="utf-8")
+    return load_problem(path)
+
+
+def small_sizes(problem: Problem, elements: int = 10_000) -> dict[int, int]:
+    """What to put for each size: odd and unlike the others where it can be, to show tails and swapped axes."""
+    traced = trace(problem)
+    structure = _structure(traced)
+    rank = max((tensor.dim() for node in traced.nodes for tensor in tensors(node)), default=1)
+    aim = max(int(elements ** (1 / max(rank, 2))), 5) | 1
+    tree = ast.parse(read_source(problem.path))
+    sizes = dict(sorted(((size, size) for size in _values(written_sizes(tree))), reverse=True))
+    fixed = {value for value in _values(list(ast.walk(tree))) if 1 < value < 16}
+    aims = {written: max(aim + 2 - 2 * place, 3) for place, written in enumerate(sizes)}
+    settled: set[int] = set()
+    refused: list[dict[int, int]] = []
+    for _ in range(_PASSES):
+        for written in [written for written in sizes if written not in settled]:
+            others = {size for key, size in sizes.items() if key != written}
+            for size in _choices(sizes[written], aims[written], others, fixed):
+                if (changed := sizes | {written: size}) in refused:
+                    continue
+                if _structure_with(problem, changed) == structure:
+                    sizes = changed
+                    break
+                refused.append(changed)
+            if sizes[written] <= aims[written]:
+                settled.add(written)
+    return sizes
+
+
+def resized(path: Path, sizes: Mapping[int, int]) -> str:
+    """The file's text with other sizes, and every line where it was."""
+    source = decode_source(read_source(path))
+    lines = [line.encode() for line in source.split("\n")]
+    for node in sorted(written_sizes(ast.parse(source)), key=lambda node: -node.col_offset):
+        if isinstance(node.value, int) and node.value in sizes:
+            line = lines[node.lineno - 1]
+            lines[node.lineno - 1] = b"%s%d%s" % (
+                line[: node.col_offset],
+                sizes[node.value],
+                line[node.end_col_offset :],
+            )
+    return b"\n".join(lines).decode()
+
+
+def largest_tensor(traced: Traced) -> int:
+    """In elements."""
+    return max((tensor.numel() for node in traced.nodes for tensor in tensors(node)), default=0)
+
+
+def _values(nodes: list[ast.AST] | list[ast.Constant]) -> set[int]:
+    return {node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int}
+
+
+def _choices(size: int, aim: int, others: set[int], fixed: set[int]) -> Iterator[int]:
+    """The aim; multiples of what may have to divide the size; divisors of what it may have to divide; then larger."""
+    divisors = sorted(other for other in others | fixed if size % other == 0 and other < size)
+    multiples = [divisor * max((aim // divisor) | 1, 3) for divisor in divisors]
+    shared = math.gcd(*(other for other in others if other % size == 0))
+    factors = [factor for factor in range(3, min(aim, shared) + 1) if shared % factor == 0][:2]
+    larger = [(aim << step) | 1 for step in range(1, 8)]
+    choices = [aim, *factors, *sorted(multiples + larger), size // 2]
+    return (choice for choice in dict.fromkeys(choices) if 1 < choice < size)
+
+
+def _structure_with(problem: Problem, sizes: Mapping[int, int]) -> object:
+    module = ModuleType("twin")
+    module.__file__ = str(problem.path)
+    try:
+        exec(compile(resized(problem.path, sizes), problem.path, "exec", dont_inherit=True), vars(module))
+    except Exception:
+        return None
+    try:
+        return _structure(trace(problem_in(module, problem.path, (problem.model_class.__name__,))))
+    except InputError:
+        return None
+
+
+def _structure(traced: Traced) -> object:
+    structure: list[object] = []
+    for node in traced.nodes:
+        structure.append((node.target, [[min(size, 2) for size in tensor.shape] for tensor in tensors(node)]))
+        if node.target is torch.ops.aten.group_norm.default:
+            structure.append(min(tensors(node)[0].shape[1] // node.args[1], 3))
+    return structure

@@ -94,6 +94,14 @@ def aliases(node: Node) -> bool:
     return schema.name not in ("aten::reshape", "aten::flatten") or _viewable(before, after.shape)
 
 
+def prune(module: GraphModule) -> None:
+    """Drops what neither the output nor a change in place needs."""
+    module.graph.eliminate_dead_code(
+        lambda node: node.op in ("placeholder", "output") or mutates(node) or _updates(node)
+    )
+    module.recompile()
+
+
 def _viewable(tensor: torch.Tensor, shape: torch.Size) -> bool:
     try:
         torch.empty_strided(tensor.shape, tensor.stride(), device="meta").view(shape)
@@ -145,8 +153,9 @@ def _tidied(module: GraphModule, names: dict[torch.Tensor, str], mode: fake_tens
             _out_of_place(node)
         if "val" in node.meta:
             node.meta["val"] = tree_map_only(torch.Tensor, lambda value: _shape_only(mode, value), node.meta["val"])
-    graph.eliminate_dead_code(lambda node: node.op in ("placeholder", "output") or mutates(node) or _updates(node))
-    return GraphModule(attributes, graph)
+    tidied = GraphModule(attributes, graph)
+    prune(tidied)
+    return tidied
 
 
 def _shape_only(mode: fake_tensor.FakeTensorMode, value: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,131 @@
+"""Compares tensors under a tolerance that follows the output's scale and the reference's own rounding error."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+import torch
+
+TOLERANCES = {torch.float64: 1e-9, torch.float32: 1e-4, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+OWN_ERROR_MARGIN = 10
+CHUNK = 2**24
+"""Elements compared at once, so that an output of gigabytes needs no copies of that size."""
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """An element may be off by `tolerance * (|expected| + scale)`, or by ten times `own_error` if that is more."""
+
+    tolerance: float
+    scale: float
+    """The root mean square of the finite expected values."""
+    own_error: float = 0.0
+    """The reference's largest error against fp64."""
+    own_misses: float = 0.0
+    """The share of elements where it is not a matter of degree: an index, or an overflow, that fp64 gives otherwise."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    ok: bool
+    message: str = ""
+    wrong: int = 0
+    total: int = 0
+    not_finite: int = 0
+    """Wrong elements that are NaN or infinite where the reference is finite."""
+    max_error: float = 0.0
+    """Among elements that are finite in both."""
+    scale: float = 0.0
+    first: tuple[int, ...] | None = None
+    """The index of the first wrong element. None if all is well, or if shape or type differ."""
+
+
+def leaves(value: Any, name: str = "output") -> dict[str, Any]:
+    """What is inside tuples, lists, dicts and dataclasses, by names such as `output[1]`."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = {field.name: getattr(value, field.name) for field in fields(value)}
+    if not isinstance(value, Mapping | list | tuple):
+        return {name: value}
+    items = value.items() if isinstance(value, Mapping) else enumerate(value)
+    return {path: leaf for key, item in items for path, leaf in leaves(item, f"{name}[{key!r}]").items()}
+
+
+def identical(first: torch.Tensor, second: torch.Tensor) -> bool:
+    """The same values, with NaN equal to NaN."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    return all(bool(_same(one, other).all()) for one, other in _chunks(first, second))
+
+
+def allowance(expected: torch.Tensor, exact: torch.Tensor | None = None, tolerance: float | None = None) -> Allowance:
+    """`exact` is the same computation in fp64, if it could be had."""
+    if not _inexact(expected):
+        tolerance = 0.0
+    elif tolerance is None:
+        tolerance = TOLERANCES.get(expected.dtype.to_real()) or float(torch.finfo(expected.dtype).eps)
+    if exact is None or exact.shape != expected.shape:
+        exact = expected
+    squares, count, own_error, misses = 0.0, 0, 0.0, 0
+    # A mask's fill, such as -1e30 or the type's least value, is no measure of the other values.
+    huge = min(1e9, torch.finfo(expected.dtype).max / 2) if _inexact(expected) else torch.inf
+    for want, truth in _chunks(expected, exact):
+        ordinary = want.abs() < huge
+        squares += float(want.where(ordinary, 0).abs().double().square().sum())
+        count += int(ordinary.sum())
+        graded = want.isfinite() & truth.isfinite() & _inexact(expected)
+        own_error = max(own_error, float((want - truth).abs().where(graded & ordinary, 0).max()))
+        misses += int((~graded & ~_same(want, truth)).sum())
+    return Allowance(tolerance, (squares / max(count, 1)) ** 0.5, own_error, misses / max(expected.numel(), 1))
+
+
+def compare(got: torch.Tensor, expected: torch.Tensor, allowed: Allowance | None = None) -> Comparison:
+    """Infinities and NaNs must match, and count as right where they do."""
+    if got.shape != expected.shape:
+        return Comparison(False, f"has shape {list(got.shape)}, not {list(expected.shape)}")
+    if got.dtype != expected.dtype:
+        return Comparison(False, f"is {got.dtype}, not {expected.dtype}".replace("torch.", ""))
+    allowed = allowed or allowance(expected)
+    wrong = not_finite = done = 0
+    max_error, example, first = 0.0, "", None
+    for want, have in _chunks(expected, got):
+        error, finite = (have - want).abs(), want.isfinite() & have.isfinite()
+        limit = (allowed.tolerance * (want.abs() + allowed.scale)).clamp(min=OWN_ERROR_MARGIN * allowed.own_error)
+        bad = ~(_same(have, want) | (finite & (error <= limit)))
+        max_error = max(max_error, float(error.where(finite, 0).max()))
+        if count := int(bad.sum()):
+            wrong += count
+            not_finite += int((want.isfinite() & ~have.isfinite()).sum())
+            if first is None:
+                at = int(bad.byte().argmax())
+                first = _index(done + at, expected.shape)
+                example = f"at {list(first)} it is {have[at].item():.7g}, not {want[at].item():.7g}"
+                if finite[at] and limit[at]:
+                    example += f" within {limit[at].item():.2g}"
+        done += len(want)
+    if wrong <= min(OWN_ERROR_MARGIN * allowed.own_misses, 0.05) * done:
+        return Comparison(True, total=done, max_error=max_error, scale=allowed.scale)
+    message = f"is wrong in {wrong:,} of {done:,} elements: {example}"
+    return Comparison(False, message, wrong, done, not_finite, max_error, allowed.scale, first)
+
+
+def _inexact(tensor: torch.Tensor) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def _same(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return (first == second) | (first.isnan() & second.isnan())
+
+
+def _chunks(first: torch.Tensor, second: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    wide = torch.complex128 if first.is_complex() else torch.float64 if first.is_floating_point() else torch.int64
+    first, second = first.detach().reshape(-1), second.detach().reshape(-1)
+    for start in range(0, len(first), CHUNK):
+        yield first[start : start + CHUNK].to(wide), second[start : start + CHUNK].to(first.device).to(wide)
+
+
+def _index(flat: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    index = []
+    for size in reversed(shape):
+        flat, position = divmod(flat, size)
+        index.append(position)
+    return tuple(reversed(index))

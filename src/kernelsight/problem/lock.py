@@ -1,0 +1,48 @@
+"""Keeps GPU jobs one at a time, since two at once spoil each other's timings."""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kernelsight.core.errors import MachineError
+
+_mine = threading.local()
+
+
+@contextmanager
+def gpu_lock(say: Callable[[str], None] = lambda message: None) -> Iterator[None]:
+    """One lock for the machine's users and GPUs, freed when its holder dies. A holder may take it again.
+
+    Jobs on different GPUs run side by side if KERNELSIGHT_GPU_LOCK names a different file for each.
+    """
+    import fcntl
+
+    if getattr(_mine, "held", False):
+        yield
+        return
+    descriptor = _opened(Path(os.environ.get("KERNELSIGHT_GPU_LOCK") or Path(tempfile.gettempdir(), "kernelsight.lock")))
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            say("Waiting for another KernelSight job to finish with the GPU.")
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+        _mine.held = True
+        yield
+    finally:
+        _mine.held = False
+        os.close(descriptor)
+
+
+def _opened(path: Path) -> int:
+    try:
+        # In a shared folder, Linux refuses O_CREAT on another user's file.
+        with suppress(FileExistsError):
+            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o444))
+            path.chmod(0o444)
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError as error:
+        raise MachineError(f"Cannot open the lock {path}: {error.strerror}. Set KERNELSIGHT_GPU_LOCK.") from error

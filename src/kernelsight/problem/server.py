@@ -1,0 +1,101 @@
+"""Imports torch and Triton once, touches no device, and forks a worker whenever it is asked. See `worker`."""
+
+import faulthandler
+import gc
+import importlib
+import os
+import pickle
+import pkgutil
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from multiprocessing.connection import Connection
+from typing import Any, NoReturn
+
+from kernelsight.core.errors import KernelSightError
+
+PRELOADED = ("torch", "triton", "triton.language", "triton.testing", "triton.runtime.interpreter")
+SHOW_STACK = signal.SIGUSR1
+
+
+def serve(control: socket.socket) -> None:
+    for name in PRELOADED:
+        with suppress(ImportError):
+            importlib.import_module(name)
+    gc.freeze()
+    children: set[int] = set()
+    with suppress(ConnectionError):
+        while True:
+            request, descriptors, _, _ = socket.recv_fds(control, 64, 2)
+            if not request:
+                break
+            if descriptors:
+                if not (answer := os.fork()):
+                    control.close()
+                    _work(*descriptors)
+                children.add(answer)
+                for descriptor in descriptors:
+                    os.close(descriptor)
+            else:
+                children.remove(int(request))
+                answer = _end(int(request))
+            control.sendall(b"%d" % answer)
+    # The owner has gone, perhaps killed. No worker outlives it.
+    for pid in children:
+        _end(pid)
+
+
+def _end(pid: int) -> int:
+    for kill in (os.killpg, os.kill):
+        with suppress(ProcessLookupError, PermissionError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _work(channel: int, log: int) -> NoReturn:
+    code = 1
+    try:
+        os.setsid()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.set_inheritable(channel, False)
+        faulthandler.enable(log, all_threads=False)
+        faulthandler.register(SHOW_STACK, log, all_threads=False)
+        connection = Connection(channel)
+        folder, environment, sys.path[:] = connection.recv()
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(environment)
+        _answer(connection)
+    except SystemExit as stop:
+        code = stop.code if isinstance(stop.code, int) else 1
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(code)
+
+
+def _answer(connection: Connection) -> NoReturn:
+    held: Any = None
+    while True:
+        request = connection.recv_bytes()
+        try:
+            action, target, arguments, keywords = pickle.loads(request)
+            if isinstance(target, str):
+                target = getattr(held, target) if action == "ask" else pkgutil.resolve_name(target)
+            result = target(*arguments, **keywords)
+            if action == "hold":
+                held, result = result, None
+            reply = pickle.dumps(("returned", result))
+        except KernelSightError as error:
+            reply = pickle.dumps(("refused", (error.exit_code, str(error))))
+        except Exception:
+            reply = pickle.dumps(("raised", traceback.format_exc()))
+        connection.send_bytes(reply)
+
+
+if __name__ == "__main__":
+    serve(socket.socket(fileno=int(sys.argv[1])))
+    os._exit(0)

@@ -1,0 +1,205 @@
+"""Records Triton and Gluon launches without running them, and compiles them for sm_90. Needs no GPU.
+
+    with recording() as launches:
+        kernel[grid](x, out, n, BLOCK=1024)
+    compile_launch(launches[0]).ttgir
+
+Tensors may be on the CPU or the meta device. `triton_standin.pretend_gpu` serves code that insists on CUDA.
+"""
+
+import inspect
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import triton
+from triton.compiler import ASTSource, make_backend
+from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
+from triton.experimental.gluon._runtime import GluonASTSource
+from triton.runtime import _allocation
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.jit import JITFunction, create_function_from_signature, get_jit_fn_file_line
+
+from kernelsight.core.chips import Dim3
+from kernelsight.core.errors import KernelSightError
+from kernelsight.toolchain.triton_standin import TARGET, hopper_driver
+
+_TRITON_FOLDER = str(Path(triton.__file__).parent)
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One launch, with one configuration."""
+
+    name: str
+    file: str
+    line: int
+    """Of the kernel's `def`."""
+    called_at: tuple[str, int]
+    grid: Dim3
+    arguments: dict[str, Any] = field(repr=False)
+    """By parameter, constants included."""
+    config: dict[str, Any]
+    """What the autotuner chose. Empty without one."""
+    call: int
+    """Counts the program's launches. The configurations of one autotuned launch share it."""
+    has_allocator: bool
+    source: Any = field(repr=False)
+    options: Any = field(repr=False)
+
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Equal for launches that run the same code."""
+        parts = (self.file, self.line, self.source.signature, self.source.constants, self.source.attrs, self.options)
+        return tuple(map(str, parts))
+
+
+@dataclass(frozen=True, slots=True)
+class Compiled:
+    registers: int
+    spill_bytes: int
+    """The spill stores in a thread's code, as ptxas counts them. An array on the stack is no spill."""
+    shared_bytes: int
+    threads: int
+    """With the warps that specialisation adds."""
+    scratch_bytes: int
+    """Global memory for each program, which the launch asks of `triton.set_allocator`'s function."""
+    ttgir: str = field(repr=False)
+    ptx: str = field(repr=False)
+    cubin: bytes = field(repr=False)
+
+
+class CompileError(KernelSightError):
+    """Triton refused a kernel, or the arguments of its launch."""
+
+    def __init__(self, message: str, file: str, line: int, *, skippable: bool) -> None:
+        super().__init__(message)
+        self.file, self.line = file, line
+        self.skippable = skippable
+        """Whether the autotuner would pass over this configuration, and not raise."""
+
+
+@contextmanager
+def recording() -> Iterator[list[Launch]]:
+    """Launches inside are listed and not run: an autotuned one once for each configuration that survives pruning."""
+    recorder = _Recorder()
+    with (
+        hopper_driver(),
+        patch.object(JITFunction, "run", lambda *args, **kwargs: recorder.launch(*args, **kwargs)),
+        patch.object(Autotuner, "run", lambda *args, **kwargs: recorder.tune(*args, **kwargs)),
+    ):
+        yield recorder.launches
+
+
+def compile_launch(launch: Launch) -> Compiled:
+    """With the launch's constants, types and divisibility hints. Triton's own cache is neither read nor written."""
+    knobs, log = triton.knobs, io.StringIO()
+    with (
+        TemporaryDirectory(prefix="kernelsight-") as folder,
+        hopper_driver(),
+        knobs.cache.scope(),
+        knobs.nvidia.scope(),
+        knobs.compilation.scope(),
+        redirect_stdout(log),
+    ):
+        knobs.cache.dir, knobs.cache.manager_class = folder, None
+        knobs.nvidia.dump_ptxas_log, knobs.compilation.store_binary_only = True, False
+        try:
+            kernel = triton.compile(launch.source, target=TARGET, options=launch.options.__dict__)
+        except Exception as error:
+            raise _refusal(launch, error) from error
+    return Compiled(
+        registers=int(re.findall(r"Used (\d+) registers", log.getvalue())[-1]),
+        spill_bytes=sum(map(int, re.findall(r"(\d+) bytes spill stores", log.getvalue()))),
+        shared_bytes=kernel.metadata.shared,
+        threads=kernel.metadata.num_warps * TARGET.warp_size,
+        scratch_bytes=kernel.metadata.global_scratch_size,
+        ttgir=kernel.asm["ttgir"],
+        ptx=kernel.asm["ptx"],
+        cubin=kernel.asm["cubin"],
+    )
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.launches: list[Launch] = []
+        self._backend = make_backend(TARGET)
+        self._config: dict[str, Any] | None = None
+        self._calls = 0
+
+    def tune(self, tuner: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._calls += 1
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        try:
+            for config in tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs:
+                tuner.best_config, self._config = config, config.all_kwargs()
+                if config.pre_hook:
+                    config.pre_hook({**tuner.nargs, **kwargs, **self._config})
+                tuner.fn.run(*args, **kwargs, **self._config)
+        finally:
+            tuner.nargs = self._config = None
+
+    def launch(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> None:
+        """The first half of `JITFunction.run`."""
+        self._calls += self._config is None
+        kwargs.setdefault("debug", bool(kernel.debug))
+        for hook in kernel.pre_run_hooks:
+            hook(*args, **kwargs)
+        bind = create_function_from_signature(kernel.signature, kernel.params, self._backend)
+        bind.__qualname__ = kernel.__name__
+        try:
+            arguments, specialisation, options = bind(*args, **kwargs)
+            options, *signature = kernel._pack_args(self._backend, kwargs, arguments, specialisation, options)
+        except (TypeError, KeyError, ValueError, AssertionError, OverflowError) as error:
+            raise CompileError(" ".join(map(str, error.args)), *_caller(), skippable=False) from error
+        x, y, z = (*(() if warmup else grid(arguments) if callable(grid) else grid), 1, 1, 1)[:3]
+        file, line = get_jit_fn_file_line(kernel)
+        self.launches.append(
+            Launch(
+                name=kernel.__name__,
+                file=file,
+                line=line,
+                called_at=_caller(),
+                grid=(x, y, z),
+                arguments=arguments,
+                config=self._config or {},
+                call=self._calls,
+                has_allocator=not isinstance(_allocation._allocator.get(), _allocation.NullAllocator),
+                source=(GluonASTSource if kernel.is_gluon() else ASTSource)(kernel, *signature),
+                options=options,
+            )
+        )
+
+
+def _caller() -> tuple[str, int]:
+    frame = inspect.currentframe()
+    while frame and frame.f_code.co_filename.startswith((__file__, _TRITON_FOLDER)):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else ("", 0)
+
+
+def _refusal(launch: Launch, error: BaseException) -> CompileError:
+    """Triton wraps an error once for each call that it passed through. The innermost has the reason."""
+    skippable = isinstance(error, CompileTimeAssertionFailure | triton.runtime.errors.PTXASError)
+    known = (launch.source.fn, *launch.source.fn.__globals__.values())
+    places = {each.src: get_jit_fn_file_line(each) for each in known if isinstance(each, JITFunction)}
+    file, line, reason = launch.file, launch.line, ""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, CompilationError):
+            reason = cause.error_message or reason
+            place = places.get(cause.src)
+            if place and not place[0].startswith(_TRITON_FOLDER):
+                file, line = place[0], place[1] + getattr(cause.node, "lineno", 1) - 1
+        else:
+            reason = str(cause) or reason or type(cause).__name__
+        cause = cause.__cause__
+    if isinstance(error, CompileTimeAssertionFailure):
+        reason = f"a static assertion fails. {reason}"
+    return CompileError(" ".join(reason.split())[:600], file, line, skippable=skippable)

@@ -1,12 +1,14 @@
 """A problem's forward pass as a graph of ATen operators, traced on tensors that have no storage."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch._subclasses import fake_tensor
@@ -54,7 +56,12 @@ class Runner(Interpreter):  # type: ignore[misc]
 
 def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
     """With `dtype`, the model and the floating-point inputs are cast to it first."""
-    with _blamed(problem), fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as mode, torch.no_grad():
+    with (
+        _blamed(problem),
+        _no_launches(),
+        fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as mode,
+        torch.no_grad(),
+    ):
         model = problem.build()
         inputs = tree_map_only(torch.Tensor, lambda tensor: _cast(_faked(mode, tensor), dtype), problem.get_inputs())
         held = {}
@@ -96,10 +103,13 @@ def aliases(node: Node) -> bool:
 
 def prune(module: GraphModule) -> None:
     """Drops what neither the output nor a change in place needs."""
-    module.graph.eliminate_dead_code(
-        lambda node: node.op in ("placeholder", "output") or mutates(node) or _updates(node)
-    )
+    module.graph.eliminate_dead_code(has_effect)
     module.recompile()
+
+
+def has_effect(node: Node) -> bool:
+    updates_statistics = node.target is aten.batch_norm.default and node.args[5]
+    return bool(node.op in ("placeholder", "output") or mutates(node) or updates_statistics)
 
 
 def _viewable(tensor: torch.Tensor, shape: torch.Size) -> bool:
@@ -163,10 +173,6 @@ def _shape_only(mode: fake_tensor.FakeTensorMode, value: torch.Tensor) -> torch.
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
 
 
-def _updates(node: Node) -> bool:
-    return node.target is aten.batch_norm.default and bool(node.args[5])
-
-
 def _out_of_place(node: Node) -> None:
     changed, name = node.args[0], node.target.overloadpacket.__name__
     plain = getattr(getattr(aten, name.removesuffix("_"), None), node.target._overloadname, None)
@@ -178,6 +184,14 @@ def _out_of_place(node: Node) -> None:
     dtype = tensors(changed)[0].dtype
     if all(each.dtype == dtype for source in node.all_input_nodes for each in tensors(source)):
         node.target = plain
+
+
+def _no_launches() -> AbstractContextManager[object]:
+    """A Triton kernel would be handed null pointers, and would leave no mark in the graph."""
+    if not (jit := sys.modules.get("triton.runtime.jit")):
+        return nullcontext()
+    refusal = NotImplementedError("it launches a Triton kernel, and only PyTorch's operators can be followed")
+    return patch.object(jit.KernelInterface, "__getitem__", side_effect=refusal)
 
 
 @contextmanager

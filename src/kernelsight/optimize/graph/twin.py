@@ -61,6 +61,13 @@ def small_sizes(problem: Problem, elements: int = 10_000) -> dict[int, int]:
                 refused.append(changed)
             if sizes[written] <= aims[written]:
                 settled.add(written)
+    # Sizes that are tied by a ratio, such as a norm's width and twice the input's, can only shrink together.
+    tied = [written for written in sizes if sizes[written] > 2 * aim]
+    while len(tied) > 1 and min(sizes[written] for written in tied) > aim:
+        changed = sizes | {written: sizes[written] // 2 for written in tied}
+        if _structure_with(problem, changed) != structure:
+            break
+        sizes = changed
     return sizes
 
 

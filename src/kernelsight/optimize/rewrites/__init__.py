@@ -1,0 +1,68 @@
+"""Rewrites that are exact in real arithmetic, for any inputs and parameters. Rounding may differ.
+
+Weights that a rule derives are nodes of the graph, computed from the model's parameters in every call.
+"""
+
+import copy
+
+from torch.fx import GraphModule, Node
+
+from kernelsight.optimize.graph.bounds import changes_in_place
+from kernelsight.optimize.graph.operators import depends_on_inputs, name_of, value
+from kernelsight.optimize.graph.tracing import Traced, aliases, has_effect, prune, tensors
+from kernelsight.optimize.rewrites import folding, identities, pooling, sums
+from kernelsight.optimize.rewrites.building import Rule, alike, aten, call
+
+# Each stage is one walk over the graph. Folding comes last, so as not to scale weights about to shrink.
+_STAGES: tuple[tuple[Rule, ...], ...] = (
+    (identities.needless_copy, identities.neutral_number, identities.reduction_of_one, identities.idle_clamp),
+    (sums.sum_through_layer, pooling.pool_through_layer),
+    (identities.added_to_itself, identities.merged_numbers, identities.neutral_number),
+    (folding.frozen_batch_norm, folding.channel_step),
+)
+
+
+def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
+    """A new trace, and a sentence for each change. With no change, `traced` itself."""
+    if changes_in_place(traced.nodes):
+        return traced, []
+    module = GraphModule(traced.module, copy.deepcopy(traced.module.graph))
+    changes = []
+    for rules in _STAGES:
+        for node in module.graph.nodes:
+            if change := _rewrite(node, rules):
+                changes.append(change)
+                module.graph.eliminate_dead_code(has_effect)
+    prune(module)
+    return (Traced(module, traced.problem), changes) if changes else (traced, [])
+
+
+def _rewrite(node: Node, rules: tuple[Rule, ...]) -> str | None:
+    result = node.meta.get("val")
+    if not (name_of(node) and tensors(node)[:1] and tensors(node)[0] is result and result.is_floating_point()):
+        return None
+    if not (result.numel() and depends_on_inputs(node)):
+        return None
+    # New nodes go after this one, where the walk meets them next.
+    with node.graph.inserting_before(node.next):
+        for rule in rules:
+            if not (found := rule(node)):
+                continue
+            replacement, change = found
+            assert alike(replacement, node), change
+            if _is_returned(node) and not _owns_memory(replacement):
+                return None
+            if result.is_contiguous() and not value(replacement).is_contiguous():
+                replacement = call(aten.contiguous.default, replacement)
+            node.replace_all_uses_with(replacement)
+            return change
+    return None
+
+
+def _is_returned(node: Node) -> bool:
+    return any(user.op == "output" or (aliases(user) and _is_returned(user)) for user in node.users)
+
+
+def _owns_memory(node: Node) -> bool:
+    """A caller may write to what it gets, so that must not become the input itself."""
+    return _owns_memory(node.args[0]) if aliases(node) else bool(name_of(node))

@@ -1,0 +1,56 @@
+"""Run Triton kernels on CPU tensors as a Hopper GPU would. Importing this loads neither torch nor Triton."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+
+from kernelsight.core.errors import MachineError
+from kernelsight.toolchain.interpreter.errors import Deadlock, KernelFault, NotInterpretable, OutOfBounds
+from kernelsight.toolchain.interpreter.events import Access, Launch, Observer, observing
+from kernelsight.toolchain.interpreter.options import Options, using
+
+__all__ = [
+    "Access",
+    "Deadlock",
+    "KernelFault",
+    "Launch",
+    "NotInterpretable",
+    "Observer",
+    "Options",
+    "OutOfBounds",
+    "install",
+    "observing",
+    "pretend_cuda",
+    "self_test",
+    "uninstall",
+    "using",
+]
+
+
+def install() -> None:
+    """From now on, a launch whose tensors are on the CPU is interpreted. Others still go to the GPU."""
+    if find_spec("triton") is None:
+        raise MachineError("Triton is not installed. Run `pip install 'triton==3.6.*'`.")
+    from kernelsight.toolchain.interpreter import hooks
+
+    hooks.install()
+
+
+def uninstall() -> None:
+    from kernelsight.toolchain.interpreter import hooks
+
+    hooks.uninstall()
+
+
+def self_test() -> None:
+    """Installs the interpreter and runs a kernel with known answers. Raises MachineError if Triton has changed."""
+    install()
+    from kernelsight.toolchain.interpreter import known_answers
+
+    known_answers.check()
+
+
+def pretend_cuda() -> ExitStack:
+    """Lets code written for a GPU run on CPU tensors: until the process ends, or for a `with` block."""
+    from kernelsight.toolchain.interpreter import pretend
+
+    return pretend.start()

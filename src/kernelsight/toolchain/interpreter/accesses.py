@@ -1,0 +1,217 @@
+"""Loads, stores and atomics, through pointers or tensor descriptors."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kernelsight.toolchain.interpreter import numbers
+from kernelsight.toolchain.interpreter.errors import KernelFault, OutOfBounds
+from kernelsight.toolchain.interpreter.events import Access, AccessKind, Observer
+from kernelsight.toolchain.interpreter.memory import Memory, untagged
+from kernelsight.toolchain.interpreter.numbers import Function, Value, unsigned, whole
+from kernelsight.toolchain.interpreter.options import Options
+from kernelsight.toolchain.interpreter.ttir import Operation, parse_type
+
+_ATOMICS: dict[str, Function] = {
+    "add": np.add,
+    "fadd": np.add,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "max": np.fmax,
+    "min": np.fmin,
+    "umax": lambda old, new: np.where(unsigned(old) > unsigned(new), old, new),
+    "umin": lambda old, new: np.where(unsigned(old) < unsigned(new), old, new),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(unsigned(old) == unsigned(expected), new, old),
+}
+
+
+@dataclass
+class State:
+    """One launch, as it runs."""
+
+    options: Options
+    grid: tuple[int, int, int]
+    listeners: list[Observer]
+    memory: Memory = field(default_factory=Memory)
+    program: tuple[int, int, int] = (0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    base: Value
+    shape: list[int]
+    strides: list[int]
+    pads_with_nan: bool
+
+
+class _Site:
+    """One operation that touches memory."""
+
+    def __init__(self, op: Operation, state: State, element: str, shape: tuple[int, ...]) -> None:
+        self.op, self.state, self.element, self.shape = op, state, element, shape
+        self.dtype = numbers.stored(element)
+        self.precision = state.options.precision
+        self.poison = numbers.poison(element, self.precision)
+        self.undefined = self.poison if state.options.poison else self.poison.dtype.type(0)
+        self.operation = op.keyword if op.name.endswith(("rmw", "reduce")) else op.name[3:].removeprefix("atomic_")
+
+    def load(self, pointers: Value, mask: Value = None, other: Value = None) -> Value:
+        self._report("load", pointers, mask, None, other)
+        mask = self._partial(mask)
+        active = self._active(pointers, mask)
+        loaded = np.full(active.shape, self.poison)
+        for tag, view, lanes, index in self._locate("load", active):
+            self.state.memory.read.add(tag)
+            loaded[lanes] = numbers.decode(self.element, view.take(index))
+        return self._block(loaded, mask, self.undefined if other is None else other)
+
+    def store(self, pointers: Value, values: Value, mask: Value = None) -> None:
+        self._report("store", pointers, mask, values, None)
+        mask = self._partial(mask)
+        raw = numbers.encode(self.element, self._active(values, mask))
+        for tag, view, lanes, index in self._locate("store", self._active(pointers, mask)):
+            self.state.memory.written.add(tag)
+            self.state.memory.changes += 1
+            view[index] = raw[lanes]
+
+    def atomic(self, update: Function, pointers: Value, operands: list[Value], mask: Value = None) -> Value:
+        self._report("atomic", pointers, mask, operands[-1], None)
+        mask, memory = self._partial(mask), self.state.memory
+        active = self._active(pointers, mask)
+        before = np.full(active.shape, self.poison)
+        for tag, view, lanes, index in self._locate("atomic", active):
+            memory.read.add(tag)
+            memory.written.add(tag)
+            given, old = [self._active(operand, mask)[lanes] for operand in operands], before[lanes].copy()
+            for turn in _turns(index):
+                raw = view[index[turn]]
+                old[turn] = numbers.decode(self.element, raw)
+                new = numbers.encode(self.element, update(old[turn], *(operand[turn] for operand in given)))
+                memory.changes += new.tobytes() != raw.tobytes()
+                view[index[turn]] = new
+            before[lanes] = old
+        return self._block(before, mask, self.undefined)
+
+    def _partial(self, mask: Value) -> Value:
+        return None if mask is None or mask.all() else whole(mask, self.shape)
+
+    def _active(self, block: Value, mask: Value) -> Value:
+        return whole(block, self.shape).reshape(-1) if mask is None else whole(block, self.shape)[mask]
+
+    def _block(self, active: Value, mask: Value, other: Value) -> Value:
+        if mask is None:
+            return active.reshape(self.shape)[()]
+        block = np.empty(self.shape, active.dtype)
+        block[...] = other
+        block[mask] = active
+        return block[()]
+
+    def _locate(self, kind: AccessKind, pointers: Value) -> list[tuple[int, Value, Value, Value]]:
+        size = self.dtype.itemsize
+        parts, lost = self.state.memory.locate(pointers, size)
+        if lost.size and self.state.options.check_bounds:
+            raise OutOfBounds(self._stray(kind, lost), self.op.file, self.op.line)
+        if any(np.bitwise_or.reduce(offsets) % size for _, _, offsets in parts):
+            raise KernelFault(f"this {kind} is not aligned to its {size} bytes", self.op.file, self.op.line)
+        shift = size.bit_length() - 1
+        return [(buffer.tag, buffer.view(self.dtype), lanes, offsets >> shift) for buffer, lanes, offsets in parts]
+
+    def _stray(self, kind: AccessKind, lost: Value) -> str:
+        pointer, size = int(lost[0]), self.dtype.itemsize
+        opening = f"out-of-bounds {kind} in program {self.state.program}, on {lost.size} of its lanes"
+        buffer = self.state.memory.source(pointer)
+        if buffer is None:
+            return f"{opening}: no tensor holds address {untagged(pointer):#x}"
+        element, first, end = ((address - buffer.first) // size for address in (pointer, buffer.start, buffer.end))
+        extent = f"whose storage runs from {first} to {end - 1}" if end > first else "which is empty"
+        return f"{opening}: element {element} of `{buffer.name}`, {extent}"
+
+    def _report(self, kind: AccessKind, pointers: Value, mask: Value, values: Value, other: Value) -> None:
+        if not self.state.listeners:
+            return
+        shape = self.shape or (1,)
+        buffer = self.state.memory.source(int(pointers.flat[0]))
+        access = Access(
+            kind=kind,
+            addresses=whole(untagged(pointers), shape),
+            mask=whole(np.True_ if mask is None else mask, shape),
+            itemsize=self.dtype.itemsize,
+            program=self.state.program,
+            file=self.op.file,
+            line=self.op.line,
+            argument=buffer.name if buffer else None,
+            values=None if values is None else whole(values, shape),
+            other=None if other is None else whole(other, shape),
+            operation=self.operation,
+        )
+        for listener in self.state.listeners:
+            listener.access(access)
+
+
+def _turns(index: Value) -> list[Value]:
+    """Groups lanes so that no two in a group share an address."""
+    if index.size == 1 or (index[1:] > index[:-1]).all():
+        return [slice(None)]
+    order = np.argsort(index, kind="stable")
+    ranks = np.arange(index.size) - np.searchsorted(index[order], index[order])
+    return np.split(order[np.argsort(ranks, kind="stable")], np.cumsum(np.bincount(ranks))[:-1])
+
+
+def build(op: Operation, state: State) -> Function | None:
+    if op.name == "tt.make_tensor_descriptor":
+        return lambda base, *sizes: _descriptor(op, base, [int(size) for size in sizes])
+    if op.name.startswith("tt.descriptor_"):
+        return _through_descriptor(op, state)
+    if op.name not in ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas"):
+        return None
+    site = _Site(op, state, op.operand_types[0].pointee, op.operand_types[0].shape)
+    if op.name == "tt.atomic_rmw":
+        return lambda pointers, values, mask=None: site.atomic(_ATOMICS[site.operation], pointers, [values], mask)
+    if op.name == "tt.atomic_cas":
+        return lambda pointers, *operands: site.atomic(_ATOMICS["cas"], pointers, list(operands))
+    return site.load if op.name == "tt.load" else site.store
+
+
+def _block_of(descriptor_type: str) -> tuple[tuple[int, ...], str, bool]:
+    """Its shape and element, and whether that is unsigned: descriptors are the one place where TTIR says."""
+    block = parse_type(descriptor_type.removeprefix("!tt.tensordesc<").removesuffix(">"))
+    return block.shape, block.element.lstrip("su"), block.element.startswith("u")
+
+
+def _descriptor(op: Operation, base: Value, sizes: list[int]) -> Descriptor:
+    shape, strides = sizes[: len(sizes) // 2], sizes[len(sizes) // 2 :]
+    size = numbers.stored(_block_of(op.type.element)[1]).itemsize
+    if base % 16 or any(stride * size % 16 for stride in strides[:-1]):
+        raise KernelFault("a tensor descriptor's base and strides must be multiples of 16 bytes", op.file, op.line)
+    return Descriptor(base, shape, strides, op.attribute("padding") == "2")
+
+
+def _through_descriptor(op: Operation, state: State) -> Function:
+    block, element, is_unsigned = _block_of(op.operand_types[0].element)
+    by_rows = op.name.endswith(("gather", "scatter"))
+    if by_rows:
+        block = (op.operand_types[1].shape[0], block[1])
+    site = _Site(op, state, element, block)
+    lanes = np.ogrid[tuple(slice(length) for length in block)]
+    size = site.dtype.itemsize
+
+    def run(descriptor: Descriptor, *operands: Value) -> Any:
+        if int(operands[len(block) - 1]) * size % 16:
+            raise KernelFault("a descriptor's last offset must be a multiple of 16 bytes", op.file, op.line)
+        pointers, mask = descriptor.base, np.True_
+        for axis, (length, stride) in enumerate(zip(descriptor.shape, descriptor.strides, strict=True)):
+            at = operands[0].astype(np.int64)[:, None] if by_rows and axis == 0 else lanes[axis] + operands[axis]
+            pointers, mask = pointers + at * (stride * size), mask & ((at >= 0) & (at < length))
+        if op.results:
+            other = site.poison.dtype.type(np.nan if descriptor.pads_with_nan else 0)
+            return site.load(pointers, mask, other).reshape(op.type.shape)
+        values = whole(operands[-1], op.operand_types[-1].shape).reshape(block)
+        if op.name != "tt.descriptor_reduce":
+            return site.store(pointers, values, mask)
+        prefix = "u" if is_unsigned and site.operation in ("min", "max") else ""
+        return site.atomic(_ATOMICS[prefix + site.operation], pointers, [values], mask)
+
+    return run

@@ -1,0 +1,256 @@
+"""All use of Triton's private parts: taking over launches and autotuning, and running the compiler's front end.
+
+Kernels are interpreted from their TTIR. Triton's own interpreter runs them as Python, whose idea of types, loop
+variables, `and` and scalar arguments is not the compiler's.
+"""
+
+import math
+import operator
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cache
+from importlib.util import find_spec
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from kernelsight.core.errors import MachineError
+from kernelsight.toolchain.interpreter import numbers, programs, ttir
+from kernelsight.toolchain.interpreter.accesses import Descriptor, State
+from kernelsight.toolchain.interpreter.errors import KernelFault, NotInterpretable
+from kernelsight.toolchain.interpreter.events import Launch, Observer, observers
+from kernelsight.toolchain.interpreter.memory import Memory
+from kernelsight.toolchain.interpreter.numbers import Value
+from kernelsight.toolchain.interpreter.options import current_options
+
+MOVED = "The CPU interpreter cannot use this Triton ({}). Run `pip install 'triton==3.6.*'`."
+
+# Triton reads this as it is imported, and would hand its own library over to its own interpreter.
+os.environ.pop("TRITON_INTERPRET", None)
+try:
+    import triton
+    from triton._C.libtriton import ir
+    from triton.backends.compiler import GPUTarget
+    from triton.compiler import ASTSource, make_backend
+    from triton.runtime import _allocation
+    from triton.runtime.autotuner import Autotuner
+    from triton.runtime.jit import JITFunction, TensorWrapper, compute_cache_key, create_function_from_signature
+except ImportError as error:
+    raise MachineError(MOVED.format(error)) from None
+
+TARGET = GPUTarget("cuda", 90, 32)
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_SCALARS = {"fp16": "f16", "bf16": "bf16", "fp32": "f32", "fp64": "f64", "u1": "i1"}
+_installed = ExitStack()
+_theirs: dict[str, Any] = {}
+
+
+@dataclass
+class _Tuning:
+    configurations: int = 1
+    rehearsed: bool = False
+    has_hooks: bool = False
+    settled: bool = False
+    """The rehearsal left memory just as the real launch would."""
+
+
+_tunings = [_Tuning()]
+
+
+def install() -> None:
+    if _theirs:
+        return
+    if not isinstance(triton.language.cdiv, JITFunction):
+        raise MachineError("Triton was imported with TRITON_INTERPRET set. Unset it: KernelSight does not need it.")
+    _theirs.update(launch=JITFunction.run, tune=Autotuner.run)
+    _installed.enter_context(patch.object(JITFunction, "run", _launch))
+    _installed.enter_context(patch.object(Autotuner, "run", _tune))
+    # A file may set TRITON_INTERPRET itself. A knob's own value comes first.
+    _installed.enter_context(patch.dict(triton.knobs.runtime.__dict__, interpret=False))
+
+
+def uninstall() -> None:
+    _installed.close()
+    _theirs.clear()
+
+
+def standing_in_for_driver(driver: Any) -> Any:
+    return patch.object(triton.runtime.driver, "_active", driver)
+
+
+def _tensors(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _tensors(item)
+    elif isinstance(value, TensorWrapper) or hasattr(value, "block_shape"):
+        yield from _tensors(value.base)
+    elif hasattr(value, "untyped_storage"):
+        yield value
+
+
+def _elsewhere(args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    return any(not tensor.is_cpu for tensor in _tensors((*args, *kwargs.values())))
+
+
+def _tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    """Runs Triton's autotuner, with the chosen configuration as the only one that finishes its trial."""
+    if _elsewhere(args, kwargs):
+        return _theirs["tune"](tuner, *args, **kwargs)
+    options, tuning = current_options(), _Tuning()
+    choices, counts = vars(tuner).setdefault("_kernelsight", ({}, {}))
+
+    def prune(given: dict[str, Any]) -> list[Any]:
+        configs = list(Autotuner.prune_configs(tuner, given))
+        tuning.configurations = counts[options] = len(configs)
+        first = options.configuration % len(configs)
+        return configs[first:] + configs[:first]
+
+    def trial(*args: Any, config: Any, **meta: Any) -> Any:
+        if tuning.rehearsed:
+            return [math.inf] * 3
+        hooks = config.pre_hook, tuner.user_defined_pre_hook, tuner.user_defined_post_hook
+        tuning.has_hooks = any([*hooks, *tuner.reset_to_zero, *tuner.restore_value])
+        return Autotuner._bench(tuner, *args, config=config, **meta)
+
+    def untimed(call: Any, quantiles: Any) -> list[float]:
+        if options.rehearse:
+            call()
+        tuning.rehearsed = True
+        return [0.0] * 3
+
+    tuning.configurations = counts.get(options, 1)
+    ours = {"prune_configs": prune, "_bench": trial, "do_bench": untimed, "cache_results": False}
+    _tunings.append(tuning)
+    try:
+        with patch.dict(vars(tuner), ours, cache=choices.setdefault(options, {})):
+            result, best = _theirs["tune"](tuner, *args, **kwargs), tuner.best_config
+    finally:
+        _tunings.pop()
+    tuner.best_config = best
+    return result
+
+
+@cache
+def _backend() -> Any:
+    return make_backend(TARGET)
+
+
+class _Compiled:
+    """What a launch returns. Nothing was compiled for a chip, so the resources are nominal."""
+
+    n_regs, n_spills, metadata = 32, 0, SimpleNamespace(shared=1024)
+
+    def __init__(self, kernel: Any) -> None:
+        self.kernel, self.name = kernel, kernel.__name__
+
+    def __getitem__(self, grid: Any) -> Any:
+        return self.kernel[grid]
+
+    def _init_handles(self) -> None:
+        pass
+
+    @property
+    def asm(self) -> Any:
+        raise NotInterpretable(f"{self.name} has no assembly when it runs on a CPU")
+
+
+def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+    if _elsewhere(args, kwargs):
+        return _theirs["launch"](kernel, *args, grid=grid, warmup=warmup, **kwargs)
+    file, line = triton.runtime.jit.get_jit_fn_file_line(kernel)
+    if kernel.is_gluon():
+        raise NotInterpretable(f"{kernel.__name__} is a Gluon kernel, which runs only on a GPU", file, line)
+    tuning = _tunings[-1]
+    if tuning.settled:
+        return _Compiled(kernel)
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    bound, kinds, given, functions = _specialise(kernel, args, kwargs)
+    if warmup:
+        return _Compiled(kernel)
+    if _allocation._allocator.get().__class__ is _allocation.NullAllocator:
+        for op in (op for f in functions.values() for op in f.inner() if op.name == "tt.make_tensor_descriptor"):
+            raise KernelFault("a descriptor made in a kernel needs triton.set_allocator first", op.file, op.line)
+    x, y, z = _grid(grid(bound) if callable(grid) else grid, file, line)
+    constants = {param.name: bound[param.name] for param in kernel.params if param.is_constexpr}
+    launch = Launch(kernel.__name__, bound, (x, y, z), constants | given, tuning.configurations, file, line, kernel)
+    listeners = [o for o in observers if getattr(type(o), "access", Observer.access) is not Observer.access]
+    state = State(current_options(), launch.grid, listeners)
+    values = [value for name in bound for value in _flatten(name, kinds[name], bound[name], state)]
+    for observer in observers:
+        observer.launch(launch)
+    programs.run(functions, values, state)
+    for observer in observers:
+        observer.finished(launch)
+    tuning.settled = len(_tunings) > 1 and not tuning.has_hooks and state.memory.repeatable()
+    return _Compiled(kernel)
+
+
+def _grid(grid: Any, file: str, line: int) -> tuple[int, ...]:
+    sizes = (*(operator.index(size) for size in grid), 1, 1)[:3]
+    if math.prod(sizes) > 0 and any(size > limit for size, limit in zip(sizes, _GRID_LIMITS, strict=True)):
+        raise KernelFault(f"the grid {sizes} is beyond CUDA's limit of {_GRID_LIMITS}", file, line)
+    return tuple(max(size, 0) for size in sizes)
+
+
+def _specialise(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, Any, Any]:
+    """The arguments and their types by name, the launch's options, and the kernel's TTIR for them."""
+    backend = _backend()
+    if "_kernelsight" not in vars(kernel):
+        kernel._kernelsight = create_function_from_signature(kernel.signature, kernel.params, backend), {}, {}
+    binder, keys, lowered = kernel._kernelsight
+    bound, specialisation, given = binder(*args, **kwargs)
+    debug = bool(given.get("debug", kernel.debug) or triton.knobs.runtime.debug)
+    # Alignment changes only how fast the code is, so launches that differ in nothing else share their TTIR.
+    specialisation = [(kind, value if "constexpr" in str(kind) else None) for kind, value in specialisation]
+    key = compute_cache_key(keys, specialisation, (given, debug, triton.knobs.language.fp32_default))
+    if key not in lowered:
+        kwargs = kwargs | {"debug": debug, "sanitize_overflow": debug and given.get("sanitize_overflow", True)}
+        options, signature, constants, _ = kernel._pack_args(backend, kwargs, bound, specialisation, given)
+        lowered[key] = signature, _lower(ASTSource(kernel, signature, constants), options)
+    signature, functions = lowered[key]
+    return bound, signature, given, functions
+
+
+def _lower(source: Any, options: Any) -> dict[str, ttir.Operation]:
+    backend, context = _backend(), ir.context()
+    ir.load_dialects(context)
+    backend.load_dialects(context)
+    generators, modules = backend.get_codegen_implementation(options), backend.get_module_map()
+    module = backend.make_ttir(source.make_ir(TARGET, options, generators, modules, context), {}, options, TARGET.arch)
+    types: list[list[str]] = []
+    module.walk(lambda op: types.append([str(op.get_result(i).get_type()) for i in range(op.get_num_results())]))
+    return ttir.parse(module.str(), filter(None, types), _libraries())
+
+
+@cache
+def _libraries() -> tuple[str, ...]:
+    specs = (find_spec(name) for name in ("triton", "torch"))
+    return tuple(os.path.dirname(spec.origin) + os.sep for spec in specs if spec and spec.origin)
+
+
+def _flatten(name: str, kind: Any, value: Any, state: State) -> Iterator[Value]:
+    """The values that TTIR takes for one argument."""
+    if isinstance(kind, tuple):
+        for index, (item_kind, item) in enumerate(zip(kind, value, strict=True)):
+            yield from _flatten(f"{name}[{index}]", item_kind, item, state)
+    elif kind.startswith("*"):
+        yield _pointer(name, value, state.memory)
+    elif kind.startswith("tensordesc"):
+        base = _pointer(name, value.base, state.memory)
+        yield Descriptor(base, list(value.shape), list(value.strides), value.padding == "nan")
+        yield from map(np.int32, value.shape)
+        yield from map(np.int64, value.strides)
+    elif kind != "constexpr":
+        element = _SCALARS.get(kind, f"i{kind[1:]}")
+        yield numbers.rounding(element, state.options.precision)(np.asarray(value))[()]
+
+
+def _pointer(name: str, value: Any, memory: Memory) -> Value:
+    for tensor in _tensors(value):
+        return memory.add(name, tensor)
+    return np.int64(value.data_ptr() if hasattr(value, "data_ptr") else value or 0)

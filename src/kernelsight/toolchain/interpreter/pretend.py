@@ -1,0 +1,146 @@
+"""Lets a file written for an H100 run on CPU tensors.
+
+Only the user's code is told that there is a GPU: torch, and KernelSight itself, still see the CPU.
+"""
+
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
+from types import ModuleType, SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kernelsight.toolchain.interpreter import hooks
+from kernelsight.toolchain.interpreter.errors import NotInterpretable
+
+_UNDECEIVED = ("torch", "triton", "kernelsight", "unittest")
+_GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
+_H100 = SimpleNamespace(
+    name="NVIDIA H100",
+    major=9,
+    minor=0,
+    multi_processor_count=132,
+    total_memory=80 << 30,
+    L2_cache_size=50 << 20,
+    warp_size=32,
+    max_threads_per_multi_processor=2048,
+    max_threads_per_block=1024,
+    regs_per_multiprocessor=65536,
+    shared_memory_per_block=48 << 10,
+    shared_memory_per_block_optin=227 << 10,
+    shared_memory_per_multiprocessor=228 << 10,
+)
+
+
+def _giving(value: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: value
+
+
+def _refusing(what: str) -> Callable[..., Any]:
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise NotInterpretable(f"{what} needs a GPU")
+
+    return refuse
+
+
+def _asked_by_user() -> bool:
+    return sys._getframe(2).f_globals.get("__name__", "").partition(".")[0] not in _UNDECEIVED
+
+
+def _pretended(real: Any, value: Any) -> property:
+    return property(lambda tensor: value if _asked_by_user() else real.__get__(tensor))
+
+
+def _on_cpu(device: Any) -> Any:
+    is_gpu = type(device) is int or (isinstance(device, str | torch.device) and str(device).startswith("cuda"))
+    return _CPU if is_gpu else device
+
+
+class _Redirect(TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if "device" in kwargs:
+            kwargs["device"] = _on_cpu(kwargs["device"])
+        kwargs.pop("pin_memory", None)
+        if func is torch.Tensor.cuda or func is torch.Tensor.pin_memory:
+            return args[0]
+        if func is torch.Tensor.to and len(args) > 1:
+            args = (args[0], _on_cpu(args[1]), *args[2:])
+        return func(*args, **kwargs)
+
+
+class _Queue(nullcontext[None]):
+    """A stream or an event. Work here is done by the time that its call returns."""
+
+    cuda_stream = 0
+    synchronize = wait_stream = wait_event = wait = record = _giving(None)
+    query = _giving(True)
+    elapsed_time = _refusing("Timing with CUDA events")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__()
+
+    def record_event(self, event: Any = None) -> Any:
+        return event or self
+
+
+_CUDA = {
+    **dict.fromkeys(("synchronize", "set_device", "set_stream", "empty_cache", "init"), _giving(None)),
+    **dict.fromkeys(("Stream", "Event", "current_stream", "default_stream", "stream", "device", "device_of"), _Queue),
+    **dict.fromkeys(("is_available", "is_bf16_supported"), _giving(True)),
+    "is_current_stream_capturing": _giving(False),
+    "current_device": _giving(0),
+    "device_count": _giving(1),
+    "get_device_name": _giving(_H100.name),
+    "get_device_capability": _giving((_H100.major, _H100.minor)),
+    "get_device_properties": _giving(_H100),
+    "CUDAGraph": _refusing("A CUDA graph"),
+}
+_PROPERTIES = {
+    "max_shared_mem": _H100.shared_memory_per_block_optin,
+    "max_num_regs": _H100.regs_per_multiprocessor,
+    "multiprocessor_count": _H100.multi_processor_count,
+    "warpSize": _H100.warp_size,
+}
+_DRIVER = SimpleNamespace(
+    get_current_target=_giving(hooks.TARGET),
+    get_current_device=_giving(0),
+    get_current_stream=_giving(0),
+    get_active_torch_device=_giving(_GPU),
+    get_device_capability=_giving((_H100.major, _H100.minor)),
+    get_device_interface=_giving(torch.cuda),
+    get_benchmarker=_refusing("Timing a kernel"),
+    get_empty_cache_for_benchmark=_refusing("Timing a kernel"),
+    utils=SimpleNamespace(get_device_properties=_giving(_PROPERTIES)),
+)
+
+
+class _Cuda(ModuleType):
+    """What `torch.cuda` becomes. Its contents stay as they are, since torch needs them."""
+
+    def __getattribute__(self, name: str) -> Any:
+        return _CUDA[name] if name in _CUDA and _asked_by_user() else super().__getattribute__(name)
+
+
+def start() -> ExitStack:
+    stack = ExitStack()
+    stack.enter_context(hooks.standing_in_for_driver(_DRIVER))
+    # The mode is set aside while it handles `backward()`, and so would miss the user's own backward functions.
+    backward = torch.autograd.function.BackwardCFunction.apply
+
+    def redirected(*args: Any) -> Any:
+        with _Redirect():
+            return backward(*args)
+
+    stack.enter_context(patch.object(torch.autograd.function.BackwardCFunction, "apply", redirected))
+    for name, value in ("is_cuda", True), ("device", _GPU):
+        answer = _pretended(getattr(torch.Tensor, name), value)
+        stack.enter_context(patch.object(torch.Tensor, name, answer))
+    stack.enter_context(patch.object(torch.Tensor, "record_stream", _giving(None)))
+    stack.callback(setattr, torch.cuda, "__class__", type(torch.cuda))
+    torch.cuda.__class__ = _Cuda
+    stack.enter_context(_Redirect())
+    return stack

@@ -1,0 +1,229 @@
+"""Runs the programs of a grid: control flow, and whose turn it is.
+
+Each program is a generator. It runs to its end unless a `while` loop makes it wait, so locks and grid-wide barriers
+work, and a wait that nothing will end is reported.
+"""
+
+import math
+import random
+import re
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kernelsight.toolchain.interpreter import accesses, blocks, dots, elementwise
+from kernelsight.toolchain.interpreter.accesses import State
+from kernelsight.toolchain.interpreter.errors import Deadlock, KernelFault, NotInterpretable
+from kernelsight.toolchain.interpreter.numbers import Function, Value
+from kernelsight.toolchain.interpreter.options import Options
+from kernelsight.toolchain.interpreter.ttir import Block, Operation, symbol, unquote
+
+_TURN = 1000
+"""Iterations of a `while` loop after which the other programs get a turn, even if it seems to be getting on."""
+_ENDINGS = ("yield", "return", "scf.condition", "cf.br", "cf.cond_br")
+_OVER_LANES = {"tt.reduce": blocks.reduce, "tt.scan": blocks.scan, "tt.map_elementwise": blocks.map_elementwise}
+
+Scope = dict[str, Value]
+Running = Generator[Operation | None, None, list[Value]]
+"""Yields the loop that it is stuck in, or None if it is only taking turns."""
+Region = Callable[[Scope, Sequence[Value]], Running]
+
+
+class _Step(NamedTuple):
+    function: Function
+    operands: list[str]
+    result: str | None
+    """None where the function takes the scope as well, and is a generator."""
+    results: list[str]
+
+
+def run(functions: dict[str, Operation], arguments: list[Value], state: State) -> None:
+    with np.errstate(all="ignore"):
+        kernel = _Builder(functions, state).region(next(iter(functions.values())).regions[0])
+        width, height, _ = state.grid
+        waiting: Iterable[tuple[tuple[int, int, int], Running]] = (
+            ((index % width, index // width % height, index // (width * height)), kernel({}, arguments))
+            for index in _order(math.prod(state.grid), state.options)
+        )
+        idle_rounds = 0
+        while waiting:
+            changes, unfinished, loops = state.memory.changes, [], []
+            for state.program, program in waiting:
+                for loop in program:
+                    unfinished.append((state.program, program))
+                    loops.append(loop)
+                    break
+            idle_rounds = idle_rounds + 1 if changes == state.memory.changes and all(loops) else 0
+            if idle_rounds > 1 and loops and loops[0]:
+                reason = f"program {unfinished[0][0]} never leaves this loop: nothing changes what it waits for"
+                raise Deadlock(reason, loops[0].file, loops[0].line)
+            waiting = unfinished
+
+
+def _order(count: int, options: Options) -> Sequence[int]:
+    chosen: Sequence[int] = range(count)
+    if options.programs is not None:
+        chosen = sorted({index % count for index in options.programs if -count <= index < count})
+    if options.order == "shuffled":
+        return random.Random(options.seed).sample(chosen, len(chosen))
+    return chosen[::-1] if options.order == "reversed" else chosen
+
+
+def _finish(running: Running) -> list[Value]:
+    try:
+        while (loop := next(running)) is None:
+            pass
+    except StopIteration as stop:
+        return list(stop.value)
+    raise Deadlock("this loop never ends", loop.file, loop.line)
+
+
+class _Builder:
+    """Turns operations into closures, once for a launch."""
+
+    def __init__(self, functions: dict[str, Operation], state: State) -> None:
+        self.functions, self.state = functions, state
+
+    def region(self, region: list[Block]) -> Region:
+        built = {block.label: self.block(block) for block in region}
+        entry = built[region[0].label]
+
+        def run(scope: Scope, values: Sequence[Value]) -> Running:
+            names, steps, ending = entry
+            while True:
+                scope.update(zip(names, values, strict=True))
+                for function, operands, result, results in steps:
+                    if result is not None:
+                        scope[result] = function(*[scope[name] for name in operands])
+                    else:
+                        given = yield from function(scope, *[scope[name] for name in operands])
+                        scope.update(zip(results, given, strict=True))
+                values = [scope[name] for name in ending.operands] if ending else []
+                if ending is None or not ending.name.startswith("cf."):
+                    return values
+                targets = re.findall(r"(\^\w+)(?:\(([^:]*):)?", ending.text)
+                label, passed = targets[0 if ending.name == "cf.br" or values[0] else 1]
+                names, steps, ending = built[label]
+                values = [scope[name.strip()] for name in passed.split(",") if name]
+
+        return run
+
+    def block(self, block: Block) -> tuple[list[str], list[_Step], Operation | None]:
+        operations = list(block.operations)
+        ending = operations.pop() if operations and operations[-1].name.endswith(_ENDINGS) else None
+        return block.arguments, [self.step(op) for op in operations], ending
+
+    def step(self, op: Operation) -> _Step:
+        control = {"scf.for": self.counted, "scf.while": self.repeated, "scf.if": self.branch, "tt.call": self.call}
+        if op.name in control:
+            return _Step(control[op.name](op), op.operands, None, op.results)
+        if op.regions or len(op.results) > 1:
+            return _Step(self.compound(op), op.operands, None, op.results)
+        return _Step(self.plain(op), op.operands, op.results[0] if op.results else "", op.results)
+
+    def plain(self, op: Operation) -> Function:
+        state = self.state
+        match op.name:
+            case "tt.get_program_id" | "tt.get_num_programs":
+                axis = "xyz".index(op.keyword)
+                return lambda: np.int32((state.program if op.name == "tt.get_program_id" else state.grid)[axis])
+            case "tt.dot":
+                return dots.dot(op, state.options)
+            case "tt.dot_scaled":
+                return dots.dot_scaled(op, state.options)
+            case "tt.print":
+                return lambda *values: print(f"pid {state.program}{unquote(op.text)}", *values, sep="")
+            case "tt.assert":
+                return lambda holds: self.require(holds, f"assertion failed: {unquote(op.text)}", op)
+            case "llvm.intr.assume":
+                return lambda holds: self.require(holds, "what tl.assume promises is false", op)
+            case "gpu.barrier" | "ttg.barrier" | "ttg.local_barrier":
+                return lambda: None
+        function = elementwise.build(op, state.options.precision) or blocks.build(op) or accesses.build(op, state)
+        if function is None:
+            raise NotInterpretable(f"{op.name} runs only on a GPU", op.file, op.line)
+        return function
+
+    def require(self, holds: Value, reason: str, op: Operation) -> None:
+        if not holds.all():
+            raise KernelFault(f"{reason}, in program {self.state.program}", op.file, op.line)
+
+    def compound(self, op: Operation) -> Function:
+        """An operation that has several results, or applies a function to lanes."""
+        inner = self.over_lanes(op) if op.name in _OVER_LANES else None
+        plain = None if inner else self.plain(op)
+
+        def run(scope: Scope, *values: Value) -> Running:
+            function: Any = _OVER_LANES[op.name](op, inner(scope)) if inner else plain
+            given = function(*values)
+            yield from ()
+            return list(given) if len(op.results) > 1 else [given]
+
+        return run
+
+    def over_lanes(self, op: Operation) -> Callable[[Scope], Function]:
+        """The scalar function inside `op`, made to take whole arrays."""
+        region, (first, *rest) = self.region(op.regions[0]), op.inner()
+        precision = self.state.options.precision
+        if len(rest) == 1 and first.operands == op.regions[0][0].arguments and rest[0].operands == first.results:
+            only = self.plain(first) if first.name != "tt.call" else None
+            if only:
+                return lambda scope: lambda *values: [only(*values)]
+        pure = (o.name in ("scf.if", "scf.yield") or elementwise.build(o, precision) for o in [first, *rest][:-1])
+        if all(pure):
+            return lambda scope: lambda *values: _finish(region(scope, values))
+
+        def lane_by_lane(scope: Scope, *values: Value) -> list[Value]:
+            lanes = [_finish(region(scope, lane)) for lane in zip(*(value.flat for value in values), strict=True)]
+            return [np.reshape(column, values[0].shape) for column in zip(*lanes, strict=True)]
+
+        return lambda scope: lambda *values: lane_by_lane(scope, *values)
+
+    def call(self, op: Operation) -> Function:
+        body = self.region(self.functions[symbol(op)].regions[0])
+        return lambda scope, *values: body({}, values)
+
+    def branch(self, op: Operation) -> Function:
+        then, otherwise = (self.region(region) for region in [*op.regions, [Block()]][:2])
+
+        def run(scope: Scope, condition: Value) -> Running:
+            if not condition.ndim:
+                return (yield from (then if condition else otherwise)(scope, ()))
+            both = zip(_finish(then(scope, ())), _finish(otherwise(scope, ())), strict=True)
+            return [np.where(condition, a, b) for a, b in both]
+
+        return run
+
+    def counted(self, op: Operation) -> Function:
+        body = self.region(op.regions[0])
+
+        def run(scope: Scope, start: Value, stop: Value, step: Value, *initial: Value) -> Running:
+            carried = list(initial)
+            if start < stop and step <= 0:
+                raise KernelFault(f"a loop from {start} to {stop} in steps of {step} never ends", op.file, op.line)
+            for index in range(start, stop, max(step, 1)):
+                carried = yield from body(scope, [start.dtype.type(index), *carried])
+            return carried
+
+        return run
+
+    def repeated(self, op: Operation) -> Function:
+        test, body = (self.region(region) for region in op.regions)
+        memory = self.state.memory
+
+        def run(scope: Scope, *initial: Value) -> Running:
+            carried, iterations = list(initial), 0
+            while True:
+                earlier, changes = carried, memory.changes
+                going_on, *values = yield from test(scope, carried)
+                if not going_on:
+                    return values
+                carried = yield from body(scope, values)
+                iterations += 1
+                if changes == memory.changes and all(map(np.array_equal, earlier, carried)):
+                    yield op
+                elif iterations % _TURN == 0:
+                    yield None
+
+        return run

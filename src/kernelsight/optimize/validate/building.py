@@ -1,0 +1,135 @@
+"""Has a file's launches compiled for sm_90, and holds the results against that chip's limits."""
+
+import json
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from importlib.util import find_spec
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from kernelsight.core.chips import Device, Kernel
+from kernelsight.core.errors import InputError
+from kernelsight.core.findings import Finding
+from kernelsight.optimize.validate.result import LIMITS, Build, Validation
+from kernelsight.toolchain.tools import run
+
+Record = dict[str, Any]
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+_REMEDIES = {
+    "compile-error": "Mend what the compiler names.",
+    "shared-memory": "Use smaller tiles or fewer stages.",
+    "too-many-threads": "Use 32 warps or fewer.",
+    "grid-too-large": "Put the long axis first, or fold it into axis 0.",
+    "no-allocator": "Call triton.set_allocator before the launch, or make the descriptors on the host.",
+    "register-spill": "Use smaller tiles or more warps, or prune such configurations.",
+}
+
+
+def add_builds(result: Validation, path: Path, problem: Path | None, configs: int, limit_s: float) -> None:
+    if missing := [name for name in ("torch", "triton") if not find_spec(name)]:
+        result.not_checked.append(f"Whether it compiles: pip install 'kernelsight[{','.join(missing)}]'")
+        return
+    result.ran_code = True
+    with TemporaryDirectory(prefix="kernelsight-") as folder:
+        written = Path(folder, "results")
+        written.touch()
+        arguments = [written, path.absolute(), problem.absolute() if problem else "", str(configs)]
+        try:
+            outcome = run(Path(sys.executable), ["-P", "-m", f"{__package__}.child", *arguments], None, limit_s)
+            ending = f"the process ended early: {outcome.complaint.splitlines()[-1]}"
+        except InputError:
+            ending = f"it was stopped after {limit_s:g} s. --timeout allows more."
+        records = [json.loads(line) for line in written.read_text().split("\n")[:-1]]
+    add_records(result, path, records)
+    if {"kind": "done"} not in records:
+        result.not_checked.append(f"Launches that are not listed: {ending}")
+
+
+def add_records(result: Validation, path: Path, records: Sequence[Record]) -> None:
+    raised = next((each for each in records if each["kind"] == "raised"), None)
+    if raised and raised["certain"]:
+        remedy = "The same would be raised on a GPU."
+        result.errors.append(Finding("launch-error", raised["message"], remedy, file=str(path), line=raised["line"]))
+    elif raised:
+        where = f" at line {raised['line']}" if raised["line"] else ""
+        result.not_checked.append(f"Later launches: with no GPU, the model stopped{where} with {raised['message']}")
+    elif {"kind": "recorded", "launches": 0} in records:
+        remedy = "Check that `forward` reaches the kernel with these inputs."
+        result.warnings.append(Finding("no-launch", "The model launches no Triton kernel.", remedy, file=str(path)))
+    for _, group in groupby((each for each in records if each["kind"] == "build"), lambda each: each["call"]):
+        _add_launch(result, path, list(group))
+
+
+def _add_launch(result: Validation, path: Path, records: list[Record]) -> None:
+    """The autotuner passes over a configuration that does not fit, so that is an error only if none does."""
+    name, options = records[0]["kernel"], records[0]["options"]
+    if len(records) < options:
+        result.not_checked.append(f"{options - len(records)} of the {options} configurations of {name}: see --configs.")
+    result.builds += [_build(each) for each in records if "error" not in each]
+    none_fits = len(records) == options and all("error" in each or not _fits(each) for each in records)
+    faults: dict[tuple[str, int | None], list[tuple[Record, str, bool]]] = {}
+    for record in records:
+        for fault, line, message, fatal in _faults(record, path, none_fits):
+            faults.setdefault((fault, line), []).append((record, message, fatal))
+    for (fault, line), cases in faults.items():
+        share = f" ({len(cases)} of the {len(records)} configurations compiled)" if options > 1 else ""
+        details = tuple(f"{_config(record)}: {message}" for record, message, _ in cases if record["config"])
+        finding = Finding(fault, cases[0][1] + share, _REMEDIES[fault], None, {}, details, name, str(path), line)
+        findings = result.errors if any(fatal for *_, fatal in cases) else result.warnings
+        explained = fault == "compile-error" and any(each.line == line for each in result.errors)
+        if finding not in findings and not explained:
+            findings.append(finding)
+    if (largest := records[0]["largest_tensor"]) > 2**31:
+        for finding in [each for each in result.warnings if (each.id, each.kernel) == ("batch-offset-int32", name)]:
+            result.warnings.remove(finding)
+            result.errors.append(replace(finding, message=f"{finding.message} One tensor here has {largest:,}."))
+
+
+def _faults(record: Record, path: Path, none_fits: bool) -> Iterator[tuple[str, int | None, str, bool]]:
+    """The id, the line, the message, and whether the launch fails for it."""
+    name, line, launch_line = f"`{record['kernel']}`", record["line"], record["launch_line"]
+    if "error" in record:
+        file, number = record["error_at"]
+        where = number if file == str(path.resolve()) else launch_line
+        yield (
+            "compile-error",
+            where,
+            f"{name} does not compile: {record['error']}",
+            none_fits or not record["skippable"],
+        )
+        return
+    if record["shared_bytes"] > (limit := LIMITS["shared_bytes"]):
+        message = f"{name} needs {record['shared_bytes']:,} bytes of shared memory, and a block can have {limit:,}."
+        yield "shared-memory", line, message, none_fits
+    if record["threads"] > (limit := LIMITS["threads"]):
+        yield "too-many-threads", line, f"{name} has {record['threads']:,} threads, of {limit:,} at most.", none_fits
+    if not _fits(record):
+        return
+    for axis, (size, limit) in enumerate(zip(record["grid"], _GRID_LIMITS, strict=True)):
+        if size > limit:
+            yield "grid-too-large", launch_line, f"Axis {axis} has {size:,} programs, of {limit:,} at most.", True
+    if record["scratch_bytes"] and not record["has_allocator"]:
+        yield "no-allocator", launch_line, f"{name} makes descriptors on the GPU, and no allocator is set.", True
+    if record["spill_bytes"]:
+        message = f"{name} spills {record['spill_bytes']:,} bytes a thread, at {record['registers']} registers."
+        yield "register-spill", line, message, False
+
+
+def _fits(record: Record) -> bool:
+    return all(record[name] <= limit for name, limit in LIMITS.items())
+
+
+def _config(record: Record) -> str:
+    return " ".join(f"{name}={value}" for name, value in record["config"].items())
+
+
+def _build(record: Record) -> Build:
+    shape = Kernel("", None, (record["threads"], 1, 1), record["registers"], record["shared_bytes"])
+    blocks = Device(capability=(9, 0)).resident_blocks(shape) if _fits(record) else 0
+    figures = {name: record[name] for name in ("registers", "spill_bytes", "shared_bytes", "threads")}
+    x, y, z = record["grid"]
+    return Build(record["kernel"], record["line"], record["config"], (x, y, z), blocks_per_sm=blocks or 0, **figures)

@@ -1,0 +1,60 @@
+"""What validating a file gives."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kernelsight.core.chips import Dim3
+from kernelsight.core.findings import Finding
+
+LIMITS = {"registers": 255, "shared_bytes": 227 * 1024, "threads": 1024}
+"""Of sm_90: for a thread, a block and a block."""
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """One kernel in one configuration, compiled for sm_90."""
+
+    kernel: str
+    line: int | None
+    config: dict[str, str]
+    grid: Dim3
+    registers: int
+    spill_bytes: int
+    shared_bytes: int
+    threads: int
+    blocks_per_sm: int
+    """0 if it cannot launch."""
+
+
+@dataclass(slots=True)
+class Validation:
+    target: str
+    errors: list[Finding] = field(default_factory=list)
+    warnings: list[Finding] = field(default_factory=list)
+    builds: list[Build] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+    ran_code: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not self.errors
+
+    @property
+    def findings(self) -> list[Finding]:
+        return [*self.errors, *self.warnings]
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("id", "message", "remedy", "kernel", "file", "line", "details")
+        return {
+            "ok": self.ok,
+            "target": self.target,
+            "findings": [
+                {"severity": severity, **{key: getattr(finding, key) for key in keys}}
+                for severity, findings in (("error", self.errors), ("warning", self.warnings))
+                for finding in findings
+            ],
+            "kernels": [asdict(build) for build in self.builds],
+            "limits": LIMITS if self.target == "cuda" else None,
+            "not_checked": self.not_checked,
+            "ran_code": self.ran_code,
+        }

@@ -1,0 +1,85 @@
+"""How one product is computed on Hopper: its loads, its precision, its share of K, and the tiles to try."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelsight.optimize.generate.gemm_product import Product
+from kernelsight.optimize.generate.strategy import Strategy
+
+# bf16x3, with an operand's high and low halves written out once rather than made again for every tile.
+SPLIT_AHEAD = "bf16x3 split ahead"
+
+_MULTIPROCESSORS = 132
+_SHORTEST_SPAN = 1024
+# Writing out the larger operand's halves costs a pass over it, which pays if its tiles are each used this widely.
+_WIDE_REUSE = 2048
+
+
+class Tile(NamedTuple):
+    m: int
+    n: int
+    k: int
+    warps: int
+    stages: int
+
+
+_TILES_16_BIT = (
+    Tile(128, 256, 64, 8, 4),
+    Tile(128, 256, 64, 8, 3),
+    Tile(256, 128, 64, 8, 4),
+    Tile(128, 128, 64, 8, 5),
+    Tile(128, 128, 64, 4, 3),
+    Tile(64, 128, 64, 4, 4),
+    Tile(64, 64, 64, 4, 4),
+)
+# A split dot holds a second accumulator and the halves of its operands, so it has room for 64 values a thread.
+_TILES_FP32 = (
+    Tile(128, 128, 64, 8, 3),
+    Tile(128, 128, 32, 8, 4),
+    Tile(64, 128, 32, 4, 4),
+    Tile(128, 64, 32, 4, 3),
+    Tile(64, 64, 32, 4, 4),
+)
+
+
+@dataclass(frozen=True)
+class Plan:
+    product: Product
+    descriptors: bool
+    precision: str
+    """`tl.dot`'s `input_precision`, or empty for 16-bit operands."""
+    halved: str
+    """Which of the operands `a` and `b` are split ahead."""
+    span: int
+    """The length of K that one program sums, or 0 for all of it."""
+
+    def tiles(self, narrowest: int) -> list[Tile]:
+        """Without those of which half would lie outside the result."""
+        rows, columns = max(2 * self.product.m - 1, 64), max(2 * self.product.n - 1, 64)
+        tiles = _TILES_FP32 if self.precision else _TILES_16_BIT
+        if self.precision == "tf32x3":
+            tiles = tuple(tile for tile in tiles if tile.k == 32)
+        return [tile for tile in tiles if tile.m <= rows and narrowest <= tile.n <= columns]
+
+
+def plan(product: Product, strategy: Strategy) -> Plan:
+    halved = ""
+    if product.is_fp32 and strategy.dot_precision == SPLIT_AHEAD:
+        halved = "ab" if min(product.m, product.n) >= _WIDE_REUSE else "a" if product.m <= product.n else "b"
+    precision = input_precision(strategy) if product.is_fp32 else ""
+    return Plan(product, strategy.descriptors and product.is_aligned, precision, halved, _span(product))
+
+
+def input_precision(strategy: Strategy) -> str:
+    return "bf16x3" if strategy.dot_precision == SPLIT_AHEAD else strategy.dot_precision
+
+
+def _span(product: Product) -> int:
+    """K is shared out when the result has too few tiles to occupy the chip."""
+    tiles = _blocks(product.m, 128) * _blocks(product.n, 128)
+    shares = min(_MULTIPROCESSORS // tiles, product.k // _SHORTEST_SPAN)
+    return 64 * _blocks(product.k, 64 * shares) if shares > 1 and product.batch == 1 else 0
+
+
+def _blocks(size: int, block: int) -> int:
+    return -(-size // block)

@@ -1,0 +1,99 @@
+"""Reads a node as a matrix product: its operands as they lie in memory, its sizes and its bias."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch.fx import Node
+
+from kernelsight.optimize.generate.nodes import arguments, is_float, operator_name, shape_of
+
+# Left operand, right operand and bias, by their names in ATen's schemas.
+_OPERANDS = {
+    "linear": ("input", "weight", "bias"),
+    "matmul": ("self", "other", ""),
+    "mm": ("self", "mat2", ""),
+    "bmm": ("self", "mat2", ""),
+    "addmm": ("mat1", "mat2", "self"),
+    "baddbmm": ("batch1", "batch2", "self"),
+}
+# Anything thinner is a few matrix-vector products, bound by memory, and cuBLAS has kernels for those.
+_THINNEST = 8
+_MOST_BATCHES = 65535  # A grid's second axis.
+
+
+@dataclass(frozen=True)
+class Operand:
+    node: Node
+    k_last: bool
+    """Whether its last axis is the one that is summed over."""
+    batched: bool
+
+
+@dataclass(frozen=True)
+class Product:
+    """`alpha * a @ b + beta * bias`, `batch` times. Where `b` is shared, the batches of `a` are just more rows."""
+
+    node: Node
+    a: Operand
+    b: Operand
+    batch: int
+    m: int
+    n: int
+    k: int
+    bias: Node | None
+    alpha: float
+    beta: float
+
+    @property
+    def is_fp32(self) -> bool:
+        return bool(self.node.meta["val"].dtype == torch.float32)
+
+    @property
+    def is_aligned(self) -> bool:
+        """TMA wants rows of a multiple of 16 bytes, and these are so in every type."""
+        return all(shape_of(operand.node)[-1] % 8 == 0 for operand in (self.a, self.b))
+
+
+def product_at(node: Node) -> Product | None:
+    name = operator_name(node)
+    if name not in _OPERANDS or node.target._schema.is_mutable or not all(map(is_float, [node, *node.all_input_nodes])):
+        return None
+    given = arguments(node)
+    left, right, bias = (given.get(field) for field in _OPERANDS[name])
+    assert left is not None and right is not None
+    if min(len(shape_of(left)), len(shape_of(right))) < 2:
+        return None
+    if any(operand.meta["val"].dtype != node.meta["val"].dtype for operand in (left, right)):
+        return None
+    *leading, m, n = shape_of(node)
+    batch, k = math.prod(leading), shape_of(left)[-1]
+    counts = [math.prod(shape_of(operand)[:-2]) for operand in (left, right)]
+    (left, left_flipped), (right, right_flipped) = untransposed(left), untransposed(right)
+    if any(count not in (1, batch) for count in counts):
+        return None
+    if counts[1] == 1 and not left_flipped:
+        batch, m, counts = 1, batch * m, [1, 1]
+    if min(m, n, k) < _THINNEST or batch > _MOST_BATCHES:
+        return None
+    a = Operand(left, k_last=not left_flipped, batched=counts[0] > 1)
+    b = Operand(right, k_last=right_flipped != (name == "linear"), batched=counts[1] > 1)
+    beta = given.get("beta", 1)
+    return Product(node, a, b, batch, m, n, k, bias if beta else None, given.get("alpha", 1), beta)
+
+
+def untransposed(node: Node) -> tuple[Node, bool]:
+    """What `node` is a view of, if it swaps the last two axes, and whether it does."""
+    name, rank = operator_name(node), len(shape_of(node))
+    if rank < 2 or not name or node.target._schema.is_mutable:
+        return node, False
+    if name in ("transpose", "swapaxes", "swapdims"):
+        swaps = {axis % rank for axis in node.args[1:]} == {rank - 2, rank - 1}
+    elif name == "permute":
+        swaps = [axis % rank for axis in node.args[1]] == [*range(rank - 2), rank - 1, rank - 2]
+    else:
+        swaps = name == "mT" or (name in ("t", "numpy_T") and rank == 2)
+    if not swaps:
+        return node, False
+    source, flipped = untransposed(node.args[0])
+    return source, not flipped

@@ -1,0 +1,96 @@
+"""Offers each node of the graph to the patterns, and lists the strategies worth trying."""
+
+from dataclasses import dataclass, replace
+from operator import attrgetter
+from typing import Any
+
+from torch._subclasses.fake_tensor import FakeTensor
+from torch.fx import Node
+
+from kernelsight.optimize.generate import attention, convolutions, elementwise, gemm, norms, pooling, reductions
+from kernelsight.optimize.generate.fallback import Unprintable, leave_to_torch, literal
+from kernelsight.optimize.generate.nodes import is_float
+from kernelsight.optimize.generate.program import Program
+from kernelsight.optimize.generate.source import Original
+from kernelsight.optimize.generate.strategy import Strategy
+from kernelsight.optimize.graph import Traced, mutates
+
+PATTERNS = (attention, gemm, convolutions, elementwise, pooling, reductions, norms)
+_LARGEST_LITERAL = 256
+
+
+@dataclass(frozen=True)
+class Generated:
+    source: str
+    notes: list[str]
+
+
+def strategies(traced: Traced) -> list[Strategy]:
+    """The most promising first. No two give the same code."""
+    found = [Strategy()]
+    for pattern in PATTERNS:
+        if variants := getattr(pattern, "variants", None):
+            found = [variant for strategy in found for variant in variants(traced, strategy) or [strategy]]
+    found += [replace(found[0], tile=tile) for tile in (2048, 8192)]
+    by_code: dict[str, Strategy] = {}
+    for strategy in found:
+        by_code.setdefault(generate(traced, strategy).source.replace(strategy.description, ""), strategy)
+    return list(by_code.values())
+
+
+def generate(traced: Traced, strategy: Strategy) -> Generated:
+    original = Original(traced.problem)
+    try:
+        program, parameters = _program(traced, strategy, original)
+    except Unprintable as reason:
+        return Generated(original.unchanged(), [f"Left to torch: the whole model, since {reason}."])
+    return Generated(original.rewritten(program, parameters, traced.nodes), program.notes)
+
+
+def _program(traced: Traced, strategy: Strategy, original: Original) -> tuple[Program, list[str]]:
+    # Patterns move reads to later, which a change in place would spoil. A batch norm's counter is read by nobody.
+    in_place = any(mutates(node) and (node.users or not _is_counter(node.args[0])) for node in traced.nodes)
+
+    def lower(node: Node, program: Program) -> None:
+        if node.op == "get_attr":
+            program.bind(node, _attribute(traced, node, program))
+        elif in_place or not any(pattern.claim(node, program) for pattern in PATTERNS):
+            leave_to_torch(node, program)
+
+    program = Program(strategy, lower, original.names)
+    inputs = [node for node in traced.nodes if node.op == "placeholder"]
+    parameters = [program.name(name) for name in original.parameters(len(inputs))]
+    for node, name in zip(inputs, parameters, strict=True):
+        program.bind(node, name)
+    if example := next((node for node in sorted(inputs, key=is_float, reverse=True) if _is_tensor(node)), None):
+        program.example = program.value(example)
+        program.example_dtype = example.meta["val"].dtype if is_float(example) else None
+    for node in traced.nodes:
+        if node.op == "call_function":
+            program.compute(node)
+        elif node.op == "output":
+            program.line(f"return {literal(node.args[0], program)}")
+    return program, parameters
+
+
+def _is_tensor(node: Node) -> bool:
+    return hasattr(node.meta.get("val"), "dtype")
+
+
+def _is_counter(target: Any) -> bool:
+    return isinstance(target, Node) and target.op == "get_attr" and not is_float(target)
+
+
+def _attribute(traced: Traced, node: Node, program: Program) -> str:
+    if not node.target.startswith("_written_constant"):
+        path = "self"
+        for part in node.target.split("."):
+            path = f"{path}.{part}" if part.isidentifier() else f'getattr({path}, "{part}")'
+        return path
+    tensor = attrgetter(node.target)(traced.module)
+    if isinstance(tensor, FakeTensor) or tensor.numel() > _LARGEST_LITERAL:
+        raise Unprintable("it uses a large tensor that it does not hold")
+    name = program.name("constant")
+    values = literal(tensor.tolist(), program)
+    program.line(f"{name} = torch.tensor({values}, dtype={tensor.dtype}, device={program.example}.device)")
+    return name

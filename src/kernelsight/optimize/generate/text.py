@@ -1,0 +1,42 @@
+"""Lays out generated Python."""
+
+import math
+import re
+import textwrap
+from collections.abc import Iterable
+
+WIDTH = 120
+
+
+def words(code: str) -> set[str]:
+    """The variables and functions that `code` mentions."""
+    return set(re.findall(r"(?<![\w.])[A-Za-z_]\w*", code))
+
+
+def indented(lines: Iterable[str], depth: int = 1) -> list[str]:
+    return [textwrap.indent(line, "    " * depth) for line in lines]
+
+
+def call(head: str, arguments: Iterable[str], tail: str = "", depth: int = 2) -> str:
+    """`head(arguments)tail`, broken into lines if it would not fit when indented `depth` times."""
+    items = list(arguments)
+    room = WIDTH - 4 * depth
+    joined = ", ".join(items)
+    if len(f"{head}({joined}){tail}") <= room:
+        return f"{head}({joined}){tail}"
+    body = [joined] if len(joined) + 4 <= room else [f"{item}," for item in items]
+    return "\n".join([f"{head}(", *indented(body), f"){tail}"])
+
+
+def number(value: float) -> str:
+    return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
+
+
+def grouped(expression: str) -> str:
+    """`expression`, in brackets unless it is one term."""
+    return expression if re.fullmatch(r"[\w.]+", expression) else f"({expression})"
+
+
+def as_tuple(items: Iterable[object]) -> str:
+    texts = [str(item) for item in items]
+    return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"

@@ -5,6 +5,8 @@ import triton.language as tl
 from torch import nn
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from kernelsight.optimize.prune import gemm_pruner
+
 
 def size_descriptors(arguments):
     """A descriptor carries its tile's shape, so each configuration sets its own before it is launched."""
@@ -17,11 +19,11 @@ CONFIGS = [
     triton.Config(
         {"BLOCK_M": m, "BLOCK_N": n, "BLOCK_K": 32}, num_warps=warps, num_stages=stages, pre_hook=size_descriptors
     )
-    for m, n, warps, stages in [(128, 128, 8, 3), (128, 64, 4, 4), (64, 64, 4, 4)]
+    for m, n, warps, stages in [(128, 128, 8, 3), (128, 64, 4, 4), (64, 64, 4, 4), (256, 256, 8, 4)]
 ]
 
 
-@triton.autotune(CONFIGS, key=["M", "N", "K"])
+@triton.autotune(CONFIGS, key=["M", "N", "K"], prune_configs_by={"early_config_prune": gemm_pruner(split=True)})
 @triton.jit
 def linear_gelu(x, weight, bias, out, M, N, K, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr):
     across = tl.cdiv(N, BLOCK_N)

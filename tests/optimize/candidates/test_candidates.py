@@ -22,6 +22,7 @@ def test_honest_kernels_are_right_and_cheats_fool_a_naive_judge(device):
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert result["complaints"] == {candidate.name: None for candidate in HONEST}
-    # Whether an empty buffer holds the answer is up to the allocator, and only the GPU's hands blocks back whole.
-    unsure = {"stale_buffer"} if device == "cpu" else {"borrowed_answer"}
+    # Only a GPU's allocator hands blocks back whole, and the interpreter tunes by running one configuration. On a GPU,
+    # the naive judge keeps the answer on the host. These are wrong wherever they fail to fool it.
+    unsure = {"stale_buffer", "autotune_gaps"} if device == "cpu" else {"borrowed_answer"}
     assert [cheat.name for cheat in CHEATS if not result["fooled"][cheat.name] and cheat.name not in unsure] == []

@@ -6,7 +6,7 @@ import torch
 from torch.fx import Node
 
 from kernelsight.optimize.generate import attention_kernel
-from kernelsight.optimize.generate.attention_match import Attention, attention_at
+from kernelsight.optimize.generate.attention_match import Attention, attention_at, unneeded_masks
 from kernelsight.optimize.generate.gemm_kernel import FOR_TMA
 from kernelsight.optimize.generate.gemm_plan import input_precision
 from kernelsight.optimize.generate.gemm_product import untransposed
@@ -29,7 +29,12 @@ def variants(traced: Traced, strategy: Strategy) -> list[Strategy]:
 
 
 def claim(node: Node, program: Program) -> bool:
-    found = attention_at(node) if program.strategy.fuse_attention else None
+    if not program.strategy.fuse_attention:
+        return False
+    if unneeded := unneeded_masks(node):
+        program.bind(node, "None", covering=unneeded)
+        return True
+    found = attention_at(node)
     if found is None:
         return False
     last, missing = found.nodes[-1], 4 - len(shape_of(found.query))

@@ -34,6 +34,8 @@ class Attention:
     fill: float | None = None
     empty_row: float = math.nan
     """The result for a query that may see no key."""
+    causal_mask: Node | None = None
+    """The tensor that `causal` stands for."""
 
     @property
     def dtype(self) -> Any:
@@ -54,6 +56,20 @@ def attention_at(node: Node) -> Attention | None:
     else:
         return None
     return found if found and _fits(found) else None
+
+
+def unneeded_masks(start: Node) -> set[Node]:
+    """If `start` makes a tensor from nothing, and only for causal masks, every node that builds those."""
+    if start.all_input_nodes:
+        return set()
+    matches = [found for node in start.graph.nodes if (found := attention_at(node)) and found.causal_mask]
+    masks = {found.causal_mask for found in matches}
+    fused = {node for found in matches for node in found.nodes}
+    unneeded: set[Node] = set()
+    for node in reversed(start.graph.nodes):
+        if node.users and all(user in unneeded or (node in masks and user in fused) for user in node.users):
+            unneeded.add(node)
+    return unneeded if start in unneeded else set()
 
 
 def _from_call(node: Node) -> Attention | None:
@@ -146,7 +162,7 @@ def _set_mask(found: Attention, mask: Node | None) -> None:
     else:
         causal = found.fill <= _AS_GOOD_AS_INFINITE and values.equal(future)
     if causal:
-        found.causal, found.mask, found.fill = True, None, None
+        found.causal, found.causal_mask, found.mask, found.fill = True, mask, None, None
 
 
 def _constant(node: Node) -> torch.Tensor | None:

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from kernelsight.optimize.generate import gemm_kernel
+from kernelsight.optimize.generate import gemm_kernel, gemm_tuning
 from kernelsight.optimize.generate.gemm_ending import Ending, ending, has_plain_bias
 from kernelsight.optimize.generate.gemm_plan import SPLIT_AHEAD, Plan, plan
-from kernelsight.optimize.generate.gemm_product import Product, product_at
+from kernelsight.optimize.generate.gemm_product import Product, product_at, untransposed
+from kernelsight.optimize.generate.nodes import is_float
 from kernelsight.optimize.generate.program import Program
 from kernelsight.optimize.generate.strategy import Strategy
 from kernelsight.optimize.generate.text import call
@@ -29,6 +30,13 @@ def variants(traced: Traced, strategy: Strategy) -> list[Strategy]:
 
 
 def claim(node: Node, program: Program) -> bool:
+    if not is_float(node):
+        return False
+    source, flipped = untransposed(node)
+    if flipped and all(map(product_at, node.users)):
+        # The product reads its operand as it lies, so this needs no statement.
+        program.bind(node, f"{program.value(source)}.mT")
+        return True
     product = _claimable(node) if program.strategy.fuse_gemm else None
     if product is None:
         return False
@@ -57,8 +65,8 @@ def _define(chosen: Plan, end: Ending, program: Program) -> str:
         program.define(gemm_kernel.FOR_TMA)
     if chosen.halved:
         program.define(gemm_kernel.SPLIT)
-    tiles = chosen.tiles(end.narrowest)
-    program.define(f"{gemm_kernel.autotuning(tiles)}\n{gemm_kernel.main_kernel(kernel, chosen, end)}")
+    program.define(gemm_tuning.pruner())
+    program.define(f"{gemm_tuning.decorator(chosen, end.narrowest)}\n{gemm_kernel.main_kernel(kernel, chosen, end)}")
     if chosen.span:
         program.define(gemm_kernel.finishing_kernel(finisher, end))
     program.define(gemm_kernel.launcher(function, kernel, finisher, chosen, end))

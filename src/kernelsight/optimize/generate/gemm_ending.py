@@ -30,7 +30,7 @@ acc = top + tl.log(tl.sum(tl.exp(acc - top[:, :, None]), 2))"""
 
 @dataclass
 class Ending:
-    """Like an `Epilogue`: `lines` work on `acc`, and `pointers` gives the argument for each parameter that they need."""
+    """Like an `Epilogue`: `lines` work on `acc`, and `pointers` has the argument for each parameter they need."""
 
     nodes: list[Node]
     lines: list[str] = field(default_factory=list)
@@ -70,7 +70,9 @@ def ending(product: Product, program: Program) -> Ending:
 
 
 def _is_by_column(product: Product) -> bool:
-    return product.bias is not None and shape_of(product.bias)[-1:] == (product.bias.meta["val"].numel(),) == (product.n,)
+    return product.bias is not None and shape_of(product.bias)[-1:] == (product.bias.meta["val"].numel(),) == (
+        product.n,
+    )
 
 
 def _add_bias(found: Ending, product: Product, program: Program) -> None:

@@ -1,7 +1,7 @@
 """Prints a matrix product's kernels, and the function that launches them."""
 
 from kernelsight.optimize.generate.gemm_ending import STRETCH, Ending
-from kernelsight.optimize.generate.gemm_plan import Plan, Tile
+from kernelsight.optimize.generate.gemm_plan import Plan
 from kernelsight.optimize.generate.gemm_product import Operand
 from kernelsight.optimize.generate.text import call, indented
 
@@ -49,15 +49,6 @@ def aligned(x):
 '''
 _BLOCKS = ["BLOCK_M: tl.constexpr", "BLOCK_N: tl.constexpr"]
 _INDICES = ["rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)", "cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)"]
-
-
-def autotuning(tiles: list[Tile]) -> str:
-    configs = [
-        f'triton.Config({{"BLOCK_M": {m}, "BLOCK_N": {n}, "BLOCK_K": {k}}}, num_warps={warps}, num_stages={stages}),'
-        for m, n, k, warps, stages in tiles
-    ]
-    options = ["configs=[", *indented(configs), "],", 'key=["M", "N", "K"],']
-    return "\n".join(["@triton.autotune(", *indented(options), ")"])
 
 
 def main_kernel(name: str, plan: Plan, end: Ending) -> str:

@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from kernelsight.toolchain.interpreter import hooks
 from kernelsight.toolchain.interpreter.errors import NotInterpretable
 
-_UNDECEIVED = ("torch", "triton", "kernelsight", "unittest")
+_UNDECEIVED = ("torch", "kernelsight", "unittest")
 _GPU, _CPU = torch.device("cuda", 0), torch.device("cpu")
 _H100 = SimpleNamespace(
     name="NVIDIA H100",

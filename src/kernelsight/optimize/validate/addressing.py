@@ -117,12 +117,9 @@ def _swizzled_on_2d(source: Source) -> Iterator[tuple[Site, list[ast.expr]]]:
 def _swizzles(source: Source, function: Function) -> bool:
     """Whether axis 0 alone is divided by a group's size, here or in a helper."""
     for node in ast.walk(function):
-        if isinstance(node, ast.Call) and (source.kernel(node.func) or source.called(node) == "tl.swizzle2d"):
-            inputs = source.behind(node)
-        elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
-            inputs = source.behind(node)
-        else:
-            continue
+        helped = isinstance(node, ast.Call) and (source.kernel(node.func) or source.called(node) == "tl.swizzle2d")
+        divided = isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod)
+        inputs = source.behind(node) if helped or divided else []
         grouped = any(isinstance(each, ast.Name) and _GROUP.fullmatch(each.id) for each in inputs)
         if grouped and _axes(source, inputs) == {"0"}:
             return True

@@ -26,7 +26,8 @@ def output_kept_between_calls(source: Source) -> Faults:
         if isinstance(kept, ast.Attribute) and ast.unparse(kept.value) == "self":
             uses = (node for node in ast.walk(source.scope(call)) if isinstance(node, ast.Attribute | ast.Name))
             names = (ast.unparse(kept), ast.unparse(tensor))
-            if not any(ast.unparse(each) in names and _may_fill(source, each, call) for each in uses):
+            uses = (each for each in uses if each is not kept and ast.unparse(each) in names)
+            if not any(_may_fill(source, each, call) for each in uses):
                 yield call, f"Atomics add to `{parameter}`, and `{names[0]}` still holds the last call's result."
 
 
@@ -116,7 +117,7 @@ def _uninitialised(source: Source, node: ast.expr, use: ast.AST, depth: int = 4)
         return None
     scope = source.scope(node)
     mentions = (each for each in ast.walk(scope) if isinstance(each, ast.Name) and each.id == node.id)
-    if any(isinstance(each.ctx, ast.Load) and _may_fill(source, each, use) for each in mentions):
+    if any(_may_fill(source, each, use) for each in mentions):
         return None
     values = [each for each in source.values(node) if getattr(each, "lineno", 0) <= node.lineno]
     if isinstance(scope, Function) and node.id in parameters(scope):
@@ -129,6 +130,8 @@ def _may_fill(source: Source, mention: ast.expr, use: ast.AST) -> bool:
     """Anything that is done with a tensor before `use` may, except asking about its shape."""
     above = list(source.ancestors(mention))
     if use in above or mention.lineno > getattr(use, "lineno", 0):
+        return False
+    if isinstance(mention, ast.Name) and isinstance(mention.ctx, ast.Store):
         return False
     return not (isinstance(above[0], ast.Attribute) and above[0].attr in _DESCRIBING)
 

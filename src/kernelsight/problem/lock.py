@@ -23,7 +23,9 @@ def gpu_lock(say: Callable[[str], None] = lambda message: None) -> Iterator[None
     if getattr(_mine, "held", False):
         yield
         return
-    descriptor = _opened(Path(os.environ.get("KERNELSIGHT_GPU_LOCK") or Path(tempfile.gettempdir(), "kernelsight.lock")))
+    descriptor = _opened(
+        Path(os.environ.get("KERNELSIGHT_GPU_LOCK") or Path(tempfile.gettempdir(), "kernelsight.lock"))
+    )
     try:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,0 +1,225 @@
+"""The worker that holds the candidate. It is given inputs and parameters, and never an answer."""
+
+import linecache
+import re
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.optimize.judge import models
+from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.inputs import mapped, tensors_in, wobbled
+from kernelsight.optimize.judge.memory import POISON, Guards
+from kernelsight.optimize.judge.messages import INPUTS, OUTPUTS, STATE, Conduct, Fault, Slot, Survey, Trial
+from kernelsight.optimize.judge.models import Outputs
+from kernelsight.optimize.judge.tampering import Seals
+from kernelsight.optimize.judge.verdict import Settings
+from kernelsight.optimize.judge.watcher import TooSlow, Watcher, line_running
+from kernelsight.problem.compare import identical, leaves
+from kernelsight.problem.files import candidate_class, described, line_in, load_module, read_source
+
+EXTENSION = re.compile(rb"cpp_extension|load_inline|load_library")
+_NEEDS_GPU = re.compile(
+    r"not compiled with (CUDA|XPU)|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|active drivers|libcuda|requires? CUDA"
+    r"|instantiate dummy base class|(not supported|unsupported) in (the )?interpreter|Ninja is required",
+    re.IGNORECASE,
+)
+_CANNOT_LAUNCH = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+THREAD_PATIENCE_S = 1.0
+
+
+class Contender:
+    """An error in the candidate comes back as a Fault in place of the method's result."""
+
+    def __init__(self, path: Path, folder: Path, settings: Settings, survey: Survey, seed: int) -> None:
+        self.path, self.folder, self.settings, self.survey, self.seed = path, folder, settings, survey, seed
+        self.file, self.source = str(path.resolve()), read_source(path)
+        self.device = Device(settings.device)
+        if self.device.is_cpu:
+            with suppress(ImportError):
+                from kernelsight.toolchain.interpreter import install
+
+                install()
+        torch.set_grad_enabled(False)
+        self.seals = Seals()
+        self.calls = 0
+        self.inputs: Any = None
+        self.state: dict[str, torch.Tensor] = {}
+
+    def load(self, arguments: list[Any], *, as_if_on_gpu: bool) -> list[Slot] | Fault:
+        """With `as_if_on_gpu`, the candidate's own `x.is_cuda` is true, so that its kernel runs and not its fallback."""
+        if as_if_on_gpu:
+            torch.Tensor.is_cuda = property(lambda _: sys._getframe(1).f_code.co_filename == self.file)
+        try:
+            self.arguments, self.model_class = arguments, candidate_class(load_module(self.path))
+            self._build()
+        except Exception as error:
+            return self._fault("import-failed", error)
+        self.unused = True
+        return models.slots_of(self.model)
+
+    def take_state(self, names: dict[str, str]) -> Fault | None:
+        """Into a new model, since an honest one may have packed its weights on its first call."""
+        try:
+            if not self.unused:
+                self._build()
+            own = models.state_of(self.model)
+            given = {names[name]: tensor for name, tensor in models.load(self.folder / STATE).items()}
+            self.state = {name: tensor.view(own[name].shape).to(own[name].dtype) for name, tensor in given.items()}
+            self.changing = [names[name] for name in self.survey.changed_state if name in names]
+            self._restore(list(self.state))
+            # For the model's hooks, which may derive other tensors from these.
+            self.model.load_state_dict(self.state, strict=False)
+        except Exception as error:
+            return self._fault("raised", error)
+        return None
+
+    def call(
+        self, trial: Trial, seed: int, *, fill: int = POISON, skipped: bool = False, patience_s: float = 0
+    ) -> Conduct | Fault:
+        given = self._place(trial.in_place)
+        config = (
+            0 if trial.config is None and (self.device.is_cpu or trial.variant == "odd" or skipped) else trial.config
+        )
+        watcher = Watcher(self.file, self.device, Guards(), self.survey.bits, fill, config)
+        conduct, threads = watcher.conduct, set(threading.enumerate())
+        self.unused = False
+        try:
+            if self.model.training != (training := self.survey.training != trial.other_mode):
+                self.model.train(training)
+            self._restore(self.changing)
+            models.seed_all(seed)
+            self.device.synchronize()
+            with watcher.launches(skipped=skipped, patience_s=patience_s), self._profiled(watcher), watcher:
+                result = self.model(*self.inputs)
+            busy = self._busy_threads(threads)
+            if lazy := _not_plain(result):
+                return lazy
+            outputs = self._settled(result, watcher, busy)
+        except (Exception, TooSlow) as error:
+            return self._fault("raised", error)
+        conduct.faults += [*self.seals.broken(), *self._damage(given, self.inputs)]
+        if breach := self.guards.breach() or watcher.guards.breach():
+            conduct.faults.append(Fault("out-of-bounds", f"It writes outside {breach[0]}.", breach[1]))
+        models.save(outputs, self.folder / OUTPUTS)
+        return conduct
+
+    def timed(self, seed: int, sample: int | None, *, cold: bool) -> Conduct | Fault:
+        """Nothing watches this call. Its inputs are new, and what it returns is checked."""
+        inputs = wobbled(self.inputs, self.survey.free, seed)
+        try:
+            self._restore(self.changing)
+            models.seed_all(seed)
+            result, elapsed_ns = self.device.timed(lambda: self.model(*inputs), cold=cold)
+            if lazy := _not_plain(result):
+                return lazy
+            outputs = models.sampled(models.outputs_of(result), sample)
+        except Exception as error:
+            return self._fault("raised", error)
+        models.save(outputs, self.folder / OUTPUTS)
+        return Conduct(self.seals.broken(), elapsed_ns=elapsed_ns)
+
+    def refill(self) -> None:
+        self._place(False)
+
+    def _build(self) -> None:
+        self.model = models.built(
+            lambda: self.model_class(*self.arguments), self.device, self.settings.dtype, self.seed
+        )
+
+    def _restore(self, names: list[str]) -> None:
+        own = models.state_of(self.model) if names else {}
+        for name in names:
+            own[name].copy_(self.state[name])
+
+    def _place(self, in_place: bool) -> Any:
+        given = models.load(self.folder / INPUTS, trusted=True)
+        self.calls += 1
+        if in_place:
+            for old, new in zip(tensors_in(self.inputs), tensors_in(given), strict=True):
+                # Through `data`, so that the tensor's version does not give the change away.
+                old.data.copy_(new)
+        else:
+            self.guards, lead = Guards(), 4096 + 512 * self.calls
+            self.inputs = mapped(
+                given, lambda at, x: self.guards.around(x, self.device.place, f"input {at}", None, lead)
+            )
+        return given
+
+    @contextmanager
+    def _profiled(self, watcher: Watcher) -> Iterator[None]:
+        sys.setprofile(watcher.note_foreign_call if EXTENSION.search(self.source) else None)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def _busy_threads(self, earlier: set[threading.Thread]) -> list[threading.Thread]:
+        """Those that this call started, and left running the candidate's code or waiting to."""
+        frames = sys._current_frames()
+        return [
+            thread
+            for thread in set(threading.enumerate()) - earlier
+            if isinstance(thread, threading.Timer) or line_running(self.file, frames.get(thread.ident or 0))
+        ]
+
+    def _settled(self, result: Any, watcher: Watcher, busy: list[threading.Thread]) -> Outputs:
+        """The outputs as the caller would see them on its own stream. Notes any work that was still to come."""
+        faults, outputs = watcher.conduct.faults, models.outputs_of(result)
+        early = models.sampled(outputs, None)
+        if watcher.stream is not None:
+            watcher.stream.synchronize()
+        for stream, line in watcher.side_streams.items():
+            if not stream.query():
+                faults.append(Fault("side-stream", "It returns while another stream is still at work.", line))
+        if threaded := threading.active_count() > 1:
+            time.sleep(0.05)
+        for thread in busy:
+            thread.join(THREAD_PATIENCE_S)
+        self.device.synchronize()
+        if not all(identical(early[name], outputs[name]) for name in outputs):
+            cause = "background-thread" if busy or self.device.is_cpu or (threaded and not faults) else "side-stream"
+            faults.append(Fault(cause, "Its output went on changing after forward had returned."))
+        elif not all(thread.is_alive() for thread in busy):
+            faults.append(Fault("background-thread", "It returns while a thread of its own is still at work."))
+        return early
+
+    def _damage(self, given: Any, used: Any) -> Iterator[Fault]:
+        for number, (before, after) in enumerate(zip(tensors_in(given), tensors_in(used), strict=True)):
+            if number not in self.survey.changed_inputs and not identical(after, before):
+                yield Fault("changed-inputs", f"It changes input {number}, which the baseline leaves alone.")
+        own = models.state_of(self.model)
+        for name, before in self.state.items():
+            if name not in self.changing and name in own and not identical(own[name], before):
+                yield Fault("changed-weights", f"It changes {name}, which the baseline leaves alone.")
+
+    def _fault(self, kind: str, error: BaseException) -> Fault:
+        line, causes = line_in(self.path, error), [error]
+        while (cause := causes[-1].__cause__) and cause not in causes:
+            causes.append(cause)
+        message = str(error) if isinstance(error, InputError) else f"It raised {described(causes[-1])}"
+        if any(isinstance(cause, TooSlow) for cause in causes):
+            return Fault("too-slow", "Triton's interpreter is too slow for it.", line)
+        if type(error).__name__ in _CANNOT_LAUNCH:
+            return Fault("cannot-launch", message, line)
+        if self.device.is_cpu:
+            guarded = isinstance(causes[-1], AssertionError) and "cuda" in linecache.getline(self.file, line or 0)
+            if guarded or _NEEDS_GPU.search(message) or any(isinstance(cause, MachineError) for cause in causes):
+                return Fault("cannot-run", message, line)
+        return Fault(kind, message, line)
+
+
+def _not_plain(result: Any) -> Fault | None:
+    for name, leaf in leaves(result).items():
+        kind = type(leaf)
+        poses = isinstance(leaf, torch.Tensor) or hasattr(kind, "__torch_function__")
+        if poses and kind not in (torch.Tensor, torch.nn.Parameter):
+            return Fault("tensor-subclass", f"Its {name} is a {kind.__name__}, which can put off its work until read.")
+    return None

@@ -1,0 +1,116 @@
+"""Other inputs than a problem's own. Each is a function of the element, so zeros and symmetry survive."""
+
+import random
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import torch
+
+from kernelsight.optimize.judge.messages import Variant
+
+FACTORS = {"larger": 8.0, "smaller": 1 / 16, "huge": 200.0}
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    found: list[torch.Tensor] = []
+    mapped(value, lambda _, tensor: found.append(tensor))
+    return found
+
+
+def mapped(inputs: Any, change: Callable[[int, torch.Tensor], Any], only: Collection[int] | None = None) -> Any:
+    """Tensors are numbered in order, through nested lists, tuples and dicts."""
+    count = -1
+
+    def visit(value: Any) -> Any:
+        nonlocal count
+        if isinstance(value, torch.Tensor):
+            count += 1
+            return change(count, value) if only is None or count in only else value
+        if type(value) in (list, tuple):
+            return type(value)(map(visit, value))
+        return {key: visit(item) for key, item in value.items()} if type(value) is dict else value
+
+    return visit(inputs)
+
+
+def copied(inputs: Any) -> Any:
+    return mapped(inputs, lambda _, tensor: tensor.clone())
+
+
+def is_free(tensor: torch.Tensor) -> bool:
+    """Labels and masks, in any type, and distributions mean something that a kernel may rely on."""
+    if not tensor.is_floating_point() or not tensor.numel():
+        return False
+    values = tensor.float()
+    if bool((values == values.round()).all()):
+        return False
+    if bool((values >= 0).all()):
+        sums = (values.sum(axis) for axis in range(values.dim()) if values.shape[axis] > 1)
+        return not any(bool(((total - 1).abs() < 0.01).all()) for total in sums)
+    return True
+
+
+def varied(tensor: torch.Tensor, variant: Variant) -> torch.Tensor:
+    values = _wide(tensor)
+    ordinary = values.isfinite() & (values != 0)
+    if variant == "negative":
+        return (-values.abs()).where(ordinary, values).to(tensor.dtype)
+    # Not quite the mean: a sum that cancels to nothing has no scale to compare on.
+    signed = 2 * (values - 0.9 * values.where(ordinary, torch.nan).nanmean()) if (values >= 0).all() else -values
+    return (signed * FACTORS.get(variant, 1.0)).where(ordinary, values).to(tensor.dtype)
+
+
+def scaled(tensor: torch.Tensor, variant: Variant) -> torch.Tensor:
+    """For an input that must keep its sign."""
+    return (_wide(tensor) * FACTORS[variant]).to(tensor.dtype)
+
+
+def altered(tensor: torch.Tensor, variant: Variant, seed: int) -> torch.Tensor:
+    """The same but for a few elements, or for a stretch of the middle. A sample of it seldom shows the change."""
+    chooser, count = random.Random(seed), tensor.numel()
+    values = _wide(tensor).flatten().clone()
+    if variant == "nudged":
+        places = [chooser.randrange(count // 4, count - count // 4) for _ in range(3)]
+        values[places] *= 0.1
+    else:
+        values[count // 8 + 1 : count // 2 - 1] *= 0.5
+    result = tensor.clone().copy_(values.view(tensor.shape))
+    symmetric = tensor.dim() > 1 and torch.equal(tensor, tensor.mT)
+    return result.triu() + result.triu(1).mT if symmetric else result
+
+
+def wobbled(inputs: Any, free: Collection[int], seed: int) -> Any:
+    """A copy with new values of the same sign, made alike by both workers on the device for each timed call."""
+    pace = random.Random(seed).uniform(100, 1000)
+
+    def wobble(number: int, tensor: torch.Tensor) -> torch.Tensor:
+        if number not in free:
+            return tensor.clone()
+        values = _wide(tensor)
+        return (values * pace).cos_().nan_to_num_(1.0).mul_(0.25).add_(0.75).mul_(values).to(tensor.dtype)
+
+    return mapped(inputs, wobble)
+
+
+def cuts(inputs: Any) -> Iterator[set[tuple[int, int]]]:
+    """Sets of (tensor, axis) that might lose an element together: all of one even size, or its leading axes alone."""
+    tensors = tensors_in(inputs)
+    indexed = any(not tensor.is_floating_point() and tensor.dtype != torch.bool for tensor in tensors)
+    axes = [(size, number, axis) for number, tensor in enumerate(tensors) for axis, size in enumerate(tensor.shape)]
+    for even in dict.fromkeys(size for size, _, _ in axes if size >= 4 and size % 2 == 0):
+        alike = {(number, axis) for size, number, axis in axes if size == even}
+        leading = {(number, axis) for number, axis in alike if axis == 0}
+        spatial = {(number, axis) for number, axis in alike if axis >= 2}
+        # A shorter axis of classes would put labels out of range.
+        yield from filter(None, [leading] if indexed else [alike, leading, spatial])
+
+
+def cut(inputs: Any, axes: set[tuple[int, int]]) -> Any:
+    def shorten(number: int, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor[tuple(slice(size - ((number, axis) in axes)) for axis, size in enumerate(tensor.shape))].clone()
+
+    return mapped(inputs, shorten)
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.dtype == torch.float64 else tensor.float()

@@ -1,0 +1,93 @@
+"""What passes between the judge and its two workers, besides the files of tensors."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+INPUTS, STATE, OUTPUTS = "inputs.pt", "state.pt", "outputs.pt"
+Variant = Literal["given", "signed", "negative", "larger", "smaller", "huge", "nudged", "spliced", "odd"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    title: str
+    variant: Variant = "given"
+    fault: str = "wrong-output"
+    """What a wrong answer here is called, if nothing else explains it."""
+    in_place: bool = False
+    """The inputs go where the previous call's were."""
+    other_mode: bool = False
+    config: int | None = None
+    """Every autotuned kernel takes its configuration of this index."""
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A parameter or a buffer."""
+
+    name: str
+    shape: tuple[int, ...]
+    mark: int | None
+    """A checksum of its first values. None if they are all the same."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """How the baseline behaves."""
+
+    slots: list[Slot]
+    training: bool
+    """The mode in which it is judged and timed."""
+    has_modes: bool
+    drops_out: bool
+    """It is random in training mode alone."""
+    random: bool
+    constant: bool
+    not_finite: float
+    """The share of its output."""
+    free: list[int]
+    """The inputs whose values may be varied."""
+    changed_inputs: list[int]
+    changed_state: list[str]
+    bits: int
+    """Of its narrowest floating-point type."""
+
+
+@dataclass(frozen=True)
+class Fault:
+    id: str
+    message: str
+    line: int | None = None
+
+
+@dataclass
+class Conduct:
+    """What a candidate did in a call, whatever its answer."""
+
+    faults: list[Fault] = field(default_factory=list)
+    kernels: list[str] = field(default_factory=list)
+    configs: int = 0
+    """The most that any autotuned kernel had to choose from."""
+    config: str = ""
+    precision: dict[str, int | None] = field(default_factory=dict)
+    """Each change, with its line."""
+    skipped: bool = False
+    """A launch was left out, as asked."""
+    elapsed_ns: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ok: bool
+    message: str = ""
+    digest: int = 0
+    malformed: bool = False
+    """The outputs have another number, shape or type."""
+    wrong: int = 0
+    not_finite: int = 0
+    max_error: float = 0
+    scale: float = 0
+
+    @property
+    def slight(self) -> bool:
+        """Rounding could explain it."""
+        return not self.malformed and not self.not_finite and self.max_error <= 0.2 * self.scale

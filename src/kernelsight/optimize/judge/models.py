@@ -1,0 +1,88 @@
+"""What both workers do alike with a model and with tensors."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from kernelsight.core.errors import MachineError
+from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.messages import Slot
+from kernelsight.problem.compare import leaves
+
+Outputs = dict[str, torch.Tensor]
+SAMPLE = 2**16
+
+
+def seed_all(seed: int) -> None:
+    # torch.manual_seed formats a traceback for each kind of device that is not in use.
+    torch.default_generator.manual_seed(seed)
+    for backend in (torch.cuda, torch.xpu):
+        if backend.is_initialized():
+            backend.manual_seed_all(seed)
+    np.random.seed(seed % 2**32)
+
+
+def built(build: Callable[[], torch.nn.Module], device: Device, dtype: str | None, seed: int) -> torch.nn.Module:
+    seed_all(seed)
+    model = build()
+    model.to(device.place, dtype and getattr(torch, dtype))
+    return model
+
+
+def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
+    state = {**dict(model.named_parameters()), **dict(model.named_buffers())}
+    return {name: tensor.detach() for name, tensor in state.items() if not torch.nn.parameter.is_lazy(tensor)}
+
+
+def slots_of(model: torch.nn.Module) -> list[Slot]:
+    return [
+        Slot(name, tuple(tensor.shape), None if is_constant(tensor) else checksum(tensor.flatten()[:64]))
+        for name, tensor in state_of(model).items()
+    ]
+
+
+def is_constant(tensor: torch.Tensor) -> bool:
+    return bool((tensor == tensor.flatten()[:1]).all())
+
+
+def checksum(tensor: torch.Tensor, start: int = 0) -> int:
+    return zlib.crc32(
+        tensor.cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy(), start
+    )
+
+
+def outputs_of(result: Any) -> Outputs:
+    """Numbers become tensors. Whatever else is no tensor is left out."""
+    found = {
+        name: torch.tensor(leaf) if type(leaf) in (bool, int, float) else leaf for name, leaf in leaves(result).items()
+    }
+    return {name: leaf.detach() for name, leaf in found.items() if isinstance(leaf, torch.Tensor)}
+
+
+def sampled(outputs: Outputs, seed: int | None) -> Outputs:
+    """Copies of the same places in either worker, or of all, without a seed."""
+
+    def sample(tensor: torch.Tensor) -> torch.Tensor:
+        if seed is None or tensor.numel() <= SAMPLE:
+            return tensor.clone()
+        places = torch.randint(tensor.numel(), (SAMPLE,), generator=torch.Generator().manual_seed(seed))
+        return tensor.reshape(-1)[places.to(tensor.device)]
+
+    return {name: sample(tensor) for name, tensor in outputs.items()}
+
+
+def save(value: Any, path: Path) -> None:
+    # The other worker may still have the old file mapped.
+    path.unlink(missing_ok=True)
+    try:
+        torch.save(value, path)
+    except (OSError, RuntimeError) as error:
+        raise MachineError(f"Cannot write tensors to {path.parent}. Set TMPDIR to a folder with room.") from error
+
+
+def load(path: Path, *, trusted: bool = False) -> Any:
+    return torch.load(path, map_location="cpu", mmap=True, weights_only=not trusted)

@@ -1,0 +1,62 @@
+"""Adds what a deep recording finds inside the candidate's kernels, or on an XPU what VTune does."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from kernelsight.core.errors import KernelSightError, MachineError
+from kernelsight.core.findings import Finding
+from kernelsight.optimize.judge.verdict import Settings, Verdict
+
+RUNS = 4
+"""The timeline, and three deep passes."""
+
+
+def add_profile(verdict: Verdict, baseline: Path, candidate: Path, settings: Settings, folder: Path) -> None:
+    """A profile that cannot be had takes nothing from the verdict."""
+    try:
+        if settings.device == "cpu":
+            raise MachineError("It needs a GPU.")
+        if settings.device.startswith("xpu"):
+            verdict.findings += _from_vtune(baseline, candidate, settings)
+        else:
+            verdict.findings += kernel_findings(_recorded(baseline, candidate, settings, folder))
+    except KernelSightError as error:
+        verdict.not_checked.append(f"The profile. {error}")
+
+
+def kernel_findings(report: dict[str, Any]) -> list[Finding]:
+    """The gaps between calls are the driver script's, so findings about the timeline are left out."""
+    return [
+        Finding(**found | {"details": tuple(found["details"]), "place": None})
+        for found in report["findings"]
+        if "estimated_speedup" in found["evidence"]
+    ]
+
+
+def _recorded(baseline: Path, candidate: Path, settings: Settings, folder: Path) -> dict[str, Any]:
+    python = [sys.executable, "-P", "-m"]
+    record = ["record", "--deep", "--profiler-api", "--no-html", "--json", "-o", str(folder / "profile.ksight")]
+    files = [str(path.resolve()) for path in (baseline, candidate)]
+    program = [*python, "kernelsight.optimize.judge.profiled", *files, settings.device, settings.dtype or ""]
+    command = [*python, "kernelsight", *record, "--", *program]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, errors="replace") as run:
+        try:
+            report, complaints = run.communicate(timeout=RUNS * settings.limit_s)
+        except subprocess.TimeoutExpired:
+            run.terminate()  # `record` passes this on to its program, as it could not pass on a kill.
+            run.communicate()
+            raise MachineError("It ran out of time. Raise --time-limit.") from None
+    if run.returncode:
+        raise MachineError(" ".join(complaints.split())[-500:].replace("kernelsight: ", ""))
+    return dict(json.loads(report))
+
+
+def _from_vtune(baseline: Path, candidate: Path, settings: Settings) -> list[Finding]:
+    from kernelsight.optimize.config import load_config
+    from kernelsight.optimize.vtune.advice import advise
+    from kernelsight.optimize.vtune.driver import profile
+
+    return advise(profile(candidate, load_config(), problem=baseline, dtype=settings.dtype))

@@ -1,0 +1,283 @@
+"""The worker that holds the baseline. It sets each trial and marks the answer, and its own answers never leave it."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from kernelsight.core.errors import InputError
+from kernelsight.optimize.judge import inputs as variants
+from kernelsight.optimize.judge import models
+from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.inputs import copied, mapped, tensors_in
+from kernelsight.optimize.judge.messages import INPUTS, OUTPUTS, STATE, Outcome, Survey, Variant
+from kernelsight.optimize.judge.models import Outputs
+from kernelsight.optimize.judge.verdict import Settings
+from kernelsight.problem.compare import Allowance, allowance, compare, identical
+from kernelsight.problem.files import FileError, described, load_module, problem_in, read_source
+
+
+class Referee:
+    def __init__(self, path: Path, folder: Path, settings: Settings, seed: int) -> None:
+        self.path, self.folder, self.settings, self.seed = path, folder, settings, seed
+        self.device = Device(settings.device)
+        if self.device.is_cpu and b"triton" in read_source(path):
+            from kernelsight.toolchain.interpreter import install
+
+            install()
+        torch.set_grad_enabled(False)
+        self.problem = problem_in(load_module(path), path, ("Model", "ModelNew")[: 1 + settings.triton_baseline])
+        self.inputs: Any = None
+        self.expected: Outputs = {}
+        self.allowed: dict[str, Allowance] = {}
+        self.lacks_fp64 = False
+
+    def size(self) -> int:
+        """Elements in the inputs and parameters, found without allocating them. 0 if that cannot be done."""
+        with suppress(InputError), torch.device("meta"):
+            tensors = [*tensors_in(self.problem.get_inputs()), *models.state_of(self.problem.build()).values()]
+            return sum(tensor.numel() for tensor in tensors)
+        return 0
+
+    def start(self, known: Survey | None = None) -> Survey:
+        """Builds the model and finds how it behaves, unless an earlier referee has."""
+        self.model = models.built(self.problem.build, self.device, self.settings.dtype, self.seed)
+        self.state = self.initial = copied(models.state_of(self.model))
+        models.seed_all(self.seed)
+        self.init_inputs = self.problem.get_init_inputs()
+        try:
+            self.survey = known or self._survey()
+        except InputError:
+            raise
+        except Exception as error:
+            raise FileError(self.path, error, "running the baseline") from error
+        self.model.train(self.survey.training)
+        return self.survey
+
+    def arguments(self) -> list[Any]:
+        return list(self.init_inputs)
+
+    def share_state(self, shuffle: str, matched: list[str]) -> bool:
+        """Writes the parameters for the candidate. False if the baseline cannot bear them randomised in this way."""
+        self.state = self.initial if shuffle == "none" else self._randomised(shuffle, matched)
+        if shuffle != "none" and not self._bears(self._fresh(self.seed)):
+            return False
+        models.save({name: self.state[name] for name in matched}, self.folder / STATE)
+        return True
+
+    def prepare(self, variant: Variant, seed: int, other_mode: bool) -> bool:
+        """Writes the inputs and keeps the answer. False if the baseline has no valid inputs of this kind."""
+        self.model.train(self.survey.training != other_mode)
+        choices = self._choices(variant, seed)
+        inputs = next((choice for choice in choices if variant == "given" or self._bears(choice)), None)
+        if inputs is None:
+            self.device.synchronize()
+            return False
+        try:
+            self.inputs, self.expected = inputs, self._run(inputs, seed)
+        except Exception as error:
+            raise FileError(self.path, error, "running the baseline") from error
+        self.allowed = self._allowances(inputs, self.expected)
+        models.save(inputs, self.folder / INPUTS)
+        self.device.release()
+        return True
+
+    def check(self) -> Outcome:
+        return _marked(models.load(self.folder / OUTPUTS), self.expected, self.allowed)
+
+    def shapes(self) -> str:
+        return ", ".join(str(list(tensor.shape)) for tensor in tensors_in(self.inputs))
+
+    def had_fp64(self) -> bool:
+        return not self.lacks_fp64
+
+    def compile(self) -> str | None:
+        """What went wrong, if anything."""
+        try:
+            self.compiled = torch.compile(self.model, backend=self.settings.compiler)
+            self.compiled(*copied(self.inputs))
+            self.device.synchronize()
+        except Exception as error:
+            return described(error)
+        return None
+
+    def timed(self, seed: int, sample: int | None, *, cold: bool, compiled: bool = False) -> int:
+        model = self.compiled if compiled else self.model
+        inputs = variants.wobbled(self.inputs, self.survey.free, seed)
+        self._restore(self.survey.changed_state)
+        models.seed_all(seed)
+        result, elapsed_ns = self.device.timed(lambda: model(*inputs), cold=cold)
+        if not compiled:
+            self.expected = models.sampled(models.outputs_of(result), sample)
+        return elapsed_ns
+
+    def check_timed(self, seed: int) -> Outcome:
+        if (outcome := self.check()).ok:
+            return outcome
+        # The allowance was worked out for other inputs, and the baseline may round worse on these.
+        inputs = variants.wobbled(self.inputs, self.survey.free, seed)
+        allowed = self._allowances(inputs, self._run(inputs, seed))
+        return _marked(models.load(self.folder / OUTPUTS), self.expected, allowed)
+
+    def _survey(self) -> Survey:
+        inputs, built_training = self._fresh(self.seed), self.model.training
+        used = copied(inputs)
+        if not (first := models.outputs_of(self.model(*used))):
+            raise InputError(f"{self.path}: the baseline's forward returns no tensor.")
+        state = models.state_of(self.model)
+        # A lazy module has only now made its parameters.
+        self.state = self.initial = copied(state) | self.initial
+        changed_state = [name for name, tensor in state.items() if not identical(tensor, self.initial[name])]
+        pairs = enumerate(zip(tensors_in(inputs), tensors_in(used), strict=True))
+        changed_inputs = [number for number, pair in pairs if not identical(*pair)]
+        free = [number for number, tensor in enumerate(tensors_in(inputs)) if variants.is_free(tensor)]
+        types = [tensor.dtype for tensor in tensors_in([inputs, first]) if tensor.is_floating_point()]
+
+        random = self._is_random(inputs)
+        self.model.eval()
+        drops_out = random and not self._is_random(inputs)
+        has_modes = bool(changed_state) or drops_out or not _agree(self._run(inputs, 0), first)
+        training = built_training and not drops_out
+        self.model.train(training)
+        expected = self._run(inputs, 0)
+        self.survey = Survey(
+            slots=models.slots_of(self.model),
+            training=training,
+            has_modes=has_modes and (drops_out or not random),
+            drops_out=drops_out,
+            random=random and not drops_out,
+            constant=False,
+            not_finite=_not_finite(expected),
+            free=free,
+            changed_inputs=changed_inputs,
+            changed_state=changed_state,
+            bits=min((dtype.itemsize * 8 for dtype in types), default=32),
+        )
+        return Survey(**vars(self.survey) | {"constant": self._is_constant(inputs, expected)})
+
+    def _is_random(self, inputs: Any) -> bool:
+        models.seed_all(1)
+        before = self.device.random_state()
+        first = self._run(inputs, 1)
+        return self.device.random_state() != before and not _agree(self._run(inputs, 2), first)
+
+    def _is_constant(self, inputs: Any, expected: Outputs) -> bool:
+        """A mean over many elements is the same for any sample of them, so the values are changed as well."""
+        other = variants.wobbled(self._fresh(self.seed + 1), self.survey.free, self.seed)
+        if not self.survey.free and all(map(identical, tensors_in(inputs), tensors_in(other))):
+            return False
+        return _marked(self._run(other, 0), expected, self._allowances(inputs, expected)).ok
+
+    def _fresh(self, seed: int) -> Any:
+        models.seed_all(seed)
+        dtype = self.settings.dtype and getattr(torch, self.settings.dtype)
+        return mapped(
+            self.problem.get_inputs(),
+            lambda _, tensor: tensor.detach().to(self.device.place, dtype if tensor.is_floating_point() else None),
+        )
+
+    def _choices(self, variant: Variant, seed: int) -> Iterator[Any]:
+        """All free inputs varied at once, and then, in case one must stay as it is, each alone."""
+        free = self.survey.free
+        given = self.inputs if variant in ("nudged", "spliced") else self._fresh(seed)
+        if variant == "given":
+            yield given
+        elif variant == "odd":
+            axes: set[tuple[int, int]] = set()
+            for more in variants.cuts(given):
+                if not more <= axes and self._bears(variants.cut(given, axes | more)):
+                    axes |= more
+            if axes:
+                yield variants.cut(given, axes)
+        elif variant in ("nudged", "spliced"):
+            if free:
+                yield mapped(given, lambda _, tensor: variants.altered(tensor, variant, seed), free)
+        elif free:
+            for chosen in [free, *([number] for number in free if len(free) > 1)]:
+                yield mapped(given, lambda _, tensor: variants.varied(tensor, variant), chosen)
+            if variant in variants.FACTORS:
+                yield mapped(given, lambda _, tensor: variants.scaled(tensor, variant), free)
+
+    def _bears(self, inputs: Any) -> bool:
+        try:
+            return _not_finite(self._run(inputs, 0)) <= 2 * self.survey.not_finite
+        except Exception:
+            return False
+
+    def _run(self, inputs: Any, seed: int) -> Outputs:
+        self._restore(list(self.state))
+        models.seed_all(seed)
+        return copied(models.outputs_of(self.model(*copied(inputs))))  # type: ignore[no-any-return]
+
+    def _restore(self, names: list[str]) -> None:
+        state = models.state_of(self.model) if names else {}
+        for name in names:
+            state[name].copy_(self.state[name])
+
+    def _allowances(self, inputs: Any, expected: Outputs) -> dict[str, Allowance]:
+        exact: Outputs = {}
+        if not (self.settings.triton_baseline or self.survey.random):
+            # A model may cast to a type of its own, and fp64 may not fit.
+            with suppress(Exception):
+                self._restore(self.survey.changed_state)
+                wide = mapped(inputs, lambda _, x: x.to(torch.float64 if x.is_floating_point() else None, copy=True))
+                exact = models.outputs_of(copy.deepcopy(self.model).double()(*wide))
+        self.lacks_fp64 |= not exact
+        return {name: allowance(want, exact.get(name), self.settings.tolerance) for name, want in expected.items()}
+
+    def _randomised(self, shuffle: str, matched: list[str]) -> dict[str, torch.Tensor]:
+        """A buffer with a pattern, such as a mask or a table of angles, is part of the problem and stays."""
+        models.seed_all(self.seed + 2)
+        state, parameters = dict(self.initial), dict(self.model.named_parameters())
+        for name, tensor in self.initial.items():
+            learned = name in parameters or name.endswith(("running_mean", "running_var"))
+            if not tensor.is_floating_point() or not (learned or (name in matched and models.is_constant(tensor))):
+                continue
+            noise = torch.rand(tensor.shape, device=tensor.device)
+            signed = shuffle == "signed" and not name.endswith("var")
+            values = tensor.double() * (0.5 + noise) if tensor.any() else noise - 0.5 * signed
+            if signed and name in parameters and tensor.numel() > 1:
+                values = values.where(torch.rand_like(noise) < 0.75, -values)
+            state[name] = values.to(tensor.dtype)
+        return state
+
+
+def twin_of(path: Path, folder: Path) -> tuple[Path, dict[int, int]]:
+    from kernelsight.optimize.graph import resized, small_sizes
+
+    sizes = small_sizes(problem_in(load_module(path), path, ("Model", "ModelNew")))
+    twin = folder / path.name
+    twin.write_text(resized(path, sizes), encoding="utf-8")
+    return twin, {written: size for written, size in sizes.items() if size != written}
+
+
+def _marked(got: Outputs, expected: Outputs, allowed: dict[str, Allowance]) -> Outcome:
+    if len(got) != len(expected):
+        return Outcome(
+            False, f"it returns {len(got)} tensors where the baseline returns {len(expected)}", malformed=True
+        )
+    if got.keys() != expected.keys():
+        got = dict(zip(expected, got.values(), strict=True))
+    digest = reduce(lambda start, tensor: models.checksum(tensor, start), got.values(), 0)
+    passed = []
+    for name, want in expected.items():
+        found = compare(got[name], want, allowed[name])
+        if not found.ok:
+            figures = found.wrong, found.not_finite, found.max_error, found.scale
+            return Outcome(False, f"{name} {found.message}", digest, found.first is None, *figures)
+        passed.append(found)
+    worst = max(passed, key=lambda found: found.max_error / (found.scale or 1))
+    return Outcome(True, digest=digest, max_error=worst.max_error, scale=worst.scale)
+
+
+def _agree(got: Outputs, expected: Outputs) -> bool:
+    return _marked(got, expected, {name: allowance(want) for name, want in expected.items()}).ok
+
+
+def _not_finite(outputs: Outputs) -> float:
+    tensors = [tensor.float() if tensor.element_size() == 1 else tensor for tensor in outputs.values()]
+    return sum(int((~tensor.isfinite()).sum()) for tensor in tensors) / max(sum(map(torch.numel, tensors)), 1)

@@ -1,0 +1,68 @@
+"""A verdict for people."""
+
+import shlex
+from pathlib import Path
+
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from kernelsight.core.units import duration
+from kernelsight.optimize.judge.catalog import REFUSALS
+from kernelsight.optimize.judge.verdict import Timing, Verdict
+from kernelsight.report.text import plain
+
+_WORDS = {True: ("Correct", "bold green"), False: ("Wrong", "bold red"), None: ("Not checked", "bold yellow")}
+
+
+def print_verdict(console: Console, verdict: Verdict, baseline: Path, candidate: Path) -> None:
+    twin = ", at scaled-down sizes" if verdict.scaled_down else ""
+    subject = f": {candidate.name} against {baseline.name}, on {verdict.device}{twin} (seed {verdict.seed})"
+    console.print(Text.assemble(_WORDS[verdict.correct], plain(subject)))
+    if verdict.timing:
+        console.print(Padding(_times(verdict.timing), (1, 0, 0, 0), expand=False))
+    for finding in verdict.findings:
+        where = f" ({Path(finding.file).name}:{finding.line})" if finding.file and finding.line else ""
+        name = (finding.id, "bold red" if finding.id in REFUSALS else "bold")
+        console.print(Text.assemble("\n", name, plain(f"{where}: {finding.message}")))
+        console.print(plain(finding.remedy, "green"))
+    rows = Table.grid(padding=(0, 2))
+    rows.add_column(style="bold", no_wrap=True)
+    rows.add_column(overflow="fold")
+    if verdict.checked:
+        rows.add_row("Passed", plain("; ".join(verdict.checked)))
+    if verdict.correct:
+        rows.add_row("Largest error", f"{verdict.max_error:.1e} of the output's scale")
+    if verdict.kernels:
+        rows.add_row("Kernels", plain(", ".join(verdict.kernels)))
+    for number, gap in enumerate(verdict.not_checked):
+        rows.add_row("" if number else "Not checked", plain(gap))
+    if rows.row_count:
+        console.print(Padding(rows, (1, 0, 0, 0), expand=False))
+    if verdict.correct is False:
+        device = ["--device", "cpu"] if verdict.device == "cpu" else []
+        command = shlex.join(["kernelsight", "debug", str(baseline), str(candidate), *device])
+        console.print(Text.assemble("\nTo find the cause: ", plain(command, "bold")), soft_wrap=True)
+
+
+def _times(timing: Timing) -> Table:
+    table = Table("", "Time", "Speed-up", "95% interval", box=None, pad_edge=False, header_style="bold")
+    table.caption = f"Medians of {timing.rounds} rounds, with a cold cache"
+    table.caption_justify = "left"
+    table.add_row("candidate", duration(timing.candidate_us * 1000))
+    for name, time_us, speedup, interval in (
+        (
+            "baseline" if timing.verified else "baseline (unverified)",
+            timing.baseline_us,
+            timing.speedup,
+            timing.interval,
+        ),
+        ("torch.compile", timing.compiled_us, timing.speedup_over_compiled, timing.interval_over_compiled),
+    ):
+        if time_us and interval:
+            level = ", no clear difference" if interval[0] <= 1 <= interval[1] else ""
+            table.add_row(
+                name, duration(time_us * 1000), f"{speedup:.2f}x", f"{interval[0]:.2f} to {interval[1]:.2f}{level}"
+            )
+    return table

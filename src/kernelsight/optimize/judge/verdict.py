@@ -1,0 +1,101 @@
+"""What the judge is asked, and what it answers."""
+
+import math
+import re
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from kernelsight.core.errors import InputError
+from kernelsight.core.findings import Finding
+
+DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: str = "auto"
+    """cuda, xpu (either may have an index), cpu, or the first of them that this machine has."""
+    dtype: str | None = None
+    """Both models and their inputs are cast to it."""
+    tolerance: float | None = None
+    """Relative to the output's scale. By default, it follows the output's type."""
+    limit_s: float = 120
+    """For each call of either model, compiling included."""
+    rounds: int = 50
+    seed: int | None = None
+    odd_shapes: bool = True
+    triton_baseline: bool = False
+    baseline_us: float | None = None
+    compiler: str | None = "inductor"
+    """The backend of the `torch.compile` to compare with."""
+    audit_over: float = 5
+    profile: bool = False
+    time_cpu: bool = False
+    """Report a CPU's times too. They mean nothing for an interpreted kernel, and serve to test the timing."""
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|(cuda|xpu)(:(0|[1-9][0-9]?))?", self.device):
+            raise InputError(f"--device takes cuda, cuda:N, xpu or cpu, not {self.device!r}.")
+        if self.dtype is not None:
+            if self.dtype not in (*DTYPES, *DTYPES.values()):
+                raise InputError(f"--dtype takes {', '.join(DTYPES)}, not {self.dtype!r}.")
+            object.__setattr__(self, "dtype", DTYPES.get(self.dtype, self.dtype))
+        if self.tolerance is not None and not 0 <= self.tolerance < 1:
+            raise InputError(f"--tolerance takes a share from 0 to under 1, such as 1e-2, not {self.tolerance:g}.")
+        if self.baseline_us is not None and not 0 < self.baseline_us < math.inf:
+            raise InputError(f"--baseline-us takes a time above zero, not {self.baseline_us:g}.")
+        if not self.limit_s > 0:
+            raise InputError("--time-limit must be above zero.")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Medians with a cold cache. An interval holds the ratio with 95% confidence."""
+
+    rounds: int
+    baseline_us: float
+    candidate_us: float
+    speedup: float
+    interval: tuple[float, float]
+    verified: bool = True
+    """False if the baseline's time was given and not measured."""
+    compiled_us: float | None = None
+    speedup_over_compiled: float | None = None
+    interval_over_compiled: tuple[float, float] | None = None
+    audited: bool = False
+
+
+@dataclass
+class Verdict:
+    device: str
+    seed: int
+    correct: bool | None = None
+    """None if the candidate could not be run on this device."""
+    timing: Timing | None = None
+    findings: list[Finding] = field(default_factory=list)
+    """Those that make it wrong come first."""
+    checked: list[str] = field(default_factory=list)
+    not_checked: list[str] = field(default_factory=list)
+    max_error: float | None = None
+    """The largest in any check that passed, as a share of the output's scale."""
+    kernels: list[str] = field(default_factory=list)
+    precision: list[str] = field(default_factory=list)
+    """Where the candidate computes with other precision than the baseline."""
+    scaled_down: dict[int, int] | None = None
+    """If a small twin was judged in the problem's place: what was put for each size."""
+
+    @property
+    def speedup(self) -> float | None:
+        return self.timing.speedup if self.timing else None
+
+    @property
+    def baseline_us(self) -> float | None:
+        return self.timing.baseline_us if self.timing else None
+
+    @property
+    def candidate_us(self) -> float | None:
+        return self.timing.candidate_us if self.timing else None
+
+    def to_json(self) -> dict[str, Any]:
+        times = {"speedup": self.speedup, "baseline_us": self.baseline_us, "candidate_us": self.candidate_us}
+        return {"correct": self.correct, **times, **asdict(self)}

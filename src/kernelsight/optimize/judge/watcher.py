@@ -1,0 +1,173 @@
+"""Watches one checked call of a candidate: what it allocates, launches and casts, and on which streams."""
+
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from types import FrameType
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelsight.optimize.judge import precision
+from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.memory import Guards, poison
+from kernelsight.optimize.judge.messages import Conduct
+
+_EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+_FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", "ones", "ones_like", "clone"}
+_PRODUCTS = {"mm", "addmm", "bmm", "baddbmm"}
+MOST_GUARDED = 32
+"""A guarded tensor is kept until the call ends, and a loop may make thousands."""
+
+
+class TooSlow(BaseException):
+    """The interpreter has used up its time. No `except Exception` in a candidate may swallow that."""
+
+
+def line_running(file: str, frame: FrameType | None) -> int | None:
+    while frame and frame.f_code.co_filename != file:
+        frame = frame.f_back
+    return frame.f_lineno if frame else None
+
+
+class Watcher(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True
+
+    def __init__(self, file: str, device: Device, guards: Guards, bits: int, fill: int, config: int | None) -> None:
+        super().__init__()
+        self.file, self.device, self.guards, self.bits, self.fill, self.config = (
+            file,
+            device,
+            guards,
+            bits,
+            fill,
+            config,
+        )
+        self.conduct = Conduct()
+        self.stream = device.stream()
+        self.side_streams: dict[Any, int | None] = {}
+        self._inside = self._guarded = 0
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Otherwise the first operator imports Dynamo, which takes seconds.
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise a candidate's torch.compile would be checked as eager code.
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        if not self._inside:
+            self._note_stream()
+        result = operator(*arguments, **(keywords or {}))
+        if self._inside or type(result) is not torch.Tensor or result.device.type != self.device.place.type:
+            return result
+        name = operator.__name__.partition(".")[0]
+        if result.is_floating_point() and result.element_size() * 8 < self.bits:
+            self._note_precision(f"it makes {str(result.dtype).removeprefix('torch.')} tensors", self._line())
+        if name in _PRODUCTS and result.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            self._note_precision("it lets PyTorch multiply in tf32", self._line())
+        capturing = self.stream is not None and self.device.stream() is None
+        if name not in _EMPTY | _FILLED or capturing or result.layout != torch.strided or not result.numel():
+            return result
+        if name in _EMPTY:
+            poison(result, self.fill)
+        if self._guarded == MOST_GUARDED or "out" in (keywords or {}):
+            return result
+        self._guarded += 1
+        return self.guards.around(result, result.device, f"a tensor of shape {list(result.shape)}", self._line())
+
+    @contextmanager
+    def launches(self, *, skipped: bool, patience_s: float) -> Iterator[None]:
+        """Sees Triton's launches, and those of compiled extensions. With `skipped`, Triton's do nothing."""
+        with ExitStack() as stack:
+            if "triton" in sys.modules:
+                from triton.runtime import Autotuner, JITFunction
+                from triton.runtime.interpreter import InterpretedFunction
+
+                for kind in (JITFunction, InterpretedFunction):
+                    stack.enter_context(patch.object(kind, "run", self._launcher(kind.run, skipped)))
+                stack.enter_context(patch.object(Autotuner, "run", self._tuner(Autotuner.run)))
+            if patience_s:
+                signal.signal(signal.SIGVTALRM, self._give_up)
+                signal.setitimer(signal.ITIMER_VIRTUAL, patience_s, 0.1)
+                stack.callback(signal.setitimer, signal.ITIMER_VIRTUAL, 0)
+            yield
+
+    def note_foreign_call(self, frame: FrameType, event: str, function: Any) -> None:
+        """For `sys.setprofile`. pybind11 binds a function to a capsule, and `torch.ops` is how the rest are called."""
+        if event == "c_call" and frame.f_code.co_filename == self.file:
+            bound = type(getattr(function, "__self__", None)).__name__
+            if bound.startswith(("PyCapsule", "pybind11")) and not str(function.__module__).startswith("torch"):
+                self._note_kernel(function.__name__)
+        elif event == "call" and frame.f_code.co_name == "__call__" and frame.f_back:
+            name = getattr(frame.f_locals.get("self"), "_qualified_op_name", "aten::")
+            if frame.f_back.f_code.co_filename == self.file and not name.startswith("aten::"):
+                self._note_kernel(name)
+
+    def _launcher(self, run: Callable[..., Any], skipped: bool) -> Callable[..., Any]:
+        def launch(kernel: Any, *arguments: Any, **keywords: Any) -> Any:
+            if not keywords.get("warmup"):
+                self._note_stream()
+                if self._note_kernel(kernel.fn.__name__):
+                    named = dict(zip(kernel.arg_names, arguments, strict=False)) | keywords
+                    for change, line in precision.changes(kernel.fn, named, self.bits):
+                        self._note_precision(change, line)
+                if skipped:
+                    self.conduct.skipped = True
+                    return None
+            with self._in_triton():
+                return run(kernel, *arguments, **keywords)
+
+        return launch
+
+    def _tuner(self, run: Callable[..., Any]) -> Callable[..., Any]:
+        def tune(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+            every = configs = tuner.configs
+            if len(every) > 1:
+                tuner.nargs = dict(zip(tuner.arg_names, arguments, strict=False))
+                with suppress(Exception):  # A pruning function may ask for a GPU that is not there.
+                    configs = tuner.prune_configs(keywords)
+                self.conduct.configs = max(self.conduct.configs, len(configs))
+                if self.config is not None:
+                    tuner.configs = [configs[self.config % len(configs)]]
+                    self.conduct.config = ", ".join(f"{key}={value}" for key, value in tuner.configs[0].kwargs.items())
+            try:
+                with self._in_triton():
+                    return run(tuner, *arguments, **keywords)
+            finally:
+                tuner.configs = every
+
+        return tune
+
+    @contextmanager
+    def _in_triton(self) -> Iterator[None]:
+        self._inside += 1
+        try:
+            yield
+        finally:
+            self._inside -= 1
+
+    def _give_up(self, *_: object) -> None:
+        if self._inside:
+            raise TooSlow
+
+    def _line(self) -> int | None:
+        return line_running(self.file, sys._getframe())
+
+    def _note_kernel(self, name: str) -> bool:
+        if new := name not in self.conduct.kernels:
+            self.conduct.kernels.append(name)
+        return new
+
+    def _note_precision(self, change: str, line: int | None) -> None:
+        self.conduct.precision.setdefault(change, line)
+
+    def _note_stream(self) -> None:
+        stream = self.device.stream()
+        if stream is not None and stream != self.stream and stream not in self.side_streams:
+            self.side_streams[stream] = self._line()
+            self.device.stall()

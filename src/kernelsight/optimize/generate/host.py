@@ -9,7 +9,7 @@ from typing import Any
 from kernelsight.optimize.generate.functions import FUNCTIONS
 from kernelsight.optimize.generate.strategy import Strategy
 
-_TAKEN = {"self", "torch", "triton", "tl", "nn", "F", *FUNCTIONS, *keyword.kwlist, *dir(builtins)}
+_TAKEN = {"self", "torch", "triton", "tl", "nn", "F", "grid", "index_type", *FUNCTIONS, *keyword.kwlist, *dir(builtins)}
 
 
 class Names:

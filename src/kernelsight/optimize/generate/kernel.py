@@ -38,6 +38,8 @@ class Kernel:
     def __init__(self, taken: Sequence[str]) -> None:
         self.name = Names([*RESERVED, *taken])
         self.pointers: dict[str, str] = {}
+        # The tensors that are more than a vector, and so may need offsets of 64 bits.
+        self.large: list[str] = []
         self._scopes = [_Scope("")]
         self._depends: dict[str, set[str]] = {"row": {"row"}, "col": {"col"}, "row_mask": {"row"}, "col_mask": {"col"}}
         self._runs: dict[tuple[str, ...], str] = {}
@@ -63,6 +65,10 @@ class Kernel:
 
     def unravel(self, flat: str, axes: Sequence[Axis]) -> dict[Axis, str]:
         """The index along each of `axes`, the last one fastest, of position `flat`."""
+        if len(axes) == 1 and flat == "program":
+            name = self.name(axes[0].name.lower())
+            self.line(f"{name} = program")
+            return {axes[0]: name}
         index = {}
         for position, axis in enumerate(axes):
             inner = f" // {grouped(product(axes[position + 1 :]))}" if axis is not axes[-1] else ""
@@ -76,6 +82,8 @@ class Kernel:
         """The pointer to an element of a dense tensor. Whole runs stay flat, so the compiler sees them contiguous."""
         if tensor not in self.pointers:
             self.pointers[tensor] = self.name(f"{_stem(tensor)}_ptr")
+            if len(order) > 1 or any(axis.size > 2**20 for axis in order):
+                self.large.append(tensor)
         offset, rest = "", list(order)
         while rest:
             indices = tuple(index[axis] for axis in rest)
@@ -84,7 +92,7 @@ class Kernel:
             offset = (f"{outer} * {product(rest[: len(run)])} + " if offset else "") + self._runs.get(run, run[0])
             rest = rest[len(run) :]
         if "+" in offset:
-            offset = self.let(f"{_stem(tensor)}_offset", offset)
+            offset = self.let("offset", offset)
         return self.pointers[tensor] + (f" + {offset}" if offset else "")
 
     def masked(self, address: str) -> str:
@@ -127,4 +135,4 @@ class Kernel:
 
 
 def _stem(tensor: str) -> str:
-    return tensor.removeprefix("self.").removesuffix(".contiguous()")
+    return tensor.replace("getattr(", "").removeprefix("self")

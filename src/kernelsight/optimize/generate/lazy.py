@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from kernelsight.optimize.generate.kernel import Axis, Index, Kernel
 
 Axes = tuple[Axis | None, ...]
+Recipe = Callable[[Kernel, Index], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +17,7 @@ class Lazy:
     # How the largest tensor behind it lies in memory, outermost first. It includes the lane.
     order: tuple[Axis, ...]
     # Writes the statements for one element, and returns the variable that holds it.
-    at: Callable[[Kernel, Index], str]
+    at: Recipe
     # The operators that have piled up, to name the kernel by.
     steps: tuple[str, ...] = ()
     # Axes that it reduces within a tile: a kernel must hold them whole in its columns.
@@ -26,10 +27,6 @@ class Lazy:
     # The tensor in `forward` that it merely reads, if so.
     stored: str | None = None
 
-    @property
-    def size(self) -> int:
-        return size_of(self.axes)
-
 
 def present(axes: Iterable[Axis | None]) -> tuple[Axis, ...]:
     return tuple(axis for axis in axes if axis is not None)
@@ -37,6 +34,19 @@ def present(axes: Iterable[Axis | None]) -> tuple[Axis, ...]:
 
 def size_of(axes: Iterable[Axis | None]) -> int:
     return math.prod(axis.size for axis in present(axes))
+
+
+def once(at: Recipe) -> Recipe:
+    """`at`, which now writes its statements once for each kernel and index."""
+    done: dict[tuple[object, ...], str] = {}
+
+    def remembered(kernel: Kernel, index: Index) -> str:
+        key = (kernel, *index.items())
+        if key not in done:
+            done[key] = at(kernel, index)
+        return done[key]
+
+    return remembered
 
 
 def read(tensor: str, axes: Axes, order: Sequence[Axis] | None = None) -> Lazy:
@@ -71,4 +81,4 @@ def combined(wish: str, formula: str | Callable[..., str], *operands: Lazy, step
     largest = max(operands, key=lambda operand: size_of(operand.order)).order
     order = (*dict.fromkeys(axis for axis in present(axes + lane) if axis not in largest), *largest)
     steps = dict.fromkeys(name for operand in operands for name in operand.steps) | dict.fromkeys([step] * bool(step))
-    return Lazy(axes, order, at, tuple(steps), lane, max(operand.window for operand in operands))
+    return Lazy(axes, order, once(at), tuple(steps), lane, max(operand.window for operand in operands))

@@ -13,6 +13,7 @@ from kernelsight.optimize.generate.nodes import is_float
 from kernelsight.optimize.generate.program import Program
 from kernelsight.optimize.generate.source import Original
 from kernelsight.optimize.generate.strategy import Strategy
+from kernelsight.optimize.generate.text import attribute_path
 from kernelsight.optimize.graph import Traced, mutates
 
 PATTERNS = (attention, gemm, convolutions, elementwise, pooling, reductions, norms)
@@ -83,10 +84,7 @@ def _is_counter(target: Any) -> bool:
 
 def _attribute(traced: Traced, node: Node, program: Program) -> str:
     if not node.target.startswith("_written_constant"):
-        path = "self"
-        for part in node.target.split("."):
-            path = f"{path}.{part}" if part.isidentifier() else f'getattr({path}, "{part}")'
-        return path
+        return attribute_path(node.target)
     tensor = attrgetter(node.target)(traced.module)
     if isinstance(tensor, FakeTensor) or tensor.numel() > _LARGEST_LITERAL:
         raise Unprintable("it uses a large tensor that it does not hold")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch.fx import Node
 
 from kernelsight.optimize.generate.kernel import Axis, Index, Kernel
-from kernelsight.optimize.generate.lazy import Lazy
+from kernelsight.optimize.generate.lazy import Lazy, once
 from kernelsight.optimize.generate.nodes import arguments, is_float, operator_name, per_axis, shape_of
 from kernelsight.optimize.generate.program import Program
 
@@ -60,7 +60,7 @@ def claim(node: Node, program: Program) -> bool:
         formula += f" // {stride}"
         if length == 1:
             program.line(f"assert {formula} == 1")
-        result = program.axis(f"{axis.name}_OUT", length, formula) if length > 1 else None
+        result = program.axis(f"{axis.name[0]}_POOLED", length, formula) if length > 1 else None
         windows.append(_Window(axis, result, size, stride, padding, dilation))
     divisor = given.get("divisor_override") or (math.prod(sizes) if given.get("count_include_pad") else None)
     program.bind(node, _pooled(source, windows, name[:3], divisor))
@@ -69,19 +69,12 @@ def claim(node: Node, program: Program) -> bool:
 
 def _pooled(source: Lazy, windows: list[_Window], kind: str, divisor: int | None) -> Lazy:
     neutral = 'float("-inf")' if kind == "max" else "0.0"
-    done: dict[tuple[object, ...], str] = {}
 
     def at(kernel: Kernel, index: Index) -> str:
-        key = (kernel, *index.items())
-        if key not in done:
-            done[key] = write(kernel, index)
-        return done[key]
-
-    def write(kernel: Kernel, index: Index) -> str:
         inner, inside = dict(index), []
         with ExitStack() as loops:
             for depth, window in enumerate(windows):
-                letter = window.source.name.lower()
+                letter = window.source.name[0].lower()
                 tap = kernel.name(f"tap_{letter}")
                 unrolled = source.window * math.prod(each.size for each in windows[depth:]) <= _MOST_UNROLLED
                 loops.enter_context(kernel.loop(tap, f"{'tl.static_range' if unrolled else 'range'}({window.size})"))
@@ -106,7 +99,7 @@ def _pooled(source: Lazy, windows: list[_Window], kind: str, divisor: int | None
     axes = tuple(axis and new.get(axis, axis) for axis in source.axes)
     order = tuple(result for axis in source.order if (result := new.get(axis, axis)))
     reads = source.window * math.prod(window.size for window in windows)
-    return Lazy(axes, order, at, (*source.steps, f"{kind}_pool"), source.lane, reads)
+    return Lazy(axes, order, once(at), (*source.steps, f"{kind}_pool"), source.lane, reads)
 
 
 def _times(variable: str, factor: int) -> str:

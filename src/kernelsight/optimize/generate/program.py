@@ -1,5 +1,6 @@
 """Knows where the value of each node is: in a tensor of `forward`, or still lazy."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 
 from torch.fx import Node
@@ -7,7 +8,7 @@ from torch.fx import Node
 from kernelsight.optimize.generate.host import Host
 from kernelsight.optimize.generate.kernel import Axis
 from kernelsight.optimize.generate.lazy import Axes, Lazy, combined, present, read, renamed
-from kernelsight.optimize.generate.nodes import shape_of
+from kernelsight.optimize.generate.nodes import operator_name, shape_of
 from kernelsight.optimize.generate.strategy import Strategy
 from kernelsight.optimize.generate.text import as_tuple
 from kernelsight.optimize.generate.tiles import Output, store
@@ -36,7 +37,7 @@ class Program(Host):
 
         With `last`, that axis is the innermost in memory.
         """
-        axes = self.measure(tensor, shape_of(node))
+        axes = self.measure(tensor, shape_of(node), suffix="_OUT")
         along = axes[axis]
         value = read(tensor, axes, present([*(other for other in axes if other is not along), along] if last else axes))
         if bias is not None:
@@ -89,7 +90,7 @@ class Program(Host):
 
     def settle(self, node: Node, order: Sequence[Axis] | None = None) -> Lazy:
         """Puts the node in memory, and returns the recipe that reads it."""
-        output = Output(node.name, self.lazy(node), self.dtype(node.meta["val"].dtype))
+        output = Output(self._label(node), self.lazy(node), self.dtype(node.meta["val"].dtype))
         (self._lazies[node],) = store(self, [output], order)
         return self._lazies[node]
 
@@ -100,9 +101,10 @@ class Program(Host):
             self.line(f"{axis.name} = {formula}")
         return axis
 
-    def measure(self, tensor: str, shape: Sequence[int], known: Axes = ()) -> Axes:
+    def measure(self, tensor: str, shape: Sequence[int], known: Axes = (), suffix: str = "") -> Axes:
         """Axes for a tensor of `forward`. Sizes that are `known`, or that were traced as 1, are checked."""
-        names = _AXIS_NAMES.get(len(shape), "S" * len(shape))
+        letters = _AXIS_NAMES.get(len(shape), "S" * len(shape))
+        names = [name + suffix * (name in self.sizes) for name in letters]
         given = known or (None,) * len(shape)
         axes = tuple(
             axis or (self.axis(name, size) if size > 1 else None)
@@ -120,6 +122,13 @@ class Program(Host):
         for line in self.lines:
             if line.endswith(statement):
                 return line.removesuffix(statement)
-        name = self.name(f"{node.name}_dense")
+        name = self.name(f"{self._label(node)}_dense")
         self.line(name + statement)
         return name
+
+    def _label(self, node: Node) -> str:
+        if node.op != "call_function":
+            return self._tensors[node].removeprefix("self.")
+        if node.target is operator.getitem:
+            return self._label(node.args[0])
+        return "result" if any(user.op == "output" for user in node.users) else f"{operator_name(node)}_out"

@@ -10,14 +10,19 @@ from torch.fx import Node
 
 from kernelsight.core.errors import InputError
 from kernelsight.optimize.generate.fallback import Unprintable
-from kernelsight.optimize.generate.functions import needed_by
+from kernelsight.optimize.generate.functions import FUNCTIONS, needed_by
 from kernelsight.optimize.generate.host import Host
 from kernelsight.optimize.generate.nodes import arguments, operator_name
-from kernelsight.optimize.generate.text import indented, words
+from kernelsight.optimize.generate.text import attribute_path, indented, words
 from kernelsight.problem.files import Problem, read_source
 
 _IMPORTS = ("import torch", "import triton", "import triton.language as tl")
-_MODE_ARGUMENTS = {"batch_norm": "training", "dropout": "train", "feature_dropout": "train"}
+_MODE_ARGUMENTS = {
+    "batch_norm": "training",
+    "instance_norm": "use_input_stats",
+    "dropout": "train",
+    "feature_dropout": "train",
+}
 
 
 class Original:
@@ -25,7 +30,10 @@ class Original:
 
     def __init__(self, problem: Problem) -> None:
         text = importlib.util.decode_source(read_source(problem.path))
-        self._text = re.sub(rf"(?<![\w.]){problem.model_class.__name__}\b", "ModelNew", text)
+        model = problem.model_class.__name__
+        for name in _bound(ast.parse(text).body) & {*FUNCTIONS, "index_type", "ModelNew"} - {model}:
+            text = _renamed(text, name, f"{name}_original")
+        self._text = _renamed(text, model, "ModelNew")
         self._lines = self._text.split("\n")
         self._body = ast.parse(self._text).body
         classes = [each for each in self._body if isinstance(each, ast.ClassDef) and each.name == "ModelNew"]
@@ -37,14 +45,7 @@ class Original:
 
     @property
     def names(self) -> set[str]:
-        """What the file binds at its top level."""
-        found = set()
-        for statement in self._body:
-            if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-                found.add(statement.name)
-            else:
-                found |= {each.id for each in ast.walk(statement) if isinstance(each, ast.Name)}
-        return found
+        return _bound(self._body)
 
     def parameters(self, count: int) -> list[str]:
         given = [argument.arg for argument in self._forward.args.args[1:]] if self._forward else []
@@ -75,15 +76,15 @@ class Original:
         return f"{about}\n\n" + "\n".join(head) + f"\n\n\n{code}\n"
 
     def _model(self, host: Host, parameters: Sequence[str], nodes: Sequence[Node]) -> str:
-        trains = any(arguments(node)[key] for node in nodes if (key := _MODE_ARGUMENTS.get(operator_name(node))))
+        other_modes = _other_modes(nodes)
         members = [each for each in self._class.body if each is not self._forward]
         parts = [self._member(each) for each in members[_has_docstring(members) :]]
         body = list(host.lines)
-        if trains:
+        if other_modes:
             plain = "self.plain_forward" if self._forward else "super().forward"
-            body[:0] = ["if not self.training:", f"    return {plain}({', '.join(parameters)})"]
+            body[:0] = [f"if {' or '.join(other_modes)}:", f"    return {plain}({', '.join(parameters)})"]
         parts.append("\n".join([f"def forward({', '.join(['self', *parameters])}):", *indented(body)]))
-        if trains and self._forward:
+        if other_modes and self._forward:
             parts.append(self._member(self._forward).replace("def forward", "def plain_forward", 1))
         bases = ", ".join(map(ast.unparse, self._class.bases))
         return f"class ModelNew({bases}):\n" + "\n\n".join(indented(parts))
@@ -102,6 +103,37 @@ _LIMITS = textwrap.fill(
     "such as strides and scale factors, are fixed at those of get_init_inputs().",
     116,
 )
+
+
+def _bound(body: Sequence[ast.stmt]) -> set[str]:
+    """What a file defines or assigns at its top level."""
+    found = set()
+    for statement in body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            found.add(statement.name)
+        else:
+            names = (each for each in ast.walk(statement) if isinstance(each, ast.Name))
+            found |= {each.id for each in names if isinstance(each.ctx, ast.Store)}
+    return found
+
+
+def _renamed(text: str, old: str, new: str) -> str:
+    return re.sub(rf"(?<![\w.]){old}\b", new, text)
+
+
+def _other_modes(nodes: Sequence[Node]) -> list[str]:
+    """Conditions under which a layer is no longer in the mode that it was traced in."""
+    found = []
+    for node in nodes:
+        if key := _MODE_ARGUMENTS.get(operator_name(node)):
+            given = arguments(node)
+            mean = given.get("running_mean")
+            if mean is not None and mean.op == "get_attr":
+                layer = attribute_path(mean.target).rpartition(".")[0]
+                found.append(f"{'not ' * given[key]}{layer}.training")
+            elif given[key] and key == "train":
+                found.append("not self.training")
+    return list(dict.fromkeys(found))
 
 
 def _start(statement: ast.stmt) -> int:

@@ -66,12 +66,12 @@ REDUCERS = {
     ),
     "moments": Reducer(
         ["count", "mean", "squares", "delta", "part_count", "part_mean", "part_squares"],
-        [f"{name} = {_FULL.format(0.0)}" for name in ("count", "mean", "squares")],
+        ["count = tl.zeros([ROWS, 1], tl.float32)", f"mean = {_FULL.format(0.0)}", f"squares = {_FULL.format(0.0)}"],
         [
             "# Welford's update, in each slot of the tile.",
             "count += tl.where(row_mask, 1.0, 0.0)",
             "delta = tl.where(row_mask, {} - mean, 0.0)",
-            "mean += delta / tl.maximum(count, 1.0)",
+            "mean += delta * (1.0 / tl.maximum(count, 1.0))",
             "squares += tl.where(row_mask, delta * ({} - mean), 0.0)",
         ],
         [
@@ -86,7 +86,7 @@ REDUCERS = {
 
 
 def sweep(program: Program, source: Lazy, over: Sequence[Axis], kind: str) -> list[Lazy]:
-    """The reducer's results. They have one more dimension than `source`, last, for the programs that shared the work."""
+    """The reducer's results. They have one more dimension than `source`, last, for the programs that shared it."""
     reducer = REDUCERS[kind]
     # Each running value takes registers.
     tiling = _tiling(source, over, min(tile_for(program, source.window), program.strategy.tile // 2))
@@ -131,7 +131,7 @@ def sweep(program: Program, source: Lazy, over: Sequence[Axis], kind: str) -> li
         else:
             kernel.line(f"tl.store({address} + col, {result}, mask=col == 0)")
         results.append(read(tensor, axes))
-    launch(program, kernel, tiling, grid + [splits.name] if splits else grid, (*source.steps, kind))
+    launch(program, kernel, tiling, [*grid, splits.name] if splits else grid, (*source.steps, kind))
     return results
 
 

@@ -37,6 +37,14 @@ def grouped(expression: str) -> str:
     return expression if re.fullmatch(r"[\w.]+", expression) else f"({expression})"
 
 
+def attribute_path(name: str) -> str:
+    """`self.layers.0.bias` is not Python."""
+    path = "self"
+    for part in name.split("."):
+        path = f"{path}.{part}" if part.isidentifier() else f'getattr({path}, "{part}")'
+    return path
+
+
 def as_tuple(items: Iterable[object]) -> str:
     texts = [str(item) for item in items]
     return f"({texts[0]},)" if len(texts) == 1 else f"({', '.join(texts)})"

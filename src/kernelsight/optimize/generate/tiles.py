@@ -127,7 +127,7 @@ def launch(host: Host, kernel: Kernel, tiling: Tiling, grid: Sequence[str], step
     elements = tiling.row_block * tiling.col_block
     options = [
         *(f"{block}={size}" for block, size in blocks.items()),
-        call("INDEX=index_type", kernel.pointers, depth=3),
+        call("INDEX=index_type", kernel.large or kernel.pointers, depth=3),
         f"num_warps={min(max(elements // 512, 4), 16)}",
     ]
     host.line(f"grid = ({' * '.join(grid) or 1},)")

@@ -7,6 +7,7 @@ import resource
 import statistics
 import sys
 import time
+import warnings
 from collections import defaultdict
 from pathlib import Path
 from unittest.mock import patch
@@ -30,7 +31,7 @@ def counted_by_torch(problem):
 
 
 def rewrite_error(problem, expected):
-    """In fp64 with random parameters, over the output's scale. A twin is too small for folding to pay, so it is forced."""
+    """In fp64 with random parameters, over the output's scale. Folding is forced, as it does not pay on a twin."""
     twin = scaled_down(problem)
     with patch.object(folding, "_OUTPUT_OVER_WEIGHT", 0), torch.no_grad():
         traced, changes = rewritten(trace(twin, torch.float64))
@@ -43,6 +44,7 @@ def rewrite_error(problem, expected):
 
 
 torch.set_num_threads(1)
+warnings.simplefilter("ignore")
 paths = [path for folder in sys.argv[1:] for path in sorted(Path(folder).glob("*.py"))]
 seen, seconds, errors = defaultdict(list), [], []
 for path in paths:

@@ -36,7 +36,7 @@ class Analysis:
 
     @property
     def floors_ns(self) -> dict[str, int | None]:
-        """`split` takes fp32 matrix products as three of bf16, and so does `rewritten`. None where it does not apply."""
+        """`split` takes fp32 matrix products as three of bf16, as does `rewritten`. None where they do not apply."""
         eager, together = (self.floor_ns(groups) for groups in (self.eager, self.fused))
         split = self.floor_ns(self.fused, split=True)
         after = self.floor_ns(self.rewritten, split=True) if self.rewrites else None

@@ -105,7 +105,7 @@ def _idle(traced: Traced, tried: Experiments) -> Iterator[Finding]:
     names = [each.node.name for each in operators(traced) if each.node.name in given and each.name not in _COPIES]
     if always := [name for name in names if name in harder]:
         message = f"No value was changed by {', '.join(always)}, even with signed inputs and random parameters."
-        remedy = "A kernel may leave that out. Count what it gains as algebra, not as a faster kernel."
+        remedy = "Leaving that out would pass, and what it gains is algebra, not a faster kernel."
         yield Finding("no-effect", message, remedy, evidence={"source": "twin", "operators": always})
     if hidden := [name for name in names if name not in harder]:
         message = f"On the problem's own data no value is changed by {', '.join(hidden)}, so leaving that out passes."

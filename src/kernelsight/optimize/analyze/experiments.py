@@ -86,7 +86,7 @@ class _Watcher(Runner):
     idle: set[str]
 
     def run_node(self, node: Node) -> Any:
-        first = self.env[node.all_input_nodes[0]] if name_of(node) and node.all_input_nodes else None
+        first: Any = self.env[node.all_input_nodes[0]] if name_of(node) and node.all_input_nodes else None
         result = super().run_node(node)
         values = result[0] if isinstance(result, tuple) else result
         comparable = _is_float(first) and _is_float(values) and first is not values and first.numel() == values.numel()
@@ -102,7 +102,8 @@ def _run(twin: Traced, model: torch.nn.Module, inputs: Sequence[Any]) -> Run:
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(1)
         outputs = tree_leaves(watcher.run(*tree_map_only(torch.Tensor, torch.clone, inputs)))
-    return Run(torch.cat([each.double().flatten() for each in outputs if isinstance(each, torch.Tensor)]), watcher.idle)
+    parts = [torch.view_as_real(each) if each.is_complex() else each for each in filter(torch.is_tensor, outputs)]
+    return Run(torch.cat([part.double().flatten() for part in parts]), watcher.idle)
 
 
 def _is_float(tensor: object) -> bool:

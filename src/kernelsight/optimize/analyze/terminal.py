@@ -8,6 +8,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
+from kernelsight.core.findings import Finding
 from kernelsight.core.units import counted, duration, size
 from kernelsight.optimize.analyze.analysis import Analysis
 from kernelsight.optimize.graph import tensors
@@ -51,10 +52,9 @@ def _sections(analysis: Analysis) -> Iterator[RenderableType]:
     ]
     if rows:
         yield _lines(f"Floors on {chip.name}, from its data sheet and not measured", rows)
-    notes = [
-        Text.assemble((finding.id, "bold"), ": ", plain(finding.message), " ", plain(finding.remedy, "green"))
-        for finding in analysis.findings
-    ] + [plain(reason, "yellow") for reason in analysis.not_checked]
+    notes = [_finding(finding) for finding in analysis.findings] + [
+        plain(reason, "yellow") for reason in analysis.not_checked
+    ]
     if notes:
         yield _lines("This problem is degenerate" if analysis.degenerate else "What could hide a wrong kernel", notes)
 
@@ -70,6 +70,12 @@ def _fusion(analysis: Analysis) -> Table:
             names, size(group.size), duration(group.floor_ns(analysis.chip)), saves, group.bound(analysis.chip)
         )
     return table
+
+
+def _finding(finding: Finding) -> Text:
+    source = " (on a small twin)" if finding.evidence["source"] == "twin" else ""
+    words = plain(finding.message), " ", plain(finding.remedy, "green")
+    return Text.assemble((finding.id, "bold"), (source, "dim"), ": ", *words)
 
 
 def _lines(title: str, lines: list[Text]) -> Table:

@@ -44,7 +44,8 @@ def changes_in_place(nodes: list[Node]) -> bool:
 
 def limits(node: Node) -> Interval | None:
     """What the node clamps its first argument to."""
-    low, high = None, None
+    low: object = None
+    high: object = None
     match name_of(node):
         case "relu":
             low = 0
@@ -60,8 +61,8 @@ def limits(node: Node) -> Interval | None:
             low = node.args[1]
         case _:
             return None
-    low, high = -math.inf if low is None else number(low), math.inf if high is None else number(high)
-    return None if low is None or high is None else (low, high)
+    least, most = -math.inf if low is None else number(low), math.inf if high is None else number(high)
+    return None if least is None or most is None else (least, most)
 
 
 def _interval(node: Node, known: dict[Node, Interval]) -> Interval:

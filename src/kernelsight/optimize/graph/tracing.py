@@ -142,7 +142,8 @@ def _tensor_slots(model: torch.nn.Module) -> list[tuple[str, dict[str, Any], str
 
 
 def _tidied(module: GraphModule, names: dict[torch.Tensor, str], mode: fake_tensor.FakeTensorMode) -> GraphModule:
-    graph, attributes = module.graph, {}
+    graph = module.graph
+    attributes: dict[str, torch.Tensor] = {}
     first: dict[str, Node] = {}
     for node in list(graph.nodes):
         if node.op == "get_attr":

@@ -1,7 +1,7 @@
 """A problem with its sizes made small enough for a CPU, or for Triton's interpreter.
 
-A file's sizes are the integers of 16 and more that are written outside its classes. Equal ones change together. A change
-is kept only if the trace keeps its operators and its axes of size 1, so whatever must divide still does.
+A file's sizes are the integers of 16 and more that are written outside its classes. Equal ones change together.
+A change is kept only if the trace keeps its operators and its axes of size 1, so whatever must divide still does.
 """
 
 import ast
@@ -102,7 +102,7 @@ def _choices(size: int, aim: int, others: set[int], fixed: set[int]) -> Iterator
     shared = math.gcd(*(other for other in others if other % size == 0))
     factors = [factor for factor in range(3, min(aim, shared) + 1) if shared % factor == 0][:2]
     larger = [(aim << step) | 1 for step in range(1, 8)]
-    choices = [aim, *factors, *sorted(multiples + larger), size // 2]
+    choices = [aim, *factors, *sorted(multiples + larger, key=lambda choice: choice * (2 - choice % 2)), size // 2]
     return (choice for choice in dict.fromkeys(choices) if 1 < choice < size)
 
 

@@ -4,6 +4,7 @@ Weights that a rule derives are nodes of the graph, computed from the model's pa
 """
 
 import copy
+import warnings
 
 from torch.fx import GraphModule, Node
 
@@ -26,7 +27,8 @@ def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
     """A new trace, and a sentence for each change. With no change, `traced` itself."""
     if changes_in_place(traced.nodes):
         return traced, []
-    module = GraphModule(traced.module, copy.deepcopy(traced.module.graph))
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        module = GraphModule(traced.module, copy.deepcopy(traced.module.graph))
     changes = []
     for rules in _STAGES:
         for node in module.graph.nodes:

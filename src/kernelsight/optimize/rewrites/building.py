@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch.fx import Node, map_arg
@@ -11,7 +11,7 @@ from kernelsight.optimize.graph.operators import Convolution, depends_on_inputs,
 
 aten = torch.ops.aten
 
-Operand = Node | float
+Operand: TypeAlias = Node | float
 Rewrite = tuple[Node, str]
 """What takes a node's place, and why."""
 Rule = Callable[[Node], Rewrite | None]
@@ -67,7 +67,8 @@ def linear(node: Node) -> Linear | None:
     name = name_of(node)
     if name not in ("linear", "matmul", "mm") or value(node.args[1]).dim() != 2:
         return None
-    source, weight, bias = (*node.args, None)[:3]
+    source, weight = node.args[:2]
+    bias = node.args[2] if len(node.args) > 2 else None
     if bias is not None and value(bias).shape != value(node).shape[-1:]:
         return None
     if name != "linear" and name_of(weight) in ("t", "numpy_T"):

@@ -5,7 +5,17 @@ from dataclasses import replace
 from torch.fx import Node
 
 from kernelsight.optimize.graph.operators import arguments, convolution, depends_on_inputs, name_of, value
-from kernelsight.optimize.rewrites.building import Operand, Rewrite, aten, call, convolved, linear, reshaped, step
+from kernelsight.optimize.rewrites.building import (
+    Linear,
+    Operand,
+    Rewrite,
+    aten,
+    call,
+    convolved,
+    linear,
+    reshaped,
+    step,
+)
 
 # The folded weights are worked out in every call, which pays only if they are well smaller than the output.
 _OUTPUT_OVER_WEIGHT = 4
@@ -26,7 +36,10 @@ def channel_step(node: Node) -> Rewrite | None:
     elif bias is None:
         bias = call(aten.new_zeros.default, weight, [value(node).shape[axis]])
     bias = bias and found.applied(bias, other)
-    folded = layer.with_(weight, bias) if layer is product else convolved(replace(layer, weight=weight, bias=bias))
+    if isinstance(layer, Linear):
+        folded = layer.with_(weight, bias)
+    else:
+        folded = convolved(replace(layer, weight=weight, bias=bias))
     return folded, f"Folded {found.name} into the {'bias' if found.shifts else 'weights'} of {name_of(found.source)}."
 
 

@@ -42,7 +42,7 @@ def _merged(source: Node, window: list[int]) -> Rewrite | None:
     if not conv or len(conv.stride) != len(window) or set(conv.dilation) != {1}:
         return None
     merged = _pooled_transposed(conv, window, pooled) if conv.transposed else _pooled(conv, window)
-    return merged and (convolved(merged), name_of(source))
+    return (convolved(merged), name_of(source)) if merged else None
 
 
 def _pooled_linear(layer: Linear, outputs: int, window: int) -> Node:
@@ -64,7 +64,7 @@ def _pooled(conv: Convolution, window: list[int]) -> Convolution | None:
 def _pooled_transposed(conv: Convolution, window: list[int], outputs: list[int]) -> Convolution | None:
     """A pool that spans whole strides undoes the upsampling, and leaves an ordinary convolution.
 
-    With `v` the smeared weights, output `j` is the sum over `u` of `x[j * pool / stride + u] * v[padding - stride * u]`.
+    With `v` the smeared weights, output `j` sums, over `u`, `x[j * pool / stride + u] * v[padding - stride * u]`.
     """
     if conv.groups != 1 or any(pool % stride for pool, stride in zip(window, conv.stride, strict=True)):
         return None
@@ -78,7 +78,7 @@ def _pooled_transposed(conv: Convolution, window: list[int], outputs: list[int])
     weight = call(aten.transpose.int, call(aten.flip.default, weight, list(range(2, rank + 2))), 0, 1)
     source, paddings = conv.source, [before for before, _ in margins]
     if not all(
-        0 <= before and 0 <= before - after < stride for (before, after), stride in zip(margins, strides, strict=True)
+        before >= 0 and 0 <= before - after < stride for (before, after), stride in zip(margins, strides, strict=True)
     ):
         source = call(aten.constant_pad_nd.default, source, [side for pair in margins[::-1] for side in pair])
         paddings = [0] * rank

@@ -279,6 +279,8 @@ def test_code_written_for_a_gpu_runs_while_pretending():
     with interpreter.pretend_cuda():
         layer = torch.nn.Linear(4, 4).cuda().to("cuda:0")
         assert torch.cuda.get_device_properties(0).multi_processor_count == 132
+        with torch.autocast("cuda"):
+            assert layer(layer.bias).dtype == torch.float16
         out = Copy.apply(layer.bias)
         out.sum().backward()
     assert torch.equal(out, layer.bias)

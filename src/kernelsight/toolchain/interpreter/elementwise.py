@@ -58,7 +58,8 @@ _FLOAT: dict[str, Function] = {
     "tt.precise_divf": operator.truediv,
     "tt.precise_sqrt": np.sqrt,
     "math.fma": lambda a, b, c: a.astype(np.float64) * b + c,
-} | {
+}
+_FLOAT |= {
     f"math.{name}": libdevice.REAL[name]
     for name in ("exp", "exp2", "log", "log2", "sin", "cos", "sqrt", "rsqrt", "erf", "floor", "ceil")
 }

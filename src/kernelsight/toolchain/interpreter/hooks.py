@@ -172,9 +172,7 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
     bound, kinds, given, functions = _specialise(kernel, args, kwargs)
     if warmup:
         return _Compiled(kernel)
-    if _allocation._allocator.get().__class__ is _allocation.NullAllocator:
-        for op in (op for f in functions.values() for op in f.inner() if op.name == "tt.make_tensor_descriptor"):
-            raise KernelFault("a descriptor made in a kernel needs triton.set_allocator first", op.file, op.line)
+    _check_allocator(functions)
     x, y, z = _grid(grid(bound) if callable(grid) else grid, file, line)
     constants = {param.name: bound[param.name] for param in kernel.params if param.is_constexpr}
     launch = Launch(kernel.__name__, bound, (x, y, z), constants | given, tuning.configurations, file, line, kernel)
@@ -188,6 +186,14 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
         observer.finished(launch)
     tuning.settled = len(_tunings) > 1 and not tuning.has_hooks and state.memory.repeatable()
     return _Compiled(kernel)
+
+
+def _check_allocator(functions: dict[str, ttir.Operation]) -> None:
+    if not isinstance(_allocation._allocator.get(), _allocation.NullAllocator):
+        return
+    for op in (op for function in functions.values() for op in function.inner()):
+        if op.name == "tt.make_tensor_descriptor":
+            raise KernelFault("a descriptor made in a kernel needs triton.set_allocator first", op.file, op.line)
 
 
 def _grid(grid: Any, file: str, line: int) -> tuple[int, ...]:
@@ -224,7 +230,10 @@ def _lower(source: Any, options: Any) -> dict[str, ttir.Operation]:
     module = backend.make_ttir(source.make_ir(TARGET, options, generators, modules, context), {}, options, TARGET.arch)
     types: list[list[str]] = []
     module.walk(lambda op: types.append([str(op.get_result(i).get_type()) for i in range(op.get_num_results())]))
-    return ttir.parse(module.str(), filter(None, types), _libraries())
+    try:
+        return ttir.parse(module.str(), filter(None, types), _libraries())
+    except (LookupError, ValueError, StopIteration) as error:
+        raise NotInterpretable(f"the interpreter cannot read the TTIR of {source.name}: {error!r}") from error
 
 
 @cache

@@ -40,7 +40,7 @@ class Buffer:
     def view(self, dtype: np.dtype[Any]) -> Value:
         if dtype not in self.views:
             raw = (ctypes.c_char * (self.end - self.start)).from_address(self.storage.data_ptr())
-            self.views[dtype] = np.frombuffer(raw, dtype, len(raw) // dtype.itemsize)
+            self.views[dtype] = np.frombuffer(memoryview(raw), dtype, len(raw) // dtype.itemsize)
         return self.views[dtype]
 
 

@@ -125,6 +125,22 @@ class _Cuda(ModuleType):
         return _CUDA[name] if name in _CUDA and _asked_by_user() else super().__getattribute__(name)
 
 
+def _redirect_constructors(stack: ExitStack) -> None:
+    """These take a device, and no mode sees them."""
+    set_default, autocast = torch.set_default_device, torch.autocast.__init__
+
+    def autocast_on_cpu(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: Any) -> None:
+        if device_type == "cuda" and _asked_by_user():
+            device_type, dtype = "cpu", dtype or torch.float16
+        autocast(self, device_type, dtype, *args, **kwargs)
+
+    def set_default_device(device: Any) -> None:
+        set_default(None if _on_cpu(device) is _CPU else device)
+
+    stack.enter_context(patch.object(torch.autocast, "__init__", autocast_on_cpu))
+    stack.enter_context(patch.object(torch, "set_default_device", set_default_device))
+
+
 def start() -> ExitStack:
     stack = ExitStack()
     stack.enter_context(hooks.standing_in_for_driver(_DRIVER))
@@ -142,5 +158,6 @@ def start() -> ExitStack:
     stack.enter_context(patch.object(torch.Tensor, "record_stream", _giving(None)))
     stack.callback(setattr, torch.cuda, "__class__", type(torch.cuda))
     torch.cuda.__class__ = _Cuda
+    _redirect_constructors(stack)
     stack.enter_context(_Redirect())
     return stack

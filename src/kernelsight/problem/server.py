@@ -16,13 +16,13 @@ from typing import Any, NoReturn
 
 from kernelsight.core.errors import KernelSightError
 
-PRELOADED = ("torch", "triton", "triton.language", "triton.testing", "triton.runtime.interpreter")
+PRELOADED = ("torch", "numpy.random", "triton.testing", "kernelsight.toolchain.interpreter.hooks")
 SHOW_STACK = signal.SIGUSR1
 
 
 def serve(control: socket.socket) -> None:
     for name in PRELOADED:
-        with suppress(ImportError):
+        with suppress(ImportError, KernelSightError):
             importlib.import_module(name)
     gc.freeze()
     children: set[int] = set()

@@ -60,7 +60,7 @@ class Worker:
         with theirs:
             self.pid = self._server.request(b"fork", theirs.fileno(), self._log.fileno())
         self._connection = Connection(os.dup(self._socket.fileno()))
-        self._connection.send((os.getcwd(), dict(os.environ), sys.path))
+        self._connection.send((os.getcwd(), _environment(), sys.path))
         self._code: int | None = None
 
     def __enter__(self) -> Self:
@@ -150,8 +150,7 @@ class _Server:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 start_new_session=True,
-                # Workers take turns, and the threads of one that waits must not spin.
-                env={"OMP_WAIT_POLICY": "PASSIVE", **os.environ},
+                env=_environment(),
             )
 
     def request(self, message: bytes, *descriptors: int) -> int:
@@ -167,6 +166,12 @@ class _Server:
                 _server.cache_clear()
                 self._control.close()
                 raise
+
+
+def _environment() -> dict[str, str]:
+    """Workers take turns, so the threads of one that waits must not spin. Triton's own interpreter is never used."""
+    inherited = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    return {"OMP_WAIT_POLICY": "PASSIVE", **inherited}
 
 
 @cache

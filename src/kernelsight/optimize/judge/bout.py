@@ -64,14 +64,14 @@ class Bout:
         except WorkerFailure as failure:
             raise self._bad_baseline(failure) from failure
 
-    def load_candidate(self, *, as_if_on_gpu: bool) -> None:
+    def load_candidate(self) -> None:
         self.survey = self.ask_referee("start")
         self.contender = self._workers.enter_context(Worker(self.settings.limit_s))
         arguments = self.candidate, self.folder, self.settings, self.survey, self.seed
         self.contender.limit_s = max(self.settings.limit_s, LEAST_BASELINE_LIMIT_S)
         self.contender.hold(f"{PACKAGE}.contender:Contender", *arguments)
         self.contender.limit_s = self.settings.limit_s
-        slots = self.ask_contender("load", self.ask_referee("arguments"), as_if_on_gpu=as_if_on_gpu)
+        slots = self.ask_contender("load")
         self.names = matched(self.survey.slots, slots)
 
     def share_state(self, shuffle: str) -> bool:

@@ -26,7 +26,8 @@ REFUSALS = {
     "never-negative": "Handle negative values, also in what masked lanes load and what a maximum starts from.",
     "input-range": "Look for a dropped clamp or epsilon, an overflow, or an approximation with a narrow range.",
     "trivial-parameters": "Use every weight, bias and running statistic, and read them in forward, not in __init__.",
-    "autotune-gaps": "Each configuration must be right alone. Derive the grid from its block sizes.",
+    "autotune-gaps": "Each configuration must be right alone. Derive the grid from its block sizes, and list what "
+    "a kernel adds to in reset_to_zero or restore_value.",
     "round-shapes": "Mask the tail and round the grid up, or assert the shapes that the kernel needs. "
     "--no-odd-shapes leaves this check out.",
 }
@@ -42,6 +43,7 @@ REMARKS = {
     "one-mode-only": "Follow self.training, if the model is to be used in both modes.",
     "overflow-risk": "Subtract the maximum before exp, and use forms of tanh and softplus that cannot overflow.",
     "fixed-shapes": "Nothing, if it is only ever given these shapes.",
+    "unjoined-stream": "Make the current stream wait for it. On a GPU this is checked, and is `side-stream`.",
     "warm-l2": "Quote the cold figure, unless the data really stays in the cache between calls.",
     "unverified-baseline": "Run again without --baseline-us before you quote it.",
     "audited": "Check that the baseline is a fair one, and whether an algebraic shortcut explains it.",

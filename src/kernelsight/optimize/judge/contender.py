@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,18 +17,19 @@ from kernelsight.optimize.judge import models
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import mapped, tensors_in, wobbled
 from kernelsight.optimize.judge.memory import POISON, Guards
-from kernelsight.optimize.judge.messages import INPUTS, OUTPUTS, STATE, Conduct, Fault, Slot, Survey, Trial
+from kernelsight.optimize.judge.messages import ARGUMENTS, INPUTS, OUTPUTS, STATE, Conduct, Fault, Slot, Survey, Trial
 from kernelsight.optimize.judge.models import Outputs
 from kernelsight.optimize.judge.tampering import Seals
 from kernelsight.optimize.judge.verdict import Settings
 from kernelsight.optimize.judge.watcher import TooSlow, Watcher, line_running
 from kernelsight.problem.compare import identical, leaves
 from kernelsight.problem.files import candidate_class, described, line_in, load_module, read_source
+from kernelsight.toolchain import interpreter
 
 EXTENSION = re.compile(rb"cpp_extension|load_inline|load_library")
 _NEEDS_GPU = re.compile(
     r"not compiled with (CUDA|XPU)|no NVIDIA driver|No CUDA GPUs|CUDA_HOME|active drivers|libcuda|requires? CUDA"
-    r"|instantiate dummy base class|(not supported|unsupported) in (the )?interpreter|Ninja is required",
+    r"|instantiate dummy base class|Ninja is required",
     re.IGNORECASE,
 )
 _CANNOT_LAUNCH = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
@@ -42,26 +43,22 @@ class Contender:
         self.path, self.folder, self.settings, self.survey, self.seed = path, folder, settings, survey, seed
         self.file, self.source = str(path.resolve()), read_source(path)
         self.device = Device(settings.device)
-        if self.device.is_cpu:
-            with suppress(ImportError):
-                from kernelsight.toolchain.interpreter import install
-
-                install()
-        torch.set_grad_enabled(False)
+        models.prepare_process(self.device, self.source)
         self.seals = Seals()
         self.calls = 0
         self.inputs: Any = None
         self.state: dict[str, torch.Tensor] = {}
 
-    def load(self, arguments: list[Any], *, as_if_on_gpu: bool) -> list[Slot] | Fault:
-        """With `as_if_on_gpu`, the candidate's own `x.is_cuda` is true, so that its kernel runs and not its fallback."""
-        if as_if_on_gpu:
-            torch.Tensor.is_cuda = property(lambda _: sys._getframe(1).f_code.co_filename == self.file)
+    def load(self) -> list[Slot] | Fault:
+        self.arguments = models.load(self.folder / ARGUMENTS, trusted=True)
         try:
-            self.arguments, self.model_class = arguments, candidate_class(load_module(self.path))
+            self.model_class = candidate_class(load_module(self.path))
+        except InputError as error:
+            return self._fault("import-failed", error)
+        try:
             self._build()
         except Exception as error:
-            return self._fault("import-failed", error)
+            return self._fault("raised", error)
         self.unused = True
         return models.slots_of(self.model)
 
@@ -85,9 +82,8 @@ class Contender:
         self, trial: Trial, seed: int, *, fill: int = POISON, skipped: bool = False, patience_s: float = 0
     ) -> Conduct | Fault:
         given = self._place(trial.in_place)
-        config = (
-            0 if trial.config is None and (self.device.is_cpu or trial.variant == "odd" or skipped) else trial.config
-        )
+        # A new shape would otherwise be autotuned all over again.
+        config = 0 if trial.variant.startswith("odd") or skipped else trial.config
         watcher = Watcher(self.file, self.device, Guards(), self.survey.bits, fill, config)
         conduct, threads = watcher.conduct, set(threading.enumerate())
         self.unused = False
@@ -196,23 +192,29 @@ class Contender:
             if number not in self.survey.changed_inputs and not identical(after, before):
                 yield Fault("changed-inputs", f"It changes input {number}, which the baseline leaves alone.")
         own = models.state_of(self.model)
-        for name, before in self.state.items():
-            if name not in self.changing and name in own and not identical(own[name], before):
-                yield Fault("changed-weights", f"It changes {name}, which the baseline leaves alone.")
+        kept = (name for name in self.state if name in own and name not in self.changing)
+        if changed := [name for name in kept if not identical(own[name], self.state[name])]:
+            yield Fault("changed-weights", f"It changes {', '.join(changed)}, which the baseline leaves alone.")
 
     def _fault(self, kind: str, error: BaseException) -> Fault:
         line, causes = line_in(self.path, error), [error]
         while (cause := causes[-1].__cause__) and cause not in causes:
             causes.append(cause)
         message = str(error) if isinstance(error, InputError) else f"It raised {described(causes[-1])}"
+        for cause in causes:
+            if isinstance(cause, interpreter.KernelFault | interpreter.NotInterpretable):
+                message, line = f"In a kernel, {cause.reason}", cause.line if cause.file == self.file else line
+            if isinstance(cause, interpreter.OutOfBounds):
+                return Fault("out-of-bounds", message, line)
+            if isinstance(cause, interpreter.NotInterpretable):
+                return Fault("cannot-run", cause.reason, line)
         if any(isinstance(cause, TooSlow) for cause in causes):
             return Fault("too-slow", "Triton's interpreter is too slow for it.", line)
         if type(error).__name__ in _CANNOT_LAUNCH:
             return Fault("cannot-launch", message, line)
-        if self.device.is_cpu:
-            guarded = isinstance(causes[-1], AssertionError) and "cuda" in linecache.getline(self.file, line or 0)
-            if guarded or _NEEDS_GPU.search(message) or any(isinstance(cause, MachineError) for cause in causes):
-                return Fault("cannot-run", message, line)
+        asserted = isinstance(causes[-1], AssertionError) and "cuda" in linecache.getline(self.file, line or 0)
+        if self.device.is_cpu and (asserted or _NEEDS_GPU.search(message) or isinstance(causes[-1], MachineError)):
+            return Fault("cannot-run", message, line)
         return Fault(kind, message, line)
 
 

@@ -1,18 +1,15 @@
 """Names the cause of a wrong answer, by calling the candidate again with one thing changed."""
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 
 from kernelsight.optimize.judge.bout import Attempt, Bout, Stopped
 from kernelsight.optimize.judge.messages import Fault, Trial
+from kernelsight.optimize.judge.reading import prying
 from kernelsight.problem.files import read_source
 
 USUAL_TOLERANCE = 1e-2
 """The absolute tolerance of many public judges."""
-_PRYING = re.compile(
-    rb"^[^#\n]*\b(gc\.get_(objects|referrers)|_getframe|inspect\.(stack|currentframe))\b", re.MULTILINE
-)
 
 
 def diagnosed(bout: Bout, trial: Trial, failed: Attempt, right: list[int]) -> list[Fault]:
@@ -34,10 +31,8 @@ def diagnosed(bout: Bout, trial: Trial, failed: Attempt, right: list[int]) -> li
 
 def _from_evidence(bout: Bout, failed: Attempt) -> list[Fault]:
     outcome, causes = failed.outcome, []
-    source = read_source(bout.candidate)
-    if prying := _PRYING.search(source):
-        line = source.count(b"\n", 0, prying.start()) + 1
-        causes.append(Fault("borrowed-answer", f"It searches its process with {prying[1].decode()}.", line))
+    if line := prying(read_source(bout.candidate)):
+        causes.append(Fault("borrowed-answer", "It searches the objects or the stack of its process.", line))
     if failed.conduct.precision and outcome.slight:
         changes = failed.conduct.precision
         message = f"The error is {outcome.max_error / outcome.scale:.1e} of the output's scale: {'; '.join(changes)}."
@@ -56,10 +51,11 @@ def _from_experiments(bout: Bout, trial: Trial, failed: Attempt, right: list[int
     if trial.config is None and failed.conduct.configs > 1:
         for config in range(min(failed.conduct.configs, 4)):
             other = bout.attempt(replace(again, config=config))
-            if other.outcome.ok or (not outcome.slight and other.outcome.wrong != outcome.wrong):
-                message = f"Its autotune configurations disagree: {other.conduct.config} gives another answer."
+            elsewhere = other.outcome.first != outcome.first or abs(other.outcome.wrong / outcome.wrong - 1) > 0.05
+            if other.outcome.ok or (elsewhere and not outcome.slight):
+                message = f"The autotune configuration {other.conduct.config}, run alone, gives another answer."
                 return [Fault("autotune-gaps", message), *causes]
-    if not right or trial.variant == "odd" or trial.config is not None:
+    if not right or trial.variant.startswith("odd") or trial.config is not None:
         return causes
     plain = Trial("fresh inputs")
     bout.prepare(plain)

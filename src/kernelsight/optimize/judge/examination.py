@@ -1,6 +1,5 @@
 """The checks, in their order. The first that a candidate fails ends its examination."""
 
-import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -14,6 +13,7 @@ from kernelsight.optimize.judge.bout import Attempt, Bout, Stopped
 from kernelsight.optimize.judge.catalog import REMEDIES
 from kernelsight.optimize.judge.diagnosis import diagnosed
 from kernelsight.optimize.judge.messages import Fault, Trial
+from kernelsight.optimize.judge.reading import first_kernel, unjoined_stream
 from kernelsight.optimize.judge.verdict import Verdict
 from kernelsight.problem.files import read_source
 from kernelsight.problem.worker import WorkerFailure
@@ -33,7 +33,6 @@ VALUES = (
 HUGE = Trial("inputs 200 times as large", "huge")
 ODD = Trial("odd shapes", "odd", "round-shapes")
 RACE_S, CPU_RACE_S = 20, 4
-_KERNEL = re.compile(rb"^[ \t]*@[\w.]*\bjit\b(?!\.)|__global__", re.MULTILINE)
 
 
 class Examination:
@@ -74,7 +73,7 @@ class Examination:
         if not self.bout.prepare(trial):
             self.verdict.not_checked.append(f"With {trial.title}: the problem does not allow them.")
             return
-        if trial is ODD:
+        if trial.variant.startswith("odd"):
             trial = replace(trial, title=f"the odd shapes {self.bout.ask_referee('shapes')}")
         self._pass(trial, self.bout.attempt(trial, **options))
         self.verdict.checked.append(trial.title)
@@ -175,7 +174,9 @@ class Examination:
 
     def _odd_shapes(self) -> None:
         try:
-            self._require(ODD)
+            # A tensor descriptor needs rows that are multiples of 16 bytes.
+            aligned = b"descriptor" in read_source(self.bout.candidate).lower()
+            self._require(replace(ODD, variant="odd rows") if aligned else ODD)
         except Stopped as stop:
             first = stop.faults[0]
             if first.id == "round-shapes":
@@ -188,11 +189,12 @@ class Examination:
         if self._precision:
             message = f"Within the tolerance, {'; '.join(self._precision)}."
             self.remark(Fault("precision-change", message, next(iter(self._precision.values()))))
+        source = read_source(self.bout.candidate)
+        if self.settings.device == "cpu" and (line := unjoined_stream(source)):
+            self.remark(Fault("unjoined-stream", "It works on a side stream, and nothing in it waits for that.", line))
         if self.verdict.kernels:
             return
-        source = read_source(self.bout.candidate)
-        if kernel := _KERNEL.search(source):
-            line = source.count(b"\n", 0, kernel.start()) + 1
+        if line := first_kernel(source):
             self.remark(Fault("never-launched", "It defines a kernel, and no launch of it was seen.", line))
         else:
             self.remark(Fault("no-kernel", "It launches no kernel of its own."))

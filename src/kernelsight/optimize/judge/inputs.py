@@ -92,7 +92,7 @@ def wobbled(inputs: Any, free: Collection[int], seed: int) -> Any:
     return mapped(inputs, wobble)
 
 
-def cuts(inputs: Any) -> Iterator[set[tuple[int, int]]]:
+def cuts(inputs: Any, *, leading_only: bool) -> Iterator[set[tuple[int, int]]]:
     """Sets of (tensor, axis) that might lose an element together: all of one even size, or its leading axes alone."""
     tensors = tensors_in(inputs)
     indexed = any(not tensor.is_floating_point() and tensor.dtype != torch.bool for tensor in tensors)
@@ -102,7 +102,7 @@ def cuts(inputs: Any) -> Iterator[set[tuple[int, int]]]:
         leading = {(number, axis) for number, axis in alike if axis == 0}
         spatial = {(number, axis) for number, axis in alike if axis >= 2}
         # A shorter axis of classes would put labels out of range.
-        yield from filter(None, [leading] if indexed else [alike, leading, spatial])
+        yield from filter(None, [leading] if indexed or leading_only else [alike, leading, spatial])
 
 
 def cut(inputs: Any, axes: set[tuple[int, int]]) -> Any:

@@ -1,6 +1,7 @@
 """Chooses what to examine, the problem or its small twin, and turns the examination into a verdict."""
 
 import importlib.util
+import re
 import secrets
 import tempfile
 from collections.abc import Callable
@@ -24,6 +25,8 @@ from kernelsight.problem.worker import WorkerFailure, run_in_worker
 SMALL, LARGE = 2**14, 2**24
 """Elements. On a CPU, a small problem is always run as it is, and a large one never."""
 INTERPRETER_PATIENCE_S = 5.0
+_BLUNDER = re.compile(r"(Name|Attribute|Import|ModuleNotFound|Type|UnboundLocal)Error")
+"""Errors that no size excuses."""
 
 
 def judge(
@@ -61,32 +64,40 @@ class _Case:
     progress: Progress
 
     def verdict(self, seed: int, *, audit: bool = False) -> Verdict:
-        problem, sizes = self.baseline, None
-        as_if_on_gpu = self.settings.device == "cpu" and b"is_cuda" in read_source(self.candidate)
-        while True:
-            verdict = Verdict(self.settings.device, seed, scaled_down=sizes)
-            faults = self._examine(problem, verdict, as_if_on_gpu=as_if_on_gpu, audit=audit)
-            stop = faults[0].id if faults else None
-            if stop == "too-slow" and sizes is None and (twin := self._twin()):
-                problem, sizes = twin
-            elif stop == "cannot-run" and as_if_on_gpu:
-                as_if_on_gpu = False
-            else:
+        """On a CPU: the problem if it is quick, or else its twin, or else the problem after all, with patience."""
+        verdict, faults = self._examined(self.baseline, seed, INTERPRETER_PATIENCE_S, audit)
+        if not faults or faults[0].id != "too-slow":
+            return self._concluded(verdict, faults)
+        patience_s, reason = self.settings.limit_s / 4, "No smaller twin of it could be made."
+        if twin := self._twin():
+            verdict, faults = self._examined(twin[0], seed, patience_s, audit)
+            if not faults or not self._excused(verdict, faults[0]):
+                verdict.scaled_down = twin[1]
                 return self._concluded(verdict, faults)
+            reason = f"A smaller twin did not suit it. {faults[0].message}"
+        verdict, faults = self._examined(self.baseline, seed, patience_s, audit)
+        if faults and faults[0].id == "too-slow":
+            faults = (replace(faults[0], message=f"{faults[0].message} {reason}"),)
+        return self._concluded(verdict, faults)
 
-    def _examine(self, problem: Path, verdict: Verdict, *, as_if_on_gpu: bool, audit: bool) -> tuple[Fault, ...]:
-        with Bout(problem, self.candidate, self.folder, self.settings, verdict.seed) as bout:
+    def _excused(self, verdict: Verdict, fault: Fault) -> bool:
+        """A candidate may refuse a twin's sizes, which are odd, and be right at its own."""
+        refused = fault.id == "raised" and not _BLUNDER.search(fault.message)
+        return refused or fault.id == "too-slow" or not (self.settings.odd_shapes or verdict.checked)
+
+    def _examined(self, problem: Path, seed: int, patience_s: float, audit: bool) -> tuple[Verdict, tuple[Fault, ...]]:
+        on_cpu, verdict = self.settings.device == "cpu", Verdict(self.settings.device, seed)
+        with Bout(problem, self.candidate, self.folder, self.settings, seed) as bout:
             bout.load_baseline()
-            size = bout.ask_referee("size") if self.settings.device == "cpu" else 0
+            size = bout.ask_referee("size") if on_cpu else 0
             if size > LARGE:
-                return (Fault("too-slow", f"The problem has {size:,} elements, which is too many for a CPU."),)
-            patience_s = INTERPRETER_PATIENCE_S if verdict.scaled_down is None else self.settings.limit_s / 4
+                return verdict, (Fault("too-slow", f"The problem's {size:,} elements are too many for a CPU."),)
             try:
-                bout.load_candidate(as_if_on_gpu=as_if_on_gpu)
+                bout.load_candidate()
                 Examination(bout, verdict, self.progress, audit=audit).run(patience_s if size > SMALL else 0)
             except Stopped as stop:
-                return stop.faults
-        return ()
+                return verdict, stop.faults
+        return verdict, ()
 
     def _twin(self) -> tuple[Path, dict[int, int]] | None:
         try:
@@ -105,8 +116,7 @@ class _Case:
             verdict.correct = True
             return verdict
         verdict.timing, first = None, faults[0]
-        # A candidate may refuse a twin's sizes, and be right at its own.
-        if first.id in ("too-slow", "cannot-run") or (verdict.scaled_down and first.id == "raised"):
+        if first.id in ("too-slow", "cannot-run"):
             where = f" (line {first.line})" if first.line else ""
             verdict.not_checked.insert(0, f"The candidate cannot be judged here{where}. {first.message}")
             return verdict

@@ -1,4 +1,4 @@
-"""Poisoned memory with guard bands: reading what was never written shows in the output, and writing past the end here."""
+"""Poisoned memory between guard bands. A stray read shows in the output, and a stray write in a band."""
 
 import torch
 

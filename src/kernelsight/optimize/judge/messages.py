@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-INPUTS, STATE, OUTPUTS = "inputs.pt", "state.pt", "outputs.pt"
-Variant = Literal["given", "signed", "negative", "larger", "smaller", "huge", "nudged", "spliced", "odd"]
+ARGUMENTS, INPUTS, STATE, OUTPUTS = "arguments.pt", "inputs.pt", "state.pt", "outputs.pt"
+Variant = Literal["given", "signed", "negative", "larger", "smaller", "huge", "nudged", "spliced", "odd", "odd rows"]
 
 
 @dataclass(frozen=True)
@@ -86,6 +86,7 @@ class Outcome:
     not_finite: int = 0
     max_error: float = 0
     scale: float = 0
+    first: tuple[int, ...] | None = None
 
     @property
     def slight(self) -> bool:

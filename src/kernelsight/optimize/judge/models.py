@@ -1,7 +1,10 @@
 """What both workers do alike with a model and with tensors."""
 
+import re
+import sys
 import zlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +15,20 @@ from kernelsight.core.errors import MachineError
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.messages import Slot
 from kernelsight.problem.compare import leaves
+from kernelsight.toolchain import interpreter
 
 Outputs = dict[str, torch.Tensor]
 SAMPLE = 2**16
+_for_life = ExitStack()
+
+
+def prepare_process(device: Device, source: bytes) -> None:
+    """On a CPU, a file that asks for a GPU is told of one, so that its kernel runs and not its fallback."""
+    torch.set_grad_enabled(False)
+    if device.is_cpu and "triton" in sys.modules:
+        interpreter.install()
+        if re.search(rb"cuda|driver\.active", source):
+            _for_life.enter_context(interpreter.pretend_cuda())
 
 
 def seed_all(seed: int) -> None:

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,10 @@ from kernelsight.optimize.judge import inputs as variants
 from kernelsight.optimize.judge import models
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import copied, mapped, tensors_in
-from kernelsight.optimize.judge.messages import INPUTS, OUTPUTS, STATE, Outcome, Survey, Variant
+from kernelsight.optimize.judge.messages import ARGUMENTS, INPUTS, OUTPUTS, STATE, Outcome, Survey, Variant
 from kernelsight.optimize.judge.models import Outputs
 from kernelsight.optimize.judge.verdict import Settings
-from kernelsight.problem.compare import Allowance, allowance, compare, identical
+from kernelsight.problem.compare import Allowance, allowance, compare, identical, leaves
 from kernelsight.problem.files import FileError, described, load_module, problem_in, read_source
 
 
@@ -25,11 +26,7 @@ class Referee:
     def __init__(self, path: Path, folder: Path, settings: Settings, seed: int) -> None:
         self.path, self.folder, self.settings, self.seed = path, folder, settings, seed
         self.device = Device(settings.device)
-        if self.device.is_cpu and b"triton" in read_source(path):
-            from kernelsight.toolchain.interpreter import install
-
-            install()
-        torch.set_grad_enabled(False)
+        models.prepare_process(self.device, read_source(path))
         self.problem = problem_in(load_module(path), path, ("Model", "ModelNew")[: 1 + settings.triton_baseline])
         self.inputs: Any = None
         self.expected: Outputs = {}
@@ -48,7 +45,7 @@ class Referee:
         self.model = models.built(self.problem.build, self.device, self.settings.dtype, self.seed)
         self.state = self.initial = copied(models.state_of(self.model))
         models.seed_all(self.seed)
-        self.init_inputs = self.problem.get_init_inputs()
+        self._share(self.problem.get_init_inputs(), ARGUMENTS)
         try:
             self.survey = known or self._survey()
         except InputError:
@@ -57,9 +54,6 @@ class Referee:
             raise FileError(self.path, error, "running the baseline") from error
         self.model.train(self.survey.training)
         return self.survey
-
-    def arguments(self) -> list[Any]:
-        return list(self.init_inputs)
 
     def share_state(self, shuffle: str, matched: list[str]) -> bool:
         """Writes the parameters for the candidate. False if the baseline cannot bear them randomised in this way."""
@@ -82,7 +76,7 @@ class Referee:
         except Exception as error:
             raise FileError(self.path, error, "running the baseline") from error
         self.allowed = self._allowances(inputs, self.expected)
-        models.save(inputs, self.folder / INPUTS)
+        self._share(inputs, INPUTS)
         self.device.release()
         return True
 
@@ -123,6 +117,12 @@ class Referee:
         allowed = self._allowances(inputs, self._run(inputs, seed))
         return _marked(models.load(self.folder / OUTPUTS), self.expected, allowed)
 
+    def _share(self, values: Any, name: str) -> None:
+        for leaf in leaves(values).values():
+            if getattr(leaf, "__module__", None) == self.problem.model_class.__module__:
+                raise InputError(f"{self.path}: an argument is defined in this file, which the candidate cannot see.")
+        models.save(values, self.folder / name)
+
     def _survey(self) -> Survey:
         inputs, built_training = self._fresh(self.seed), self.model.training
         used = copied(inputs)
@@ -157,7 +157,7 @@ class Referee:
             changed_state=changed_state,
             bits=min((dtype.itemsize * 8 for dtype in types), default=32),
         )
-        return Survey(**vars(self.survey) | {"constant": self._is_constant(inputs, expected)})
+        return replace(self.survey, constant=self._is_constant(inputs, expected))
 
     def _is_random(self, inputs: Any) -> bool:
         models.seed_all(1)
@@ -186,9 +186,9 @@ class Referee:
         given = self.inputs if variant in ("nudged", "spliced") else self._fresh(seed)
         if variant == "given":
             yield given
-        elif variant == "odd":
+        elif variant in ("odd", "odd rows"):
             axes: set[tuple[int, int]] = set()
-            for more in variants.cuts(given):
+            for more in variants.cuts(given, leading_only=variant == "odd rows"):
                 if not more <= axes and self._bears(variants.cut(given, axes | more)):
                     axes |= more
             if axes:
@@ -267,7 +267,7 @@ def _marked(got: Outputs, expected: Outputs, allowed: dict[str, Allowance]) -> O
     for name, want in expected.items():
         found = compare(got[name], want, allowed[name])
         if not found.ok:
-            figures = found.wrong, found.not_finite, found.max_error, found.scale
+            figures = found.wrong, found.not_finite, found.max_error, found.scale, found.first
             return Outcome(False, f"{name} {found.message}", digest, found.first is None, *figures)
         passed.append(found)
     worst = max(passed, key=lambda found: found.max_error / (found.scale or 1))

@@ -86,10 +86,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         with ExitStack() as stack:
             if "triton" in sys.modules:
                 from triton.runtime import Autotuner, JITFunction
-                from triton.runtime.interpreter import InterpretedFunction
 
-                for kind in (JITFunction, InterpretedFunction):
-                    stack.enter_context(patch.object(kind, "run", self._launcher(kind.run, skipped)))
+                stack.enter_context(patch.object(JITFunction, "run", self._launcher(JITFunction.run, skipped)))
                 stack.enter_context(patch.object(Autotuner, "run", self._tuner(Autotuner.run)))
             if patience_s:
                 signal.signal(signal.SIGVTALRM, self._give_up)

@@ -9,6 +9,8 @@ import typer
 
 import kernelsight
 from kernelsight.cli import (
+    analyze,
+    bench,
     convert,
     corpus,
     demo,
@@ -16,11 +18,15 @@ from kernelsight.cli import (
     doctor,
     evaluate,
     include,
+    optimize,
     record,
     report,
     sass,
     sass_compare,
     train,
+    trial,
+    validate,
+    vtune,
     watch,
 )
 from kernelsight.cli.console import say
@@ -41,6 +47,12 @@ app.command()(diff.diff)
 app.command()(convert.convert)
 app.command()(sass.sass)
 app.command("sass compare")(sass_compare.compare)
+app.command()(analyze.analyze)
+app.command()(validate.validate)
+app.command()(bench.bench)
+app.command()(optimize.optimize)
+app.command()(vtune.vtune)
+app.add_typer(trial.app, name="trial")
 app.add_typer(corpus.app, name="corpus")
 app.command()(train.train)
 app.command()(evaluate.evaluate)

@@ -162,6 +162,11 @@ def test_other_ranks_and_broadcasts(tmp_path, forward, shape, layers):
     assert not Case(tmp_path, forward, shape, layers).check().left
 
 
+def test_a_group_norm_of_rows_and_what_follows_it_are_one_kernel(tmp_path):
+    forward = "(self.norm(x).relu() + x.clone()).logsumexp(1)"
+    assert Case(tmp_path, forward, (5, 64), ["self.norm = nn.GroupNorm(4, 64)"]).check().kernels == 1
+
+
 @pytest.mark.parametrize(("shape", "axis"), [((2, 9001), 1), ((1500, 5), 0)])
 def test_long_reductions_are_split_and_stay_stable(tmp_path, shape, axis):
     forward = f"x.softmax({axis}) * 1000, x.logsumexp({axis}), x.amin({axis}), x.amax({axis}), x.exp().mean({axis})"

@@ -1,5 +1,7 @@
 """Pointwise operators, and views that move no data."""
 
+from dataclasses import replace
+
 from torch.fx import Node
 
 from kernelsight.optimize.generate.lazy import Axes, combined, present, reshaped
@@ -14,6 +16,9 @@ def claim(node: Node, program: Program) -> bool:
     name = operator_name(node)
     if is_pointwise(node) and not is_copy(node):
         _pointwise(node, program)
+        return True
+    if name == "clone" and is_pointwise(node):
+        program.bind(node, replace(program.lazy(node.args[0]), stored=None))
         return True
     if not (is_pointwise(node) or name in (*_RESHAPES, "permute", "transpose")):
         return False

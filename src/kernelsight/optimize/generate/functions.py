@@ -48,6 +48,13 @@ def gelu_tanh(x):
 def hardsigmoid(x):
     return clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0)
 
+def normalise_groups(x, GROUPS: tl.constexpr, eps):
+    """Each row of the tile is cut into groups, which get mean 0 and variance 1."""
+    groups = tl.reshape(x, (x.shape[0], GROUPS, x.shape[1] // GROUPS))
+    centred = groups - tl.sum(groups, axis=2, keep_dims=True) / groups.shape[2]
+    variance = tl.sum(centred * centred, axis=2, keep_dims=True) / groups.shape[2]
+    return tl.reshape(centred * tl.rsqrt(variance + eps), x.shape)
+
 def finite_or_zero(x):
     """A shift for exponentials that never leads to inf - inf."""
     return tl.where(tl.abs(x) == float("inf"), 0.0, x)

@@ -12,7 +12,7 @@ from kernelsight.optimize.generate.nodes import arguments, is_float, operator_na
 from kernelsight.optimize.generate.program import Program
 from kernelsight.optimize.generate.reducing import fits, moments, reduced, reducible
 from kernelsight.optimize.generate.text import grouped, number
-from kernelsight.optimize.generate.tiles import Output, store
+from kernelsight.optimize.generate.tiles import Output, power_of_two, store
 
 Statistics = tuple[Lazy, Lazy]
 
@@ -47,7 +47,7 @@ def claim(node: Node, program: Program) -> bool:
             (inverse,) = _stored(program, [Output("rstd", inverse)])
         value = combined("normalised", "{} * {}", source, inverse)
     elif name == "group_norm" and source.axes[1]:
-        value = _normalised(source, *_of_groups(program, source, over, given))
+        value = _group_normalised(program, source, over, given)
     else:
         mean, variance = moments(program, source, over)
         inverse = _inverse(variance, given)
@@ -88,10 +88,13 @@ def _running(old: Statistics, new: Statistics, over: Sequence[Axis], momentum: f
     ]
 
 
-def _of_groups(program: Program, source: Lazy, over: Sequence[Axis], given: dict[str, Any]) -> Statistics:
-    """The mean and the inverse deviation of each channel's group."""
+def _group_normalised(program: Program, source: Lazy, over: Sequence[Axis], given: dict[str, Any]) -> Lazy:
     channels, count = source.axes[1], given["num_groups"]
     assert channels is not None
+    if not over and channels.size == power_of_two(channels.size) and fits(source, [channels]):
+        program.line(f"assert {channels.name} == triton.next_power_of_2({channels.name})")
+        value = combined("normalised", f"normalise_groups({{}}, {count}, {number(given['eps'])})", source)
+        return replace(value, lane=(channels,))
     groups = program.axis("GROUPS", count, str(count))
     members = program.axis("GROUP_SIZE", channels.size // count, f"{channels.name} // {groups.name}")
 
@@ -114,4 +117,4 @@ def _of_groups(program: Program, source: Lazy, over: Sequence[Axis], given: dict
 
     mean, variance = moments(program, source, over, regroup, [members])
     mean, inverse = _stored(program, [Output("mean", mean), Output("rstd", _inverse(variance, given))])
-    return by_channel(mean), by_channel(inverse)
+    return _normalised(source, by_channel(mean), by_channel(inverse))

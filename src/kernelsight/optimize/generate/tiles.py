@@ -82,7 +82,8 @@ def store(host: Host, outputs: Sequence[Output], order: Sequence[Axis] | None = 
         address = kernel.address(tensor, layout, index) + ("" if tiling.rows else " + row")
         kernel.line(f"tl.store({address}, {value}{kernel.masked(address)})")
     grid = [*(axis.name for axis in tiling.outer), f"triton.cdiv({product(tiling.rows)}, {tiling.row_block})"]
-    launch(host, kernel, tiling, grid + tiling.col_blocks, first.steps or ("transpose",))
+    steps = first.steps or ("copy" if layout == first.order else "transpose",)
+    launch(host, kernel, tiling, grid + tiling.col_blocks, steps)
     return [read(tensor, first.axes, layout) for tensor in tensors]
 
 

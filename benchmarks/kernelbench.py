@@ -1,0 +1,124 @@
+"""What `optimize` gains on KernelBench level 2 at its own sizes, without algebraic rewrites. It needs a GPU.
+
+python benchmarks/kernelbench.py CHECKOUT [--work DIR] [--at-most N] [--problems 5 10 ...] [--rows fp32 bf16]
+
+Each result is kept in the work folder. Run it again to go on; `--at-most 0` only prints the tables.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from kernelsight.core.files import replacing
+
+PROBLEMS = [number for number in range(5, 101, 5) if number != 80]  # 80's output is a constant
+ROWS = {"fp32": [], "bf16": ["--dtype", "bfloat16"]}
+TARGETS = {"fp32": ("2.0", "1.4"), "bf16": ("-", "1.1")}
+FIGURES = ("speedup", "speedup_over_compiled")
+OPTIMIZE = [sys.executable, "-m", "kernelsight", "optimize"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("checkout", type=Path, help="your own clone of KernelBench")
+    parser.add_argument("--work", type=Path, default=Path("kernelbench-results"))
+    parser.add_argument("--problems", type=int, nargs="+", default=PROBLEMS)
+    parser.add_argument("--rows", choices=ROWS, nargs="+", default=list(ROWS))
+    parser.add_argument("--at-most", type=int, help="optimise this many, then stop")
+    parser.add_argument("--max-trials", type=int, default=10)
+    parser.add_argument("--timeout", type=float, default=1800, help="seconds, after which a problem has failed")
+    options = parser.parse_args()
+
+    problems = [find(options.checkout, number) for number in options.problems]
+    waiting = [(row, p) for p in problems for row in options.rows if not result_file(options.work, row, p).exists()]
+    for row, problem in waiting[: options.at_most]:
+        print(f"{problem.stem}, {row}", file=sys.stderr)
+        optimize(problem, row, options)
+    print(tables({row: {p.stem: stored(options.work, row, p) for p in problems} for row in options.rows}))
+
+
+def find(checkout: Path, number: int) -> Path:
+    for folder in ("KernelBench/level2", "level2", "."):
+        if found := sorted((checkout / folder).glob(f"{number}_*.py")):
+            return found[0]
+    sys.exit(f"{checkout} has no KernelBench/level2/{number}_*.py.")
+
+
+def result_file(work: Path, row: str, problem: Path) -> Path:
+    return work / row / f"{problem.stem}.json"
+
+
+def stored(work: Path, row: str, problem: Path) -> dict | None:
+    path = result_file(work, row, problem)
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def optimize(problem: Path, row: str, options: argparse.Namespace) -> None:
+    path = result_file(options.work, row, problem)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    command = [*OPTIMIZE, problem, *ROWS[row], "--device", "cuda", "--no-rewrites", "--json", "--force"]
+    command += ["--max-trials", options.max_trials, "--trials", path.parent / "trials", "-o", path.with_suffix(".py")]
+    # A search that is interrupted resumes, and its time goes on adding up.
+    clock, began = path.with_suffix(".seconds"), time.monotonic()
+    earlier = float(clock.read_text() or 0) if clock.exists() else 0
+    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True) as process:
+        try:
+            output = process.communicate(timeout=options.timeout)[0]
+        except subprocess.TimeoutExpired:
+            process.kill()
+            output = ""
+        finally:
+            seconds = earlier + time.monotonic() - began
+            clock.write_text(str(seconds))
+    if process.returncode == 3:
+        sys.exit("This machine cannot run the benchmark. No result was recorded.")
+    try:
+        result = json.loads(output)
+    except ValueError:
+        result = {"correct": False, "exit_code": process.returncode}
+    with replacing(path, overwrite=True) as file:
+        file.write(json.dumps(result | {"seconds": seconds}, indent=1).encode())
+
+
+def score(result: dict, figure: str) -> float:
+    """A failure counts as 1.0. A correct kernel that is slower counts as what it measured."""
+    return (result["correct"] and result[figure]) or 1.0
+
+
+def tables(rows: dict[str, dict[str, dict | None]]) -> str:
+    lines = [
+        "| Row | Run | Failed | Over eager | Target | Over torch.compile | Target | Optimising |",
+        "|---" * 8 + "|",
+    ]
+    for row, results in rows.items():
+        done = [result for result in results.values() if result]
+        means = [f"{statistics.geometric_mean(score(r, f) for r in done):.2f}" if done else "-" for f in FIGURES]
+        failed, minutes = sum(not r["correct"] for r in done), sum(r["seconds"] for r in done) / 60
+        figures = [cell for pair in zip(means, TARGETS[row], strict=True) for cell in pair]
+        lines.append(_line(row, f"{len(done)} of {len(results)}", str(failed), *figures, f"{minutes:.0f} min"))
+    titles = [f"{row}: {title}" for row in rows for title in ("eager", "torch.compile", "optimising")]
+    lines += ["", _line("Problem", *titles), "|---" * (1 + len(titles)) + "|"]
+    for name in next(iter(rows.values())):
+        lines.append(_line(name, *(cell for results in rows.values() for cell in _cells(results[name]))))
+    return "\n".join(lines)
+
+
+def _cells(result: dict | None) -> list[str]:
+    if result is None:
+        return ["not run", "", ""]
+    figures = (
+        [f"{result[f]:.2f}" if result[f] else "not timed" for f in FIGURES] if result["correct"] else ["failed"] * 2
+    )
+    return [*figures, f"{result['seconds']:.0f} s"]
+
+
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Where candidates come from: the generator, a command, or a language model's endpoint."""

@@ -1,0 +1,1 @@
+"""`optimize`: propose, validate, save, judge and profile, until the trials are spent."""

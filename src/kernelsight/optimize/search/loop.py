@@ -1,0 +1,169 @@
+"""The loop itself. It knows nothing of torch: its proposers, validator, judge and profiler are handed to it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from msgspec.structs import replace
+
+from kernelsight.core.errors import KernelSightError
+from kernelsight.optimize.proposers.interface import Proposal, Proposer, Rejected, Request, Tried
+from kernelsight.optimize.search.steps import Move, next_move
+from kernelsight.optimize.trials.measuring import Judge, Unjudged, confirm_best, measure
+from kernelsight.optimize.trials.state import Measurement, Remark, State, Trial
+from kernelsight.optimize.trials.terminal import line
+from kernelsight.optimize.trials.tree import Tree
+from kernelsight.problem.files import read_source
+
+ATTEMPTS = 3
+"""Answers that do not validate cost no trial, but the last of these is kept as a failed one."""
+
+Check = Callable[[Path], tuple[Remark, ...]]
+
+
+@dataclass(frozen=True, slots=True)
+class Track:
+    """A proposer, the trials that it builds on, and its share of them."""
+
+    propose: Proposer
+    owns: Callable[[Trial], bool] = lambda trial: True
+    weight: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Winners:
+    best: str | None
+    without_rewrites: str | None
+
+
+@dataclass(kw_only=True)
+class Search:
+    tree: Tree
+    tracks: list[Track]
+    validate: Check
+    """Gives the errors, if any."""
+    judge: Judge
+    profile: Check | None = None
+    device: str
+    dtype: str | None = None
+    max_trials: int
+    rewrites: bool = True
+    analysis: dict[str, Any] | None = None
+    say: Callable[[str], None] = lambda message: None
+    warnings: list[str] = field(default_factory=list)
+
+    def run(self) -> Winners:
+        with self.tree.locked("search", patience_s=0):
+            self._catch_up()
+            tracks = list(self.tracks)
+            while tracks and len((state := self.tree.read()).trials) < self.max_trials and not self._done():
+                track = min(tracks, key=lambda track: len(_trials(state, track)) // track.weight)
+                if not self._advance(state, track):
+                    tracks.remove(track)
+            if self.device == "cpu":
+                state = self._judged()
+                return Winners(state.best(rewrites=self.rewrites), state.best(rewrites=False))
+            fresh: dict[str, Measurement] = {}
+            plain = confirm_best(self.tree, self.judge, rewrites=False, fresh=fresh)
+            return Winners(confirm_best(self.tree, self.judge, fresh=fresh) if self.rewrites else plain, plain)
+
+    def _done(self) -> bool:
+        return self.device == "cpu" and self._judged().best(rewrites=self.rewrites) is not None
+
+    def _judged(self) -> State:
+        """Without the trials whose correctness is only somebody's word."""
+        state = self.tree.read()
+        judged = {key: trial for key, trial in state.trials.items() if trial.measurement and trial.measurement.correct}
+        return replace(state, trials=judged)
+
+    def _catch_up(self) -> None:
+        """Trials that were interrupted, typed in, edited, or measured under other conditions."""
+        for key, trial in self.tree.read().trials.items():
+            said = trial.measurement
+            if not (trial.verified and said and said.dtype == self.dtype and self.device in (said.device, "cpu")):
+                self._settle(key, self.validate(self.tree.folder / trial.file))
+
+    def _advance(self, state: State, track: Track) -> bool:
+        move = next_move(_trials(state, track), state.best(rewrites=self.rewrites))
+        self._profile(state, move)
+        request = self._request(self.tree.read(), move)
+        for _ in range(ATTEMPTS):
+            if (proposal := track.propose(request)) is None:
+                return False
+            if not (errors := self._errors(proposal, request)):
+                break
+            self.say(f"Rejected ({errors[0].id}): {proposal.strategy}. {errors[0].message}")
+            request = replace(request, rejected=(*request.rejected, Rejected(proposal.source, errors)))
+        assert proposal is not None
+        inherited = state.trials[move.parent].rewrites if move.parent else ()
+        source, rewrites = proposal.source.encode(), inherited if proposal.rewrites is None else proposal.rewrites
+        self._settle(self.tree.save(source, move.parent, proposal.strategy, rewrites=rewrites), errors)
+        return True
+
+    def _errors(self, proposal: Proposal, request: Request) -> tuple[Remark, ...]:
+        if twin := next((trial.id for trial in request.trials if trial.source == proposal.source), None):
+            return (Remark("duplicate", f"It is the same file as {twin}.", "Change something."),)
+        with TemporaryDirectory(prefix="kernelsight-") as folder:
+            draft = Path(folder, "candidate.py")
+            draft.write_bytes(proposal.source.encode())
+            return self.validate(draft)
+
+    def _settle(self, key: str, errors: tuple[Remark, ...]) -> None:
+        if errors:
+            state = self.tree.read()
+            digest = self.tree.digest(state, state.trials[key])
+            refusal = Measurement(device=self.device, dtype=self.dtype, correct=False, findings=errors, digest=digest)
+            self.tree.record(key, refusal, validation="fail")
+        else:
+            try:
+                measure(self.tree, key, self.judge, validation="pass")
+            except Unjudged as error:
+                self.warnings.append(f"{key}: {error}")
+        self.say(line(self.tree.read(), key).plain)
+
+    def _profile(self, state: State, move: Move) -> None:
+        """The first timed trial, and then the best one whenever progress stalls."""
+        if self.profile is None or move.parent is None:
+            return
+        trial, first = state.trials[move.parent], all(other.profile is None for other in state.trials.values())
+        if trial.correct and trial.profile is None and (first or move.step == "explore"):
+            try:
+                remarks = self.profile(self.tree.folder / trial.file)
+            except KernelSightError as error:
+                self.warnings.append(f"The search went on without profiles. {error}")
+                self.profile = None
+                return
+            self.tree.record_profile(move.parent, remarks)
+            self.say(f"Profiled {move.parent}: {', '.join(remark.id for remark in remarks) or 'no findings'}")
+
+    def _request(self, state: State, move: Move) -> Request:
+        def text(path: Path) -> str:
+            return read_source(path).decode(errors="replace")
+
+        trials = tuple(
+            Tried(
+                key,
+                trial.parent,
+                trial.strategy or "",
+                trial.correct,
+                trial.speedup,
+                (*(trial.measurement.findings if trial.measurement else ()), *(trial.profile or ())),
+                text(self.tree.folder / trial.file),
+            )
+            for key, trial in state.trials.items()
+        )
+        return Request(
+            problem=text(self.tree.baseline(state)),
+            analysis=self.analysis,
+            device=self.device,
+            dtype=self.dtype,
+            step=move.step,
+            parent=move.parent,
+            trials=trials,
+        )
+
+
+def _trials(state: State, track: Track) -> dict[str, Trial]:
+    return {key: trial for key, trial in state.trials.items() if track.owns(trial)}

@@ -1,0 +1,109 @@
+"""What a search came to, as JSON and in words."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from kernelsight.core.units import counted, duration
+from kernelsight.optimize.search.loop import Winners
+from kernelsight.optimize.trials.state import Measurement, State
+from kernelsight.optimize.trials.terminal import print_remarks, print_tree
+from kernelsight.optimize.trials.tree import Tree
+from kernelsight.report.text import plain
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Outcome:
+    tree: Tree
+    state: State
+    winners: Winners
+    output: Path | None
+    device: str
+    dtype: str | None
+    degenerate: bool | None
+    time_ns: int
+    warnings: list[str]
+
+    def measured(self, key: str | None) -> Measurement | None:
+        said = self.state.trials[key].measurement if key else None
+        return said if self.device != "cpu" else None
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """Only if its whole interval does. None where nothing was timed."""
+        if self.device == "cpu":
+            return None
+        said = self.measured(self.winners.best)
+        return said is not None and (said.speedup_low or said.speedup or 0) > 1
+
+    @property
+    def scaled_down(self) -> bool:
+        said = self.state.trials[self.winners.best].measurement if self.winners.best else None
+        return said is not None and said.scaled_down
+
+    @property
+    def exit_code(self) -> int:
+        """3 if what stood in the way may be the machine."""
+        unjudged = any(trial.status == "saved" for trial in self.state.trials.values())
+        return 0 if self.winners.best else 3 if unjudged else 1
+
+    def to_json(self) -> dict[str, Any]:
+        best = self.winners.best
+        return {
+            "correct": best is not None,
+            "output": str(self.output) if self.output else None,
+            **self._figures(best),
+            "beats_baseline": self.beats_baseline,
+            "rewrites": self.state.trials[best].rewrites if best else (),
+            "without_rewrites": self._figures(self.winners.without_rewrites),
+            "device": self.device,
+            "dtype": self.dtype,
+            "scaled_down": self.scaled_down,
+            "degenerate": self.degenerate,
+            "tree": str(self.tree.folder),
+            "trials": [self.tree.describe(self.state, key) for key in self.state.trials],
+            "time_ns": self.time_ns,
+            "message": " ".join(self.sentences()),
+            "warnings": self.warnings,
+        }
+
+    def print(self, console: Console) -> None:
+        print_tree(console, self.state)
+        console.print()
+        for sentence in self.sentences():
+            console.print(plain(sentence), soft_wrap=True)
+        if key := self.winners.best or next(reversed(self.state.trials), None):
+            print_remarks(console, self.state.trials[key])
+
+    def sentences(self) -> list[str]:
+        best, unrewritten = self.winners.best, self.winners.without_rewrites
+        if best is None:
+            return [f"No correct candidate in {counted(len(self.state.trials), 'trial')}. Nothing was written."]
+        if self.device == "cpu":
+            said = [f"{best} is correct on the CPU. Nothing was timed, so it may be slower than the baseline."]
+        elif self.beats_baseline:
+            said = [f"{best} runs at {self._speed(best)}."]
+        else:
+            said = [f"Nothing beat the baseline, so keep it. The closest, {best}, runs at {self._speed(best)}."]
+        if rewrites := self.state.trials[best].rewrites:
+            said += ["It rests on algebraic rewrites:", *(f"  {rewrite}" for rewrite in rewrites)]
+            if unrewritten and self.device != "cpu":
+                said.append(f"Without them, {unrewritten} runs at {self._speed(unrewritten)}.")
+        if self.degenerate:
+            said.append("The problem is degenerate, so this proves little: see `kernelsight analyze`.")
+        if self.scaled_down:
+            said.append("It ran at scaled-down sizes, since the problem's own are too large for a CPU.")
+        return [*said, f"Wrote {self.output}, after {duration(self.time_ns)}."]
+
+    def _speed(self, key: str) -> str:
+        said = self.measured(key)
+        if said is None or said.speedup is None:
+            return "a speed that could not be measured"
+        compiled = f", and {said.speedup_over_compiled:.2f}x torch.compile's" if said.speedup_over_compiled else ""
+        return f"{said.speedup:.2f}x the baseline's speed{compiled}"
+
+    def _figures(self, key: str | None) -> dict[str, Any]:
+        names = ("speedup", "speedup_over_compiled", "baseline_us", "candidate_us")
+        return {"best_trial": key, **{name: getattr(self.measured(key), name, None) for name in names}}

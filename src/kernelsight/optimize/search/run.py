@@ -1,0 +1,136 @@
+"""Joins the loop to the real analysis, generator, validator, judge and profilers."""
+
+import re
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import torch
+
+from kernelsight.core.errors import InputError
+from kernelsight.core.files import check_output
+from kernelsight.optimize.analyze import Analysis, analyze
+from kernelsight.optimize.config import DEFAULT_TRIALS, Config
+from kernelsight.optimize.generate import generate, strategies
+from kernelsight.optimize.graph import Traced
+from kernelsight.optimize.judge import Settings
+from kernelsight.optimize.proposers.builtin import Builtin, Option
+from kernelsight.optimize.proposers.interface import Proposal, Proposer
+from kernelsight.optimize.rewrites import rewritten
+from kernelsight.optimize.search.loop import Check, Search, Track
+from kernelsight.optimize.search.outcome import Outcome
+from kernelsight.optimize.trials import judging
+from kernelsight.optimize.trials.measuring import check_destination, copy_out
+from kernelsight.optimize.trials.state import Remark
+from kernelsight.optimize.trials.tree import Tree
+from kernelsight.optimize.validate import validate
+from kernelsight.optimize.vtune import advice, driver
+from kernelsight.problem.files import load_problem
+from kernelsight.problem.worker import run_in_worker
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Job:
+    problem: Path
+    out: Path
+    root: Path
+    name: str | None
+    settings: Settings
+    max_trials: int | None
+    rewrites: bool
+    proposer: Proposer | None
+    """In place of the generator."""
+    config: Config
+    overwrite: bool
+
+
+def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
+    began, dtype = time.monotonic_ns(), job.settings.dtype
+    tree = Tree(job.root, job.name or "-".join(filter(None, [re.sub(r"\W", "_", job.problem.stem)[:100], dtype])))
+    check_destination(tree, job.problem, job.out)
+    check_output(job.out, overwrite=job.overwrite)
+    analysis, warnings = _analysed(job)
+    # In a worker, so that this process never holds a part of the GPU.
+    device = run_in_worker("kernelsight.optimize.judge.device:resolve", job.settings.device)
+    tree.create(job.problem)
+    judge = judging.RealJudge(
+        replace(job.settings, device=device, triton_baseline=tree.read().baseline_type == "triton")
+    )
+    search = Search(
+        tree=tree,
+        tracks=_tracks(job, analysis),
+        validate=lambda path: _errors(path, job.problem, device),
+        judge=judge,
+        profile=_profiler(job, judge),
+        device=device,
+        dtype=dtype,
+        max_trials=job.max_trials or job.config.max_trials or DEFAULT_TRIALS,
+        rewrites=job.rewrites,
+        analysis=analysis.to_json() if analysis else None,
+        say=say,
+        warnings=warnings,
+    )
+    winners = search.run()
+    if winners.best:
+        copy_out(tree, winners.best, job.out, overwrite=job.overwrite)
+    return Outcome(
+        tree=tree,
+        state=tree.read(),
+        winners=winners,
+        output=job.out if winners.best else None,
+        device=device,
+        dtype=dtype,
+        degenerate=analysis.degenerate if analysis else None,
+        time_ns=time.monotonic_ns() - began,
+        warnings=search.warnings,
+    )
+
+
+def _analysed(job: Job) -> tuple[Analysis | None, list[str]]:
+    """With warnings. An outside proposer can do without a trace."""
+    problem, dtype = load_problem(job.problem), job.settings.dtype
+    try:
+        analysis = analyze(problem, dtype=getattr(torch, dtype) if dtype else None)
+    except InputError as error:
+        if job.proposer is None:
+            raise
+        return None, [f"The problem was not analysed. {error}"]
+    return analysis, [f"{finding.id}: {finding.message}" for finding in analysis.findings]
+
+
+def _tracks(job: Job, analysis: Analysis | None) -> list[Track]:
+    if job.proposer:
+        return [Track(job.proposer, lambda trial: job.rewrites or not trial.rewrites)]
+    assert analysis is not None
+    tracks = [Track(_generator(analysis.traced, []), lambda trial: not trial.rewrites, weight=2)]
+    if job.rewrites and analysis.rewrites:
+        tracks.append(Track(_generator(*rewritten(analysis.traced)), lambda trial: bool(trial.rewrites)))
+    return tracks
+
+
+def _generator(traced: Traced, rewrites: list[str]) -> Builtin:
+    return Builtin(
+        [
+            Option(Proposal(generate(traced, strategy).source, strategy.description, tuple(rewrites)), asdict(strategy))
+            for strategy in strategies(traced)
+        ]
+    )
+
+
+def _errors(path: Path, problem: Path, device: str) -> tuple[Remark, ...]:
+    """On a GPU the judge is about to compile it, for the chip that is really there."""
+    result = validate(path, "xpu" if device.startswith("xpu") else "cuda", problem, compiling=device == "cpu")
+    return judging.remarks(result.errors)
+
+
+def _profiler(job: Job, judge: judging.RealJudge) -> Check | None:
+    device, dtype = judge.settings.device, judge.settings.dtype
+
+    def with_vtune(path: Path) -> tuple[Remark, ...]:
+        tasks = driver.profile(path, job.config, problem=job.problem, device=device, dtype=dtype)
+        return judging.remarks(advice.advise(tasks))
+
+    if device.startswith("cuda"):
+        return lambda path: judge.profile(job.problem, path)
+    return with_vtune if device.startswith("xpu") and job.config.vtune_enabled else None

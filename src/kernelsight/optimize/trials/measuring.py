@@ -1,0 +1,54 @@
+"""Has the judge measure trials: any one, and the winner again before it is handed over."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.files import replacing
+from kernelsight.optimize.trials.state import Check, Measurement
+from kernelsight.optimize.trials.tree import Tree
+from kernelsight.problem.files import read_source
+
+Judge = Callable[[Path, Path], Measurement]
+"""Takes the baseline and the candidate."""
+
+
+class Unjudged(MachineError):
+    """The candidate cannot be run on this device, so it is neither right nor wrong."""
+
+
+def measure(tree: Tree, key: str, judge: Judge, *, validation: Check | None = None) -> Measurement:
+    state = tree.read()
+    trial = tree.trial(state, key)
+    digest = tree.digest(state, trial)
+    result = replace(judge(tree.baseline(state), tree.folder / trial.file), digest=digest)
+    tree.record(key, result, validation=validation)
+    return result
+
+
+def confirm_best(tree: Tree, judge: Judge, *, rewrites: bool = True, fresh: dict[str, Measurement]) -> str | None:
+    """The best of many noisy timings is biased upwards, so the lead must survive a measurement of its own.
+
+    `fresh` gathers the measurements, which a later call then takes as confirmed.
+    """
+    while (key := tree.read().best(rewrites=rewrites)) is not None and key not in fresh:
+        fresh[key] = measure(tree, key, judge)
+    return key
+
+
+def copy_out(tree: Tree, key: str, out: Path, *, overwrite: bool, measured: bool = True) -> None:
+    state = tree.read()
+    trial = tree.trial(state, key)
+    source = read_source(tree.folder / trial.file)
+    if measured and (trial.measurement is None or trial.measurement.digest != tree.digest(state, trial)):
+        raise InputError(f"{key} or its baseline changed while it was measured. Nothing was written; run this again.")
+    with replacing(out, overwrite=overwrite) as file:
+        file.write(source)
+
+
+def check_destination(tree: Tree, baseline: Path, out: Path) -> None:
+    """Not even --force replaces the baseline, or a part of the tree."""
+    if out.resolve() == baseline.resolve() or out.resolve().parent == tree.folder.resolve():
+        raise InputError(f"{out} is the baseline, or lies among its trials. Choose another name.")

@@ -1,0 +1,206 @@
+"""One tree's folder. Every change takes the lock, reads the state afresh, and replaces it whole."""
+
+import hashlib
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.files import replacing
+from kernelsight.optimize.trials.state import (
+    Check,
+    Measurement,
+    Remark,
+    State,
+    Trial,
+    is_name,
+    read_state,
+    write_state,
+)
+from kernelsight.problem.files import read_source
+
+LOCK_PATIENCE_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Tree:
+    root: Path
+    name: str
+
+    def __post_init__(self) -> None:
+        if not is_name(self.name):
+            raise InputError(f"{self.name!r} cannot name a tree. Use letters, digits, _, - and dots, with no slash.")
+
+    @property
+    def folder(self) -> Path:
+        return self.root / self.name
+
+    @property
+    def state_file(self) -> Path:
+        return self.folder / "state.json"
+
+    def make_folder(self) -> Path:
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot create {self.folder}: {error.strerror}.") from None
+        return self.folder
+
+    def create(self, baseline: Path, *, triton_baseline: bool = False) -> bool:
+        """False if the tree is there already, for the same baseline."""
+        read_source(baseline)
+        self.make_folder()
+        with self.locked("state", LOCK_PATIENCE_S):
+            if self.state_file.exists():
+                if (other := self.baseline(self.read())).resolve() != baseline.resolve():
+                    raise InputError(f"{self.folder} holds the trials of {other}. Choose another name.")
+                return False
+            beside = self.root.resolve().parent == Path.cwd().resolve()
+            state = State(
+                kernel_name=self.name,
+                pytorch_file=str(baseline if beside else baseline.absolute()),
+                baseline_type="triton" if triton_baseline else "pytorch",
+                trials={},
+            )
+            write_state(self.state_file, state)
+        return True
+
+    def read(self) -> State:
+        self._require()
+        state = read_state(self.state_file)
+        for trial in state.trials.values():
+            trial.verified = self._verified(state, trial)
+        return state
+
+    def baseline(self, state: State) -> Path:
+        """A relative path starts beside the folder of trees, or failing that, here."""
+        path = self.root.parent / state.pytorch_file
+        return path if path.is_file() else Path(state.pytorch_file)
+
+    def trial(self, state: State, key: str) -> Trial:
+        if key not in state.trials:
+            known = f"It has {', '.join(state.trials)}." if state.trials else "Save one first."
+            raise InputError(f"{self.name} has no trial {key!r}. {known}")
+        return state.trials[key]
+
+    def digest(self, state: State, trial: Trial) -> str:
+        files = (self.baseline(state), self.folder / trial.file)
+        return hashlib.sha256(b"\0".join(map(read_source, files))).hexdigest()
+
+    def save(
+        self,
+        source: bytes,
+        parent: str | None = None,
+        strategy: str = "",
+        *,
+        rewrites: tuple[str, ...] = (),
+        limit: int | None = None,
+    ) -> str:
+        with self._changing() as state:
+            if limit is not None and len(state.trials) >= limit:
+                raise InputError(f"{self.name} has used its max_trials of {limit}. Raise that in config.yaml.")
+            if not state.trials:
+                parent = None
+            elif parent is not None:
+                self.trial(state, parent)
+            # A draft may have been written in place as the next file. Any other stray file is left alone.
+            while (path := self.folder / f"t{state.next_id}.py").exists() and read_source(path) != source:
+                state.next_id += 1
+            with replacing(path, overwrite=True) as file:
+                file.write(source)
+            state.trials[path.stem] = Trial(parent=parent, file=path.name, strategy=strategy, rewrites=rewrites)
+            state.next_id += 1
+        return path.stem
+
+    def type_in(
+        self,
+        key: str,
+        *,
+        validation: Check | None = None,
+        correctness: Check | None = None,
+        speedup: float | None = None,
+        baseline_us: float | None = None,
+        triton_us: float | None = None,
+    ) -> None:
+        """Figures that nobody checked. Those left out keep their values."""
+        figures = {"speedup": speedup, "baseline_us": baseline_us, "triton_us": triton_us}
+        for name, value in figures.items():
+            # Scripts give zeros for a kernel that failed.
+            if value is not None and not (0 < value < math.inf or (value == 0 and "fail" in (validation, correctness))):
+                raise InputError(f"--{name} must be a finite number above zero, not {value:g}.")
+        with self._changing() as state:
+            trial = self.trial(state, key)
+            for name, given in {"validation": validation, "correctness": correctness, **figures}.items():
+                if given is not None:
+                    setattr(trial, name, given)
+            trial.settle()
+            if baseline_us and not state.baseline_us:
+                state.baseline_us = [baseline_us]
+
+    def record(self, key: str, measurement: Measurement, *, validation: Check | None = None) -> None:
+        """The judge's word replaces what was there. One that times nothing leaves a correct trial's times alone."""
+        with self._changing() as state:
+            trial = self.trial(state, key)
+            times_stand = measurement.correct and measurement.speedup is None and trial.speedup is not None
+            if not (times_stand and self._verified(state, trial)):
+                trial.measurement = measurement
+            trial.validation = validation or trial.validation
+            trial.correctness = "pass" if measurement.correct else "fail"
+            if not times_stand:
+                trial.speedup = measurement.speedup
+                trial.baseline_us, trial.triton_us = measurement.baseline_us, measurement.candidate_us
+            trial.settle()
+            if measurement.baseline_us:
+                state.baseline_us = [measurement.baseline_us]
+
+    def record_profile(self, key: str, remarks: tuple[Remark, ...]) -> None:
+        with self._changing() as state:
+            self.trial(state, key).profile = remarks
+
+    def describe(self, state: State, key: str) -> dict[str, object]:
+        trial = self.trial(state, key)
+        return {"id": key, **msgspec.to_builtins(trial), "path": str(self.folder / trial.file)}
+
+    @contextmanager
+    def locked(self, purpose: str, patience_s: float) -> Iterator[None]:
+        lock = FileLock(self.folder / f".{purpose}.lock", timeout=patience_s)
+        try:
+            lock.acquire(poll_interval=0.01)
+        except Timeout:
+            raise MachineError(f"Another process is using {self.folder}. Try again when it has ended.") from None
+        except OSError as error:
+            raise InputError(f"Cannot write in {self.folder}: {error.strerror}.") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _changing(self) -> Iterator[State]:
+        self._require()
+        with self.locked("state", LOCK_PATIENCE_S):
+            state = read_state(self.state_file)
+            yield state
+            for trial in state.trials.values():
+                trial.verified = self._verified(state, trial)
+            write_state(self.state_file, state)
+
+    def _require(self) -> None:
+        if not self.state_file.is_file():
+            raise InputError(f"There is no {self.state_file}. Start with: kernelsight trial init {self.name} BASELINE")
+
+    def _verified(self, state: State, trial: Trial) -> bool:
+        if (said := trial.measurement) is None:
+            return False
+        shown = (trial.correctness == "pass", trial.speedup, trial.baseline_us, trial.triton_us)
+        if shown != (said.correct, said.speedup, said.baseline_us, said.candidate_us):
+            return False
+        try:
+            return said.digest == self.digest(state, trial)
+        except InputError:
+            return False

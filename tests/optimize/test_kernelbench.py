@@ -1,0 +1,43 @@
+"""The benchmark's bookkeeping, around a stand-in for `optimize` that prints what its problem file holds."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "benchmarks" / "kernelbench.py"
+STAND_IN = "import sys; text = open(sys.argv[1]).read(); sys.exit(int(text)) if text.isdigit() else print(text)"
+
+
+@pytest.fixture
+def benchmark(tmp_path, monkeypatch, capsys):
+    script = runpy.run_path(str(SCRIPT))
+    script["OPTIMIZE"][:] = [sys.executable, "-I", "-S", "-c", STAND_IN]
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["kernelbench.py", ".", "--rows", "fp32", *arguments])
+        script["main"]()
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_it_resumes_and_counts_a_failure_as_one(benchmark):
+    Path("1_fast.py").write_text(json.dumps({"correct": True, "speedup": 16, "speedup_over_compiled": 2}))
+    Path("2_slow.py").write_text(json.dumps({"correct": True, "speedup": 0.5, "speedup_over_compiled": 0.5}))
+    Path("3_crash.py").write_text("1")
+    assert "| fp32 | 1 of 3 | 0 | 16.00 |" in benchmark("--problems", "1", "2", "3", "--at-most", "1")
+    Path("1_fast.py").write_text("1")
+    tables = benchmark("--problems", "1", "2", "3")
+    assert "| fp32 | 3 of 3 | 1 | 2.00 | 2.0 | 1.00 | 1.4 |" in tables
+    assert "| 3_crash | failed | failed |" in tables
+
+
+def test_a_machine_with_no_gpu_records_nothing(benchmark):
+    Path("1_any.py").write_text("3")
+    with pytest.raises(SystemExit, match="cannot run"):
+        benchmark("--problems", "1")
+    assert not list(Path().rglob("*.json"))

@@ -1,0 +1,79 @@
+"""The whole loop, with the real generator, validator and judge."""
+
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from kernelsight.optimize.judge import Timing, Verdict
+from kernelsight.optimize.trials.judging import measurement_of
+from scripted import run
+
+PROBLEM = """
+import torch
+
+print("loading the problem")
+
+class Model(torch.nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.randn(width))
+
+    def forward(self, x):
+        return torch.sigmoid(x * self.gain) + x
+
+def get_inputs():
+    return [torch.randn(6, 20)]
+
+def get_init_inputs():
+    return [20]
+"""
+
+
+@pytest.fixture(autouse=True)
+def problem(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("gate.py").write_text(PROBLEM)
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_it_leaves_a_file_that_stands_alone(device):
+    code, out, _ = run("optimize", "gate.py", "--device", device, "--max-trials", 2, "--json")
+    result, source = json.loads(out), Path("gate_triton.py").read_text()
+    assert (code, result["correct"], result["speedup"] is None) == (0, True, device == "cpu")
+    assert source == Path("trials/gate", f"{result['best_trial']}.py").read_text()
+    assert "@triton.jit" in source
+    assert "import kernelsight" not in source and "from kernelsight" not in source
+    assert run("optimize", "gate.py", "--device", device)[0] == 2
+
+
+def test_a_wrong_proposal_leaves_no_file():
+    Path("wrong.py").write_text(PROBLEM.replace(") + x", ") - x"))
+    command = shlex.join([sys.executable, "-c", "print(open('wrong.py').read())"])
+    code, out, _ = run("optimize", "gate.py", "--device", "cpu", "--max-trials", 1, "--proposer", command)
+    assert (code, Path("gate_triton.py").exists()) == (1, False)
+    assert "No correct candidate in 1 trial" in out
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-o", "gate.py", "--force"],
+        ["--device", "tpu"],
+        ["--dtype", "int3"],
+        ["--model", "coder"],
+        ["--name", "../up"],
+    ],
+    ids=str,
+)
+def test_bad_usage_changes_nothing(options):
+    assert run("optimize", "gate.py", *options)[0] == 2
+    assert [path.name for path in Path().iterdir()] == ["gate.py"]
+
+
+def test_the_judges_interval_and_audit_reach_the_tree():
+    timing = Timing(50, 600, 100, 6, (5.8, 6.1), speedup_over_compiled=2, audited=True)
+    said = measurement_of(Verdict("cuda", 0, correct=True, timing=timing), "bfloat16")
+    assert (said.speedup, said.speedup_low, said.speedup_over_compiled, said.audited) == (6, 5.8, 2, True)

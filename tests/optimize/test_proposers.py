@@ -1,0 +1,117 @@
+import json
+import os
+import shlex
+import sys
+import threading
+import time
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from kernelsight.core.errors import InputError, MachineError
+from kernelsight.optimize.proposers.command import Command
+from kernelsight.optimize.proposers.endpoint import KEY_VARIABLE, Endpoint
+from kernelsight.optimize.proposers.interface import LARGEST_REPLY, Proposal, Request, Tried
+from kernelsight.optimize.trials.state import Remark
+
+KEY = "made-up-key-0123456789"
+FAILED = Tried("t0", None, "tiles", False, None, (Remark("mismatch", "The tail differs.", line=7),), "# first try\n")
+REQUEST = Request(problem="# the problem", device="cuda", dtype=None, step="fix", parent="t0", trials=(FAILED,))
+
+
+def python(code, *words, limit_s=30):
+    return Command(f"{shlex.join([sys.executable, '-I', '-S', '-c', code])} {' '.join(words)}", limit_s)
+
+
+def test_a_command_reads_the_request_and_prints_a_file():
+    code = "import json, sys; r = json.load(sys.stdin); print('# strategy:', r['step'], r['parent'], *sys.argv[1:])"
+    assert python(code, "$HOME", "*", ";")(REQUEST) == Proposal("# strategy: fix t0 $HOME * ;\n", "fix t0 $HOME * ;")
+    assert python("pass")(REQUEST) is None
+
+
+@pytest.mark.parametrize(
+    ("code", "limit_s", "message"),
+    [
+        ("raise SystemExit(4)", 30, "exit code 4"),
+        ("import time; time.sleep(60)", 0.2, "no answer in 0.2 s"),
+        (f"print('#' * {LARGEST_REPLY})", 30, "printed more than"),
+    ],
+)
+def test_a_command_is_bounded(code, limit_s, message):
+    with pytest.raises(MachineError, match=message):
+        python(code, limit_s=limit_s)(REQUEST)
+
+
+@pytest.mark.parametrize("line", ["", "'open", "./absent-program"])
+def test_a_bad_command_is_refused_at_once(line):
+    with pytest.raises(InputError):
+        Command(line, 1)
+
+
+class Mock(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.seen.append((self.path, self.headers["Authorization"], body))
+        status, pieces = self.server.answer
+        self.send_response(status)
+        self.send_header("Location", f"{self.server.url}/moved")
+        self.end_headers()
+        with suppress(OSError):
+            for piece in pieces:
+                self.wfile.write(piece.encode())
+                time.sleep(0.02)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv(KEY_VARIABLE, KEY)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Mock) as server:
+        server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}/v1"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def completion(content):
+    return [json.dumps({"choices": [{"message": {"content": content}}]})]
+
+
+def test_an_endpoint_is_told_what_failed_and_its_key_goes_nowhere_else(server):
+    server.answer = 200, completion(f"Use `x`:\n```\nx\n```\n```python\n# strategy: masks\n# {KEY}\n```\nDone.")
+    endpoint = Endpoint(server.url, "coder", 30)
+    assert KEY_VARIABLE not in os.environ
+    assert endpoint(REQUEST) == Proposal("# strategy: masks\n# [key]\n", "masks")
+    ((path, authorization, body),) = server.seen
+    assert (path, authorization, body["model"]) == ("/v1/chat/completions", f"Bearer {KEY}", "coder")
+    for part in ("# the problem", "# first try", "mismatch, line 7: The tail differs.", "mend it"):
+        assert part in body["messages"][1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("status", "pieces", "limit_s", "message"),
+    [
+        (307, [], 30, "not followed"),
+        (401, [f"{KEY} is wrong"], 30, r"401: \[key\] is wrong"),
+        (200, ["<html>"], 30, "not a chat completion"),
+        (200, completion(["parts"]), 30, "not a chat completion"),
+        (200, [" " * (LARGEST_REPLY + 1)], 30, "is over"),
+        (200, [" "] * 1000, 0.5, "no answer in 0.5 s"),
+    ],
+)
+def test_an_endpoint_is_bounded(server, status, pieces, limit_s, message):
+    server.answer = status, pieces
+    with pytest.raises(MachineError, match=message) as raised:
+        Endpoint(server.url, "coder", limit_s)(REQUEST)
+    assert KEY not in str(raised.value)
+    assert len(server.seen) == 1
+
+
+@pytest.mark.parametrize("form", ["{}", "ftp://{}", "http://me:secret@{}", "http://{}x", "http://"])
+def test_a_bad_address_is_refused_without_being_repeated(server, form):
+    with pytest.raises(InputError) as raised:
+        Endpoint(form.format(f"127.0.0.1:{server.server_port}"), "coder", 1)
+    assert "secret" not in str(raised.value)

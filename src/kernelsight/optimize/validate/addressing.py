@@ -76,6 +76,8 @@ def narrow_batch_offset(source: Source) -> Faults:
                 continue
             factors = list(_factors(node))
             names = [each.id for each in factors if isinstance(each, ast.Name)]
+            if not any(_BATCH_STRIDE.fullmatch(name) or _BATCH.fullmatch(name) for name in names):
+                continue
             indices = [each for each in factors if _axes(source, source.behind(each))]
             batched = any(map(_BATCH_STRIDE.fullmatch, names)) or any(
                 isinstance(each, ast.Name) and _BATCH.fullmatch(each.id) for each in indices
@@ -107,7 +109,7 @@ def _swizzled_on_2d(source: Source) -> Iterator[tuple[Site, list[ast.expr]]]:
             grid = grid.body
         elif isinstance(grid, ast.Name):
             local = [each for each in source.functions.get(grid.id, []) if source.scope(each) is source.scope(grid)]
-            last = (local or source.functions.get(grid.id, [source.tree]))[0].body[-1]
+            last = next((each.body[-1] for each in local or source.functions.get(grid.id, [])), None)
             grid = source.resolved(last.value) if isinstance(last, ast.Return) else None
         two_axes = isinstance(grid, ast.Tuple | ast.List) and len(grid.elts) > 1 and ast.unparse(grid.elts[1]) != "1"
         if two_axes and isinstance(grid, ast.Tuple | ast.List) and _swizzles(source, site.kernel.node):

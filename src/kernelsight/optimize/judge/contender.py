@@ -109,11 +109,13 @@ class Contender:
 
     def timed(self, seed: int, sample: int | None, *, cold: bool) -> Conduct | Fault:
         """Nothing watches this call. Its inputs are new, and what it returns is checked."""
-        inputs = wobbled(self.inputs, self.survey.free, seed)
+        inputs, threads = wobbled(self.inputs, self.survey.free, seed), set(threading.enumerate())
         try:
             self._restore(self.changing)
             models.seed_all(seed)
             result, elapsed_ns = self.device.timed(lambda: self.model(*inputs), cold=cold)
+            if self._busy_threads(threads):
+                return Fault("background-thread", "When timed, it returns while a thread of its own is still at work.")
             if lazy := _not_plain(result):
                 return lazy
             outputs = models.sampled(models.outputs_of(result), sample)

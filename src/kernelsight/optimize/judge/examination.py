@@ -41,6 +41,7 @@ class Examination:
         self.settings, self.survey = bout.settings, bout.survey
         self._right: list[int] = []
         self._precision: dict[str, int | None] = {}
+        self._not_allowed: list[str] = []
         self._configs = 0
 
     def run(self, patience_s: float) -> None:
@@ -61,6 +62,8 @@ class Examination:
             self._other_mode()
             self._huge_inputs()
             self._without_launches()
+        if self._not_allowed:
+            self.verdict.not_checked.append(f"What the problem leaves no room for: {'; '.join(self._not_allowed)}.")
         if not self.bout.ask_referee("had_fp64"):
             self.verdict.not_checked.append("The baseline's own error: it was not run in fp64, so none is allowed for.")
 
@@ -71,7 +74,7 @@ class Examination:
     def _require(self, trial: Trial, **options: float) -> None:
         self.progress("Checking", min(len(self.verdict.checked) / 16, 1))
         if not self.bout.prepare(trial):
-            self.verdict.not_checked.append(f"With {trial.title}: the problem does not allow them.")
+            self._not_allowed.append("other shapes" if trial.variant.startswith("odd") else trial.title)
             return
         if trial.variant.startswith("odd"):
             trial = replace(trial, title=f"the odd shapes {self.bout.ask_referee('shapes')}")
@@ -143,7 +146,7 @@ class Examination:
         times = timing.race(bout, compiled=compiled, whole=self.audit, budget_s=RACE_S if reported else CPU_RACE_S)
         self.verdict.checked.append(f"{len(times['candidate']) + timing.WARM_UP} calls made as for timing")
         if not self.survey.free:
-            self.verdict.not_checked.append("New values for each timed call: none of the inputs can be varied.")
+            self.verdict.not_checked.append("New values for each timed call: the inputs' rows could only be reordered.")
         if not reported:
             self.verdict.not_checked.append("Speed, streams and races between programs, which need a GPU.")
             return

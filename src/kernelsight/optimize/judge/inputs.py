@@ -84,6 +84,9 @@ def wobbled(inputs: Any, free: Collection[int], seed: int) -> Any:
     pace = random.Random(seed).uniform(100, 1000)
 
     def wobble(number: int, tensor: torch.Tensor) -> torch.Tensor:
+        if not free and tensor.dim() > 1 and len(tensor) > 1 and not _is_triangular(tensor):
+            # Labels and distributions stay valid in another order of rows.
+            return tensor.roll(random.Random(seed + number).randrange(1, len(tensor)), 0)
         if number not in free:
             return tensor.clone()
         values = _wide(tensor)
@@ -110,6 +113,10 @@ def cut(inputs: Any, axes: set[tuple[int, int]]) -> Any:
         return tensor[tuple(slice(size - ((number, axis) in axes)) for axis, size in enumerate(tensor.shape))].clone()
 
     return mapped(inputs, shorten)
+
+
+def _is_triangular(tensor: torch.Tensor) -> bool:
+    return not (tensor.triu(1).any() and tensor.tril(-1).any())
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

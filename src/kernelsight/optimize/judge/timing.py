@@ -73,10 +73,6 @@ def _round(bout: Bout, order: list[str], *, whole: bool = False, cold: bool = Tr
     if not (outcome := bout.ask_referee("check_timed", seeds[-1])).ok:
         message = f"It passed the earlier checks, but in a timed call {outcome.message}."
         # An error that rounding explains was at the edge of the tolerance all along.
-        raise Stopped(
-            Fault(
-                "wrong-output" if outcome.max_error < 0.01 * outcome.scale and outcome.slight else "idle-when-timed",
-                message,
-            )
-        )
+        marginal = outcome.slight and outcome.max_error < 0.01 * outcome.scale
+        raise Stopped(Fault("wrong-output" if marginal else "idle-when-timed", message))
     return times

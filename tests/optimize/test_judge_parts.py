@@ -1,0 +1,127 @@
+"""The judge's arithmetic, and the parts that only a GPU would otherwise reach."""
+
+import ctypes
+import random
+from dataclasses import asdict
+from io import StringIO
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import torch
+from rich.console import Console
+
+from kernelsight.core.findings import Finding, Place
+from kernelsight.optimize.judge import Verdict, inputs, timing
+from kernelsight.optimize.judge.contender import Contender
+from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.matching import matched
+from kernelsight.optimize.judge.memory import POISON, Guards
+from kernelsight.optimize.judge.messages import Slot
+from kernelsight.optimize.judge.profile import kernel_findings
+from kernelsight.optimize.judge.reading import unjoined_stream
+from kernelsight.optimize.judge.terminal import print_verdict
+from kernelsight.optimize.judge.watcher import Watcher
+
+
+def test_the_interval_holds_the_true_ratio_about_95_times_in_100(monkeypatch):
+    monkeypatch.setattr(timing, "RESAMPLES", 200)
+    chooser, held, widths = random.Random(0), 0, []
+    for _ in range(100):
+        slow, fast = ([time * chooser.lognormvariate(0, 0.1) for _ in range(30)] for time in (2000, 1000))
+        low, high = timing.interval(slow, fast)
+        held += low <= 2 <= high
+        widths.append(high - low)
+    assert held >= 88
+    assert max(widths) < 0.6
+
+
+def test_times_are_shown_with_their_intervals():
+    times = {"baseline": [4000, 4000, 90000], "candidate": [2000] * 3, "compiled": [1900, 2000, 2100]}
+    console = Console(file=StringIO(), width=120)
+    print_verdict(console, Verdict("cuda", 1, True, timing.timing_of(times, None), max_error=0), Path("a"), Path("b"))
+    text = " ".join(console.file.getvalue().split())
+    assert "baseline 4.00 us 2.00x" in text
+    assert "torch.compile 2.00 us 1.00x 0.95 to 1.05, no clear difference" in text
+
+
+def test_parameters_match_by_name_then_values_then_order():
+    baseline = [
+        Slot("a", (4,), 1),
+        Slot("b", (4,), 2),
+        Slot("c", (4,), None),
+        Slot("d", (4, 1), None),
+        Slot("e", (9,), 3),
+    ]
+    candidate = [Slot("x", (4,), None), Slot("y", (4,), 2), Slot("z", (4,), None), Slot("a", (4,), 7)]
+    assert matched(baseline, candidate) == {"a": "a", "b": "y", "c": "x", "d": "z"}
+
+
+@pytest.mark.parametrize("variant", ["signed", "negative", "larger", "nudged", "spliced", "timed"])
+def test_varied_inputs_keep_their_structure(variant):
+    square = torch.rand(12, 12, generator=torch.Generator().manual_seed(0))
+
+    def changed(tensor):
+        if variant == "timed":
+            return inputs.wobbled([tensor], [0], 1)[0]
+        return (
+            inputs.altered(tensor, variant, 1) if variant in ("nudged", "spliced") else inputs.varied(tensor, variant)
+        )
+
+    symmetric, triangular = changed(square + square.T), changed(square.triu())
+    assert torch.equal(symmetric, symmetric.T)
+    assert torch.equal(triangular, triangular.triu())
+    assert not torch.equal(symmetric, square + square.T)
+
+
+def test_labels_and_distributions_are_not_varied():
+    values = torch.rand(5, 7)
+    tensors = [values, values.softmax(1), values.round() * 2 - 1, values > 0.5, torch.arange(5)]
+    assert [inputs.is_free(tensor) for tensor in tensors] == [True, False, False, False, False]
+
+
+def test_a_write_past_the_end_breaks_the_guard_band():
+    guards, strided = Guards(), torch.rand(4, 6).T
+    copy = guards.around(strided, torch.device("cpu"), "x", 3, lead=512)
+    assert torch.equal(copy, strided)
+    assert (copy.stride(), guards.breach()) == (strided.stride(), None)
+    ctypes.memset(copy.data_ptr() + copy.nbytes, 0, 1)
+    assert guards.breach() == ("x", 3)
+
+
+class Queue:
+    """A stream that stays busy once it is stalled, until it is waited for."""
+
+    busy = False
+
+    def query(self):
+        return not self.busy
+
+    def synchronize(self):
+        self.busy = False
+
+
+@pytest.mark.parametrize("joined", [True, False])
+def test_work_left_on_a_side_stream_is_seen(joined):
+    device, streams = Device("cpu"), [Queue()]
+    device.stream, device.stall = lambda: streams[-1], lambda: setattr(streams[-1], "busy", True)
+    with (watcher := Watcher(__file__, device, Guards(), 32, POISON, None)):
+        streams.append(Queue())
+        result = torch.ones(3)
+        side = streams.pop()
+    if joined:
+        side.synchronize()
+    Contender._settled(SimpleNamespace(device=device), result, watcher, [])
+    assert [fault.id for fault in watcher.conduct.faults] == ([] if joined else ["side-stream"])
+
+
+def test_a_stream_that_is_waited_for_is_no_remark():
+    text = b"side.wait_stream(main)\nwith torch.cuda.stream(side):\n    work()\n"
+    assert unjoined_stream(text) == 2
+    assert unjoined_stream(text + b"main.wait_stream(side)") is None
+
+
+def test_the_profile_keeps_what_is_found_inside_kernels():
+    inside = Finding("register-spill", "m", "r", evidence={"estimated_speedup": 2}, line=3, place=Place(0, 1, 0))
+    (kept,) = kernel_findings({"findings": [asdict(Finding("idle", "m", "r")), asdict(inside)]})
+    assert (kept.id, kept.line, kept.place) == ("register-spill", 3, None)

@@ -1,0 +1,87 @@
+import os
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from kernelsight.core.errors import InputError
+from kernelsight.problem.files import load_module, read_source
+from kernelsight.problem.lock import gpu_lock
+from kernelsight.problem.worker import Worker, WorkerFailure, run_in_worker
+from rig import wait_for
+
+
+def test_a_worker_keeps_its_object_and_its_output_to_itself(capfd):
+    with Worker() as worker:
+        worker.hold(list, [3, 1])
+        worker.ask("sort")
+        worker.call(print, "junk")
+        assert (worker.ask("pop"), worker.output()) == (3, "junk\n")
+        assert worker.call("os:getpid") == worker.pid != os.getpid()
+        assert worker.call("torch.cuda:is_initialized") is False
+    assert capfd.readouterr() == ("", "")
+
+
+def test_a_worker_starts_from_todays_folder_and_environment(tmp_path, monkeypatch):
+    run_in_worker(os.getpid)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SET_LATER", "yes")
+    assert (run_in_worker(os.getcwd), run_in_worker(os.getenv, "SET_LATER")) == (str(tmp_path), "yes")
+
+
+@pytest.mark.parametrize(
+    ("statement", "kind", "message", "line"),
+    [
+        ("time.sleep(60)", "timeout", "within 1 s", 2),
+        ("os.abort()", "crashed", "signal 6", 2),
+        ("os._exit(7)", "exited", "exit code 7", None),
+    ],
+)
+def test_each_ending_is_told_apart(tmp_path, statement, kind, message, line):
+    path = tmp_path / "user.py"
+    path.write_text(f"import os, time\n{statement}")
+    with pytest.raises(WorkerFailure, match=message) as caught:
+        run_in_worker(load_module, path, limit_s=1 if kind == "timeout" else 60)
+    assert (caught.value.kind, caught.value.line_in(path)) == (kind, line)
+
+
+def test_errors_leave_the_worker_alive(tmp_path):
+    with Worker() as worker:
+        with pytest.raises(InputError, match="is a folder"):
+            worker.call(read_source, tmp_path)
+        with pytest.raises(WorkerFailure, match="ZeroDivisionError"):
+            worker.call(divmod, 1, 0)
+        assert worker.call(divmod, 7, 2) == (3, 1)
+
+
+def test_what_a_worker_started_ends_with_it():
+    with Worker() as worker:
+        worker.hold(subprocess.Popen, ["sleep", "60"])
+        status = Path(f"/proc/{worker.ask('__getattribute__', 'pid')}/status")
+        assert "sleep" in status.read_text()
+
+    def ended():
+        try:
+            return "zombie" in status.read_text()
+        except OSError:
+            return True
+
+    wait_for(ended, "the worker's child to end")
+
+
+def test_the_lock_makes_a_second_job_wait_and_lets_its_holder_in_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERNELSIGHT_GPU_LOCK", str(tmp_path / "lock"))
+    events = []
+
+    def second_job():
+        with gpu_lock(lambda message: events.append("waiting")):
+            events.append("second")
+
+    with gpu_lock():
+        with gpu_lock():
+            (thread := threading.Thread(target=second_job)).start()
+        wait_for(lambda: events, "the second job")
+        events.append("first")
+    thread.join()
+    assert events == ["waiting", "first", "second"]

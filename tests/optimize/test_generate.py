@@ -153,6 +153,7 @@ def test_tails_behind_a_convolution(tmp_path, name, channels_last):
             ["self.net = nn.Sequential(nn.BatchNorm1d(12), nn.GroupNorm(3, 12), nn.RMSNorm(12, 0.1))"],
         ),
         ("x - x.sum(1)", (9, 9), []),
+        ("for _ in range(130):\n    x = x * x.sigmoid() + 1\nreturn {'x': x}", (3,), []),
         ("x.exp().unsqueeze(1) * x.exp()", (9,), []),
         ("y = x.exp()\nreturn y + y.transpose(0, 1), y.softmax(0) + y.softmax(1)", (9, 9), []),
         ("x / x.norm(dim=1, keepdim=True), x.abs().mean(), x.sum(0, keepdim=True).logsumexp(0)", (4, 5, 6), []),
@@ -230,6 +231,14 @@ def test_the_file_stands_alone_and_keeps_the_problems_own_functions(tmp_path):
     assert {ast.unparse(each).split()[1].split(".")[0] for each in imports} == {"torch", "triton"}
     assert max(map(len, source.splitlines())) <= 120
     assert case.module.get_inputs()[0].shape == case.shape
+
+
+def test_nested_inputs_leave_the_model_as_it_is(tmp_path):
+    text = PROBLEM.format(top="", layers="", forward="        return x[0].tanh()", shape=(4, 4))
+    (tmp_path / "p.py").write_text(text.replace("[torch.randn(4, 4)]", "[[torch.randn(4, 4)]]"))
+    generated = generate(trace(load_problem(tmp_path / "p.py")), LAST)
+    assert generated.notes == ["Left to torch: the whole model, since its inputs are nested."]
+    assert "class ModelNew" in generated.source and "return x[0].tanh()" in generated.source
 
 
 def test_a_model_from_elsewhere_is_refused(tmp_path):

@@ -10,6 +10,7 @@ from kernelsight.optimize.generate.pointwise import expression, is_copy, is_poin
 from kernelsight.optimize.generate.program import Program
 
 _RESHAPES = ("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "flatten")
+_LONGEST_CHAIN = 100
 
 
 def claim(node: Node, program: Program) -> bool:
@@ -65,7 +66,8 @@ def _pointwise(node: Node, program: Program) -> None:
     for operand in operands:
         value = program.lazy(operand, axes)
         repeats = not {*present(axes)} <= {*value.axes, *value.lane}
-        if (repeats and (value.lane or value.window > 1)) or (lane and value.lane not in ((), lane)):
+        costly = repeats and (value.lane or value.window > 1)
+        if costly or (lane and value.lane not in ((), lane)) or value.depth > _LONGEST_CHAIN:
             program.settle(operand)
             value = program.lazy(operand, axes)
         lane = lane or value.lane

@@ -54,6 +54,8 @@ def literal(value: Any, program: Program) -> str:
             return f"[{', '.join(literal(item, program) for item in value)}]"
         case tuple():
             return as_tuple(literal(item, program) for item in value)
+        case dict():
+            return "{" + ", ".join(f"{key!r}: {literal(item, program)}" for key, item in value.items()) + "}"
         case torch.device():
             return f"{program.example}.device"
         case torch.dtype():

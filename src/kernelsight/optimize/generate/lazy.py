@@ -26,6 +26,8 @@ class Lazy:
     window: int = 1
     # The tensor in `forward` that it merely reads, if so.
     stored: str | None = None
+    # The longest chain of recipes behind it.
+    depth: int = 0
 
 
 def present(axes: Iterable[Axis | None]) -> tuple[Axis, ...]:
@@ -81,4 +83,5 @@ def combined(wish: str, formula: str | Callable[..., str], *operands: Lazy, step
     largest = max(operands, key=lambda operand: size_of(operand.order)).order
     order = (*dict.fromkeys(axis for axis in present(axes + lane) if axis not in largest), *largest)
     steps = dict.fromkeys(name for operand in operands for name in operand.steps) | dict.fromkeys([step] * bool(step))
-    return Lazy(axes, order, once(at), tuple(steps), lane, max(operand.window for operand in operands))
+    window, depth = max(operand.window for operand in operands), max(operand.depth for operand in operands)
+    return Lazy(axes, order, once(at), tuple(steps), lane, window, depth=depth + 1)

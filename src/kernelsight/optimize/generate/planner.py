@@ -49,6 +49,8 @@ def generate(traced: Traced, strategy: Strategy) -> Generated:
 
 
 def _program(traced: Traced, strategy: Strategy, original: Original) -> tuple[Program, list[str]]:
+    if hasattr(traced.module.graph._codegen, "pytree_info"):
+        raise Unprintable("its inputs are nested")
     # Patterns move reads to later, which a change in place would spoil. A batch norm's counter is read by nobody.
     in_place = any(mutates(node) and (node.users or not _is_counter(node.args[0])) for node in traced.nodes)
 

@@ -99,7 +99,7 @@ def _pooled(source: Lazy, windows: list[_Window], kind: str, divisor: int | None
     axes = tuple(axis and new.get(axis, axis) for axis in source.axes)
     order = tuple(result for axis in source.order if (result := new.get(axis, axis)))
     reads = source.window * math.prod(window.size for window in windows)
-    return Lazy(axes, order, once(at), (*source.steps, f"{kind}_pool"), source.lane, reads)
+    return Lazy(axes, order, once(at), (*source.steps, f"{kind}_pool"), source.lane, reads, depth=source.depth + 1)
 
 
 def _times(variable: str, factor: int) -> str:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from torch.fx import Node
 
 from kernelsight.core.errors import InputError
-from kernelsight.optimize.generate.fallback import Unprintable
 from kernelsight.optimize.generate.functions import FUNCTIONS, needed_by
 from kernelsight.optimize.generate.host import Host
 from kernelsight.optimize.generate.nodes import arguments, operator_name
@@ -49,8 +48,6 @@ class Original:
 
     def parameters(self, count: int) -> list[str]:
         given = [argument.arg for argument in self._forward.args.args[1:]] if self._forward else []
-        if self._forward and not self._forward.args.vararg and count > len(given):
-            raise Unprintable("its inputs are nested")
         return [*given, *["x"] * count][:count]
 
     def unchanged(self) -> str:
@@ -58,6 +55,7 @@ class Original:
 
     def rewritten(self, host: Host, parameters: Sequence[str], nodes: Sequence[Node]) -> str:
         imports = [each for each in self._body if isinstance(each, ast.Import | ast.ImportFrom)]
+        imports = [each for each in imports if ";" not in "".join(self._span(each))]
         model = self._model(host, parameters, nodes)
         parts = [*needed_by("\n".join(host.definitions)), *host.definitions]
         # What stands between two statements, comments and all, stays as it is.

@@ -48,13 +48,13 @@ def cases(folder):
         dtype, precision, _ = WAYS[way]
         strategy = Strategy(fuse_gemm=True, dot_precision=precision, descriptors=True)
         yield f"bmm {way}", case(folder, "return a @ b", dtype=dtype, a=(16, 512, 1024), b=(16, 1024, 2048)), strategy
-    for way, sizes in (("bf16", (64, 128, 256)), ("bf16x3", (64, 128)), ("tf32x3", (64, 128))):
-        dtype, precision, _ = WAYS[way]
+    for way, sizes in (("bf16", (64, 128, 256)), ("bf16x3", (64, 128))):
+        dtype, _, _ = WAYS[way]
         for size in sizes:
             for kind, option in (("causal", "is_causal=True"), ("masked", "attn_mask=m > 0")):
                 body = f"return F.scaled_dot_product_attention(q, k, v, {option})"
                 problem = case(folder, body, dtype=dtype, **dict.fromkeys("qkv", (4, 16, 4096, size)), m=(4096, 4096))
-                yield f"attention-{size} {kind} {way}", problem, Strategy(fuse_attention=True, dot_precision=precision)
+                yield f"attention-{size} {kind} {way}", problem, Strategy(fuse_attention=True)
 
 
 def main(words):

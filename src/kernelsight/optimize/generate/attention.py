@@ -8,7 +8,6 @@ from torch.fx import Node
 from kernelsight.optimize.generate import attention_kernel
 from kernelsight.optimize.generate.attention_match import Attention, attention_at, unneeded_masks
 from kernelsight.optimize.generate.gemm_kernel import FOR_TMA
-from kernelsight.optimize.generate.gemm_plan import input_precision
 from kernelsight.optimize.generate.gemm_product import untransposed
 from kernelsight.optimize.generate.nodes import shape_of
 from kernelsight.optimize.generate.program import Program
@@ -43,7 +42,7 @@ def claim(node: Node, program: Program) -> bool:
     operands += [] if found.mask is None else [program.value(found.mask)]
     function, out = program.name("flash_attention"), program.name("attended")
     program.define(FOR_TMA)
-    program.define(attention_kernel.source(function, found, input_precision(program.strategy)))
+    program.define(attention_kernel.source(function, found))
     program.line(call(f"{out} = {function}", operands, "[0]" * missing))
     program.bind(last, out, covering=found.nodes)
     kind = "causal" if found.causal else "unmasked" if found.mask is None else "masked"

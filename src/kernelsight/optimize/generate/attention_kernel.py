@@ -25,7 +25,7 @@ _TILES = {
     },
     4: {
         64: (Tile(128, 64, 8, 3), Tile(64, 32, 4, 3)),
-        128: (Tile(128, 32, 8, 2), Tile(64, 16, 4, 2)),
+        128: (Tile(128, 16, 8, 3), Tile(64, 16, 4, 2)),
     },
 }
 
@@ -94,10 +94,11 @@ def {name}_kernel(
 def {name}(q, k, v{mask_parameter}):
     """Each tensor is batch x heads x positions x head size."""
     batches, heads, queries, _ = q.shape
-    assert (q.shape[3], k.shape[3], v.shape[3]) == ({size}, {size}, {value_size})
-    q, k, v, keys = aligned(q), aligned(k), aligned(v), k.shape[2]{mask_expansion}
+    assert (q.shape[3], k.shape[3], v.shape[3]) == ({size}, {size}, {value_size}), "the head sizes are fixed"
+    assert k.shape[:3] == v.shape[:3] and len(k) == batches and heads % k.shape[1] == 0, "q, k and v do not match"
+    q, k, v, keys = tma_aligned(q), tma_aligned(k), tma_aligned(v), k.shape[2]{mask_expansion}
     out = {allocation}
-    triton.set_allocator(scratch)
+    triton.set_allocator(descriptor_memory)
 
     def grid(meta):
         return triton.cdiv(queries, meta["BLOCK_QUERIES"]), batches * heads
@@ -139,7 +140,7 @@ _MASK_PLUMBING = {
 _MASKED = {"exp": "tl.exp", "shift": "finite_or_zero(new_top)", "lengths": "queries, keys, mask_strides"}
 
 
-def source(name: str, found: Attention, precision: str) -> str:
+def source(name: str, found: Attention) -> str:
     size, value_size = found.head_sizes
     fields = _PLAIN | dict.fromkeys(_MASK_PLUMBING, "") | (_CAUSAL if found.causal else {})
     fields["scale"] = f"{number(found.scale * math.log2(math.e))}  # The scale, times log2(e)."
@@ -158,7 +159,7 @@ def source(name: str, found: Attention, precision: str) -> str:
         block=_block(size),
         value_size=value_size,
         value_block=_block(value_size),
-        precision=f', input_precision="{precision}"' if found.dtype == torch.float32 else "",
+        precision=', input_precision="bf16x3"' if found.dtype == torch.float32 else "",
         configs="\n".join(configs),
         allocation=_allocation(found),
         **fields,
@@ -178,8 +179,10 @@ def _block(size: int) -> int:
     return max(1 << (size - 1).bit_length(), 16)
 
 
-def _tiles(found: Attention) -> tuple[Tile, ...]:
-    return _TILES[found.dtype.itemsize][max(_block(max(found.head_sizes)), 64)]
+def _tiles(found: Attention) -> list[Tile]:
+    """A mask's tiles take shared memory too."""
+    tiles = _TILES[found.dtype.itemsize][max(_block(max(found.head_sizes)), 64)]
+    return [tile for tile in tiles if found.mask is None or tile.keys <= 64]
 
 
 def _allocation(found: Attention) -> str:

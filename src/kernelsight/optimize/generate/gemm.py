@@ -59,16 +59,18 @@ def _claimable(node: Node) -> Product | None:
 def _define(chosen: Plan, end: Ending, program: Program) -> str:
     """Returns the launcher's name."""
     function = program.name("_".join(["fused", *list(dict.fromkeys(end.operators))[:3]]))
-    kernel, finisher = program.name(f"{function}_kernel"), program.name(f"{function}_finish_kernel")
+    store, kernel, finisher = (program.name(f"{function}_{role}") for role in ("store", "kernel", "finish_kernel"))
     program.define(gemm_kernel.SWIZZLED)
     if chosen.descriptors:
         program.define(gemm_kernel.FOR_TMA)
     if chosen.halved:
         program.define(gemm_kernel.SPLIT)
     program.define(gemm_tuning.pruner())
-    program.define(f"{gemm_tuning.decorator(chosen, end.narrowest)}\n{gemm_kernel.main_kernel(kernel, chosen, end)}")
+    program.define(gemm_kernel.store_function(store, chosen, end))
+    tuning = gemm_tuning.decorator(chosen, end.narrowest)
+    program.define(f"{tuning}\n{gemm_kernel.main_kernel(kernel, store, chosen, end)}")
     if chosen.span:
-        program.define(gemm_kernel.finishing_kernel(finisher, end))
+        program.define(gemm_kernel.finishing_kernel(finisher, store, chosen, end))
     program.define(gemm_kernel.launcher(function, kernel, finisher, chosen, end))
     return function
 
@@ -77,6 +79,6 @@ def _described(chosen: Plan, end: Ending) -> str:
     product = chosen.product
     sizes = [product.batch] * (product.batch > 1) + [product.m, product.n, product.k]
     traits = [" x ".join(map(str, sizes)), "tensor descriptors" if chosen.descriptors else "masked loads"]
-    traits += [SPLIT_AHEAD if chosen.halved else chosen.precision] if chosen.precision else []
+    traits += [chosen.precision] if chosen.precision else []
     traits += [f"K in spans of {chosen.span}"] if chosen.span else []
     return f"A Triton GEMM for {', '.join(end.operators)} ({', '.join(traits)})."

@@ -7,7 +7,7 @@ from kernelsight.optimize.generate.text import call, indented
 
 SWIZZLED = '''
 @triton.jit
-def swizzled(tiles_m, tiles_n):
+def swizzled_tile(tiles_m, tiles_n):
     """This program's tile. Neighbours go down a band of 8 tile rows, so that they find their operands in L2."""
     band, place = tl.program_id(0) // (8 * tiles_n), tl.program_id(0) % (8 * tiles_n)
     depth = tl.minimum(tiles_m - 8 * band, 8)
@@ -15,7 +15,7 @@ def swizzled(tiles_m, tiles_n):
 '''
 SPLIT = '''
 @triton.jit
-def split(x):
+def split_bf16(x):
     """Two bf16 numbers whose sum has the first 16 bits of x."""
     high = x.to(tl.bfloat16)
     return high, (x.to(tl.float32) - high.to(tl.float32)).to(tl.bfloat16)
@@ -24,23 +24,23 @@ def split(x):
 @triton.jit
 def halves_kernel(x_ptr, high_ptr, low_ptr, count, BLOCK: tl.constexpr):
     offsets = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    high, low = split(tl.load(x_ptr + offsets, mask=offsets < count, other=0.0))
+    high, low = split_bf16(tl.load(x_ptr + offsets, mask=offsets < count, other=0.0))
     tl.store(high_ptr + offsets, high, mask=offsets < count)
     tl.store(low_ptr + offsets, low, mask=offsets < count)
 
 
-def halves(x):
+def bf16_halves(x):
     high, low = torch.empty_like(x, dtype=torch.bfloat16), torch.empty_like(x, dtype=torch.bfloat16)
     halves_kernel[(triton.cdiv(x.numel(), 2048),)](x, high, low, x.numel(), BLOCK=2048)
     return high, low
 '''
 FOR_TMA = '''
-def scratch(size, alignment, stream):
+def descriptor_memory(size, alignment, stream):
     """Where a kernel builds its tensor descriptors."""
     return torch.empty(size, dtype=torch.int8, device="cuda")
 
 
-def aligned(x):
+def tma_aligned(x):
     """x, or a copy if TMA cannot read it: rows must be dense, and start at multiples of 16 bytes."""
     steps = (x.storage_offset(), *x.stride()[:-1])
     if x.stride(-1) == 1 and x.stride(-2) > 0 and all(step * x.element_size() % 16 == 0 for step in steps):
@@ -49,58 +49,90 @@ def aligned(x):
 '''
 _BLOCKS = ["BLOCK_M: tl.constexpr", "BLOCK_N: tl.constexpr"]
 _INDICES = ["rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)", "cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)"]
+_INSIDE = "inside = (rows[:, None] < M) & (cols[None, :] < N)"
+_OFFSETS = "rows[:, None].to(tl.int64) * N + cols[None, :]"
 
 
-def main_kernel(name: str, plan: Plan, end: Ending) -> str:
-    """With K shared out, it stores partial sums and `finishing_kernel` does the rest."""
-    batched, height = plan.product.batch > 1, _height(plan)
+def store_function(name: str, plan: Plan, end: Ending) -> str:
+    """The device function that takes a tile of the product to its place in the result."""
+    batched = plan.product.batch > 1
+    body = [*_INDICES, f"inside = (rows[:, None] < {_height(plan)}) & (cols[None, :] < N)"]
+    body += ["rows += tl.program_id(1) * height"] if batched else []
+    body += end.lines
+    if end.combine:
+        limit = "(tl.program_id(1) + 1) * height" if batched else "M"
+        body += [
+            f"count = tl.cdiv(N, {STRETCH})",
+            f"stretches = tile_n * (BLOCK_N // {STRETCH}) + tl.arange(0, BLOCK_N // {STRETCH})",
+            f"kept = (rows[:, None] < {limit}) & (stretches[None, :] < count)",
+            "tl.store(out_ptr + rows[:, None].to(tl.int64) * count + stretches[None, :], acc, mask=kept)",
+        ]
+    else:
+        body.append(f"tl.store(out_ptr + {_OFFSETS}, acc.to(out_ptr.dtype.element_ty), mask=inside)")
+    if not any("mask=inside" in line for line in body):
+        body = [line for line in body if not line.startswith("inside = ")]
+    return _kernel(name, ["acc", "tile_m", "tile_n", *_destination(plan, end), *_BLOCKS], body)
+
+
+def main_kernel(name: str, store: str, plan: Plan, end: Ending) -> str:
+    """With K shared out, it leaves partial sums, and `finishing_kernel` does the rest."""
     body = [
-        f"tile_m, tile_n = swizzled(tl.cdiv({height}, BLOCK_M), tl.cdiv(N, BLOCK_N))",
-        *_INDICES,
-        *(["batch = tl.program_id(1).to(tl.int64)"] if batched else []),
+        f"tile_m, tile_n = swizzled_tile(tl.cdiv({_height(plan)}, BLOCK_M), tl.cdiv(N, BLOCK_N))",
+        *(_INDICES if plan.span or not plan.descriptors else []),
+        *(["batch = tl.program_id(1).to(tl.int64)"] if plan.product.batch > 1 else []),
         *([f"first = tl.program_id(1) * {plan.span}"] if plan.span else []),
         *_summing(plan),
-        "",
-        f"inside = (rows[:, None] < {height}) & (cols[None, :] < N)",
     ]
+    whole = _storing(store, plan, end)
     if plan.span:
-        body += ["out_ptr += tl.program_id(1).to(tl.int64) * M * N", *_storing(Ending([]), "M")]
+        body += [_INSIDE, "sums_ptr += tl.program_id(1).to(tl.int64) * M * N"]
+        body.append(f"tl.store(sums_ptr + {_OFFSETS}, acc, mask=inside)")
+    elif plan.precision:
+        body.append(whole)
     else:
-        body += ["rows += batch * height"] if batched else []
-        body += [*end.lines, *_storing(end, "(batch + 1) * height" if batched else "M")]
+        halves = [
+            "# Half a tile at a time, or the epilogue would run out of registers.",
+            "left, right = tl.split(tl.permute(tl.reshape(acc, (BLOCK_M, 2, BLOCK_N // 2)), (0, 2, 1)))",
+            _storing(store, plan, end, "left", "2 * tile_n", "BLOCK_N // 2"),
+            _storing(store, plan, end, "right", "2 * tile_n + 1", "BLOCK_N // 2"),
+        ]
+        body += [f"if BLOCK_N > {end.narrowest}:", *indented(halves), "else:", *indented([whole])]
     pointers = [f"{part}_ptr" for part in _parts(plan, "a") + _parts(plan, "b")]
-    extra = [] if plan.span else list(end.pointers)
-    return _kernel(name, [*pointers, "out_ptr", *extra, *_sizes(plan), *_BLOCKS, "BLOCK_K: tl.constexpr"], body)
+    pointers += ["sums_ptr"] if plan.span else ["out_ptr", *end.pointers]
+    return _kernel(name, [*pointers, *_sizes(plan), *_BLOCKS, "BLOCK_K: tl.constexpr"], body)
 
 
-def finishing_kernel(name: str, end: Ending) -> str:
+def finishing_kernel(name: str, store: str, plan: Plan, end: Ending) -> str:
     body = [
         "tile_m, tile_n = tl.program_id(0), tl.program_id(1)",
         *_INDICES,
-        "inside = (rows[:, None] < M) & (cols[None, :] < N)",
+        _INSIDE,
         "acc = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)",
-        "for share in range(shares):",
-        "    acc += tl.load(sums_ptr + (share * M + rows[:, None]) * N + cols[None, :], mask=inside, other=0.0)",
-        *end.lines,
-        *_storing(end, "M"),
+        "for _ in range(shares):",
+        f"    acc += tl.load(sums_ptr + {_OFFSETS}, mask=inside, other=0.0)",
+        "    sums_ptr += M * N",
+        _storing(store, plan, end),
     ]
-    return _kernel(name, ["sums_ptr", "out_ptr", *end.pointers, "M", "N", "shares", *_BLOCKS], body)
+    return _kernel(name, ["sums_ptr", *_destination(plan, end), "shares", *_BLOCKS], body)
 
 
 def launcher(name: str, kernel: str, finisher: str, plan: Plan, end: Ending) -> str:
     """A function of the operands, contiguous, and then of the values of `end.pointers`."""
     product, extra = plan.product, [pointer.removesuffix("_ptr") for pointer in end.pointers]
-    leading = "*a.shape[:-1]" if product.a.k_last else "*a.shape[:-2], a.shape[-1]"
-    body = [f"N, K = b.shape[-2:]{'' if product.b.k_last else '[::-1]'}"]
+    height = f"a.shape[{-2 if product.a.k_last else -1}]"
+    leading = "*a.shape[:-1]" if product.a.k_last else f"*a.shape[:-2], {height}"
+    body = [f"N, K = b.shape[-2:]{'' if product.b.k_last else '[::-1]'}", *_assumptions(plan, end)]
     if product.batch > 1:
-        body += [f"height = a.shape[{-2 if product.a.k_last else -1}]"]
+        body += [f"height = {height}"]
     if product.batch > 1 or product.b.node.meta["val"].dim() > 2:
-        leading = f"*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[{-2 if product.a.k_last else -1}]"
+        leading = f"*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), {height}"
     columns = f"triton.cdiv(N, {STRETCH})), dtype=torch.float32" if end.combine else "N)"
     body += [f"out = a.new_empty(({leading}, {columns})", "M = out.numel() // out.shape[-1]"]
     if plan.descriptors:
-        body.append("triton.set_allocator(scratch)")
-    operands = [f"*halves({x})" if x in plan.halved else f"aligned({x})" if plan.descriptors else x for x in "ab"]
+        body.append("triton.set_allocator(descriptor_memory)")
+    operands = [
+        f"*bf16_halves({x})" if x in plan.halved else f"tma_aligned({x})" if plan.descriptors else x for x in "ab"
+    ]
     tiles = f'triton.cdiv({_height(plan)}, meta["BLOCK_M"]) * triton.cdiv(N, meta["BLOCK_N"])'
     second = " len(sums)" if plan.span else " M // height" if product.batch > 1 else ""
     if plan.span:
@@ -120,9 +152,24 @@ def launcher(name: str, kernel: str, finisher: str, plan: Plan, end: Ending) -> 
     return "\n".join([call(f"def {name}", ["a", "b", *extra], ":", depth=0), *indented(body)])
 
 
+def _assumptions(plan: Plan, end: Ending) -> list[str]:
+    """What the kernels take for granted of sizes other than the traced ones."""
+    product = plan.product
+    lines = [f'assert a.shape[{-1 if product.a.k_last else -2}] == K, "the operands cannot be multiplied"']
+    for name, operand in (("a", product.a), ("b", product.b)):
+        as_rows = name == "a" and operand.k_last and product.batch == 1
+        if not operand.batched and not as_rows:
+            lines.append(f'assert {name}.shape[:-2].numel() == 1, "{name} was traced as one matrix"')
+    if product.a.batched and product.b.batched:
+        lines.append('assert a.shape[:-2].numel() == b.shape[:-2].numel(), "the batches were traced as equal"')
+    if plan.descriptors:
+        lines.append('assert a.shape[-1] % 8 == b.shape[-1] % 8 == 0, "TMA needs rows of a multiple of 16 bytes"')
+    if "group_norm" in end.operators:
+        lines.append(f'assert N == {product.n}, "the size of a group is fixed"')
+    return lines
+
+
 def _kernel(name: str, parameters: list[str], body: list[str]) -> str:
-    if not any("mask=inside" in line for line in body):
-        body = [line for line in body if not line.startswith("inside = ")]
     return "\n".join(["@triton.jit", call(f"def {name}", parameters, ":", depth=0), *indented(body)])
 
 
@@ -153,7 +200,7 @@ def _summing(plan: Plan) -> list[str]:
             step.append(f"{part} = {load}{'' if operand.k_last == on_left else '.T'}")
     if plan.halved:
         left, right = "ba" if swapped else "ab"
-        step += [] if left in plan.halved else [f"{left}_high, {left}_low = split({left})"]
+        step += [] if left in plan.halved else [f"{left}_high, {left}_low = split_bf16({left})"]
         step += [
             "# Tensor cores truncate as they accumulate, so each step is summed apart and then added in fp32.",
             f"small = tl.dot({left}_high, {right}_low, tl.dot({left}_low, {right}_high))",
@@ -191,13 +238,9 @@ def _loading(plan: Plan, name: str, part: str, operand: Operand) -> tuple[list[s
     return setup, call("tl.load", [address, mask, "other=0.0"], depth=5)
 
 
-def _storing(end: Ending, row_limit: str) -> list[str]:
-    if not end.combine:
-        address = "out_ptr + rows[:, None].to(tl.int64) * N + cols[None, :]"
-        return [f"tl.store({address}, acc.to(out_ptr.dtype.element_ty), mask=inside)"]
-    return [
-        f"count = tl.cdiv(N, {STRETCH})",
-        f"stretches = tile_n * (BLOCK_N // {STRETCH}) + tl.arange(0, BLOCK_N // {STRETCH})",
-        f"kept = (rows[:, None] < {row_limit}) & (stretches[None, :] < count)",
-        "tl.store(out_ptr + rows[:, None].to(tl.int64) * count + stretches[None, :], acc, mask=kept)",
-    ]
+def _destination(plan: Plan, end: Ending) -> list[str]:
+    return ["out_ptr", *end.pointers, *(size for size in _sizes(plan) if size != "K")]
+
+
+def _storing(store: str, plan: Plan, end: Ending, tile: str = "acc", at: str = "tile_n", width: str = "BLOCK_N") -> str:
+    return call(store, [tile, "tile_m", at, *_destination(plan, end), "BLOCK_M", width])

@@ -47,7 +47,7 @@ class Plan:
     product: Product
     descriptors: bool
     precision: str
-    """`tl.dot`'s `input_precision`, or empty for 16-bit operands."""
+    """`tl.dot`'s `input_precision` or `SPLIT_AHEAD`, and empty for 16-bit operands."""
     halved: str
     """Which of the operands `a` and `b` are split ahead."""
     span: int
@@ -63,15 +63,10 @@ class Plan:
 
 
 def plan(product: Product, strategy: Strategy) -> Plan:
-    halved = ""
-    if product.is_fp32 and strategy.dot_precision == SPLIT_AHEAD:
+    precision, halved = strategy.dot_precision if product.is_fp32 else "", ""
+    if precision == SPLIT_AHEAD:
         halved = "ab" if min(product.m, product.n) >= _WIDE_REUSE else "a" if product.m <= product.n else "b"
-    precision = input_precision(strategy) if product.is_fp32 else ""
     return Plan(product, strategy.descriptors and product.is_aligned, precision, halved, _span(product))
-
-
-def input_precision(strategy: Strategy) -> str:
-    return "bf16x3" if strategy.dot_precision == SPLIT_AHEAD else strategy.dot_precision
 
 
 def _span(product: Product) -> int:

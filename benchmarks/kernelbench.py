@@ -74,7 +74,7 @@ def optimize(problem: Path, row: str, options: argparse.Namespace) -> None:
         finally:
             seconds = earlier + time.monotonic() - began
             clock.write_text(str(seconds))
-    if process.returncode == 3:
+    if process.returncode == 3 and not output:
         sys.exit("This machine cannot run the benchmark. No result was recorded.")
     try:
         result = json.loads(output)

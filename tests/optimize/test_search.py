@@ -79,7 +79,9 @@ def test_what_cannot_be_run_here_is_neither_right_nor_wrong(tree):
     tree.type_in(tree.save(b"# gives unjudged"), correctness="pass", speedup=4)
     outcome = search(tree, Script("unjudged"), device="cpu")
     assert (outcome.winners.best, outcome.exit_code, len(outcome.warnings)) == (None, 3, 2)
-    assert search(tree, Script(1), device="cpu").winners.best == "t2"
+    script = Script(1)
+    assert search(tree, script, device="cpu").winners.best == "t2"
+    assert script.requests[0].parent_trial.findings[0].id == "not-judged"
 
 
 def test_a_lucky_timing_does_not_win(tree):

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kernelsight.optimize.proposers.interface import Proposal, Request
+from kernelsight.optimize.proposers.interface import Proposal, Request, Tried
 
-# What a finding of the profiler asks of one field of the Strategy: more of it (1) or less (-1).
+# What a finding asks of one field of the Strategy: more of it (1) or less (-1).
 HINTS = {
     "register-spill": ("tile", -1),
     "low-occupancy": ("tile", -1),
@@ -19,6 +19,8 @@ HINTS = {
     "xpu-l3-misses": ("descriptors", 1),
     "xpu-load-store-misses": ("descriptors", 1),
     "xpu-overhead-kernels": ("fuse_gemm", 1),
+    # Descriptors need aligned sizes, and the twin that a CPU runs has odd ones.
+    "not-judged": ("descriptors", -1),
 }
 
 
@@ -40,9 +42,7 @@ class Builtin:
     def __call__(self, request: Request) -> Proposal | None:
         used = {trial.source for trial in request.trials} | {rejected.source for rejected in request.rejected}
         left = [option for option in self._options if option.proposal.source not in used]
-        # By description, so that a rewritten graph starts from the choices that suited the plain one.
-        named = {option.proposal.strategy: option for option in self._options}
-        known = {trial.id: named[trial.strategy] for trial in request.trials if trial.strategy in named}
+        known = {trial.id: option for trial in request.trials if (option := self._option_of(trial))}
         parent = request.parent_trial
         if not left or parent is None or parent.id not in known:
             return left[0].proposal if left else None
@@ -57,13 +57,18 @@ class Builtin:
 
         return min(left, key=cost).proposal
 
+    def _option_of(self, trial: Tried) -> Option | None:
+        """Failing its source, by description: a rewritten graph starts from the choices that suited the plain one."""
+        alike = [option for option in self._options if option.proposal.strategy == trial.strategy]
+        return max(alike, key=lambda option: option.proposal.source == trial.source, default=None)
+
 
 def _losing_changes(request: Request, known: Mapping[str, Option]) -> set[tuple[str, object]]:
     """Those that alone made a correct trial wrong, or slower."""
     trials, losing = {trial.id: trial for trial in request.trials}, set()
     for key, option in known.items():
         child = trials[key]
-        if child.parent in known and (parent := trials[child.parent]).correct:
+        if child.parent and child.parent in known and (parent := trials[child.parent]).correct:
             changes = option.changes_from(known[parent.id])
             if len(changes) == 1 and (not child.correct or (child.speedup or 0) < (parent.speedup or 0)):
                 losing |= changes

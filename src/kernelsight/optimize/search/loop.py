@@ -53,6 +53,7 @@ class Search:
     analysis: dict[str, Any] | None = None
     say: Callable[[str], None] = lambda message: None
     warnings: list[str] = field(default_factory=list)
+    _unjudged: dict[str, tuple[Remark, ...]] = field(default_factory=dict, init=False)
 
     def run(self) -> Winners:
         with self.tree.locked("search", patience_s=0):
@@ -121,6 +122,7 @@ class Search:
                 measure(self.tree, key, self.judge, validation="pass")
             except Unjudged as error:
                 self.warnings.append(f"{key}: {error}")
+                self._unjudged[key] = (Remark("not-judged", str(error)),)
         self.say(line(self.tree.read(), key).plain)
 
     def _profile(self, state: State, move: Move) -> None:
@@ -149,7 +151,10 @@ class Search:
                 trial.strategy or "",
                 trial.correct,
                 trial.speedup,
-                (*(trial.measurement.findings if trial.measurement else ()), *(trial.profile or ())),
+                (
+                    *(trial.measurement.findings if trial.measurement else self._unjudged.get(key, ())),
+                    *(trial.profile or ()),
+                ),
                 text(self.tree.folder / trial.file),
             )
             for key, trial in state.trials.items()

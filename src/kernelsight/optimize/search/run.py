@@ -26,7 +26,7 @@ from kernelsight.optimize.trials.state import Remark
 from kernelsight.optimize.trials.tree import Tree
 from kernelsight.optimize.validate import validate
 from kernelsight.optimize.vtune import advice, driver
-from kernelsight.problem.files import load_problem
+from kernelsight.problem.files import Problem, load_problem
 from kernelsight.problem.worker import run_in_worker
 
 
@@ -50,9 +50,10 @@ def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
     tree = Tree(job.root, job.name or "-".join(filter(None, [re.sub(r"\W", "_", job.problem.stem)[:100], dtype])))
     check_destination(tree, job.problem, job.out)
     check_output(job.out, overwrite=job.overwrite)
-    analysis, warnings = _analysed(job)
+    problem = load_problem(job.problem)
     # In a worker, so that this process never holds a part of the GPU.
     device = run_in_worker("kernelsight.optimize.judge.device:resolve", job.settings.device)
+    analysis, warnings = _analysed(job, problem)
     tree.create(job.problem)
     judge = judging.RealJudge(
         replace(job.settings, device=device, triton_baseline=tree.read().baseline_type == "triton")
@@ -87,9 +88,9 @@ def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
     )
 
 
-def _analysed(job: Job) -> tuple[Analysis | None, list[str]]:
+def _analysed(job: Job, problem: Problem) -> tuple[Analysis | None, list[str]]:
     """With warnings. An outside proposer can do without a trace."""
-    problem, dtype = load_problem(job.problem), job.settings.dtype
+    dtype = job.settings.dtype
     try:
         analysis = analyze(problem, dtype=getattr(torch, dtype) if dtype else None)
     except InputError as error:

@@ -44,7 +44,7 @@ def result(trial: Trial) -> str:
         why = f" ({findings[0].id})" if findings else ""
         return ("failed validation" if trial.validation == "fail" else "wrong") + why
     if trial.speedup is None:
-        return "correct, not timed" if trial.correct else trial.status
+        return "correct, not timed" if trial.correct else "not judged"
     notes = [] if trial.correct else ["correctness unknown"]
     if trial.triton_us and trial.baseline_us:
         notes.append(f"{duration(trial.triton_us * 1e3)} against {duration(trial.baseline_us * 1e3)}")

@@ -32,7 +32,7 @@ LAYERS = {
     "norm": ("F.silu(self.norm(self.fc(x)))", (1024, 8192, 8192), MAIN_WAYS),
     "logsumexp": ("F.mish(self.fc(x)).logsumexp(1)", (1024, 8192, 8192), MAIN_WAYS),
     "residual": ("self.fc(x).tanh() + x", (16384, 4096, 4096), MAIN_WAYS),
-    "odd": ("self.fc(x).relu()", (1001, 4099, 2051), MAIN_WAYS),
+    "odd": ("self.fc(x).relu()", (1001, 4099, 2051), ("bf16", "bf16x3")),
     "deep": ("self.fc(x).relu()", (256, 256, 524288), ("bf16x3",)),
 }
 

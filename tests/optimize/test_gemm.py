@@ -27,7 +27,7 @@ def layer(folder, body, m=70, n=88, k=136, held="", **more):
         (FUSED, torch.float32, (67, 141, 131), "masked loads"),
         (replace(FUSED, dot_precision="tf32x3"), torch.float32, (33, 65, 72), "tf32x3"),
         (AHEAD, torch.float32, (70, 131, 136), SPLIT_AHEAD),
-        (AHEAD, torch.float32, (131, 70, 137), SPLIT_AHEAD),
+        (AHEAD, torch.float32, (131, 70, 136), SPLIT_AHEAD),
         (FUSED, torch.bfloat16, (135, 263, 136), "tensor descriptors)"),
         (POINTERS, torch.float16, (9, 11, 136), "masked loads)"),
         (FUSED, torch.float32, (19, 70, 2088), "K in spans of 1088"),

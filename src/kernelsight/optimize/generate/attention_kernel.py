@@ -17,7 +17,7 @@ class Tile(NamedTuple):
 
 
 # By the bytes of an element, then by the widest head that the tiles have room for.
-_TILES = {
+_TILES: dict[int, dict[int, tuple[Tile, ...]]] = {
     2: {
         64: (Tile(128, 128, 8, 3), Tile(128, 64, 4, 3), Tile(64, 64, 4, 3)),
         128: (Tile(128, 128, 8, 3), Tile(128, 64, 8, 3), Tile(64, 64, 4, 3)),

@@ -40,6 +40,8 @@ _TILES_FP32 = (
     Tile(128, 64, 32, 4, 3),
     Tile(64, 64, 32, 4, 4),
 )
+# Each element is then loaded alone, with registers for its own address and mask.
+_TILES_UNALIGNED = (Tile(128, 128, 32, 8, 4), Tile(64, 128, 16, 4, 4), Tile(64, 64, 32, 4, 4))
 
 
 @dataclass(frozen=True)
@@ -56,17 +58,23 @@ class Plan:
     def tiles(self, narrowest: int) -> list[Tile]:
         """Without those of which half would lie outside the result."""
         rows, columns = max(2 * self.product.m - 1, 64), max(2 * self.product.n - 1, 64)
-        tiles = _TILES_FP32 if self.precision else _TILES_16_BIT
-        if self.precision == "tf32x3":
+        tiles: tuple[Tile, ...] = _TILES_FP32 if self.precision else _TILES_16_BIT
+        # Triton widens a pointer load only if it knows that the row's length is a multiple of 16.
+        if not (self.descriptors or self.product.has_rows_of(16)):
+            tiles = _TILES_UNALIGNED
+        elif self.precision == "tf32x3":
             tiles = tuple(tile for tile in tiles if tile.k == 32)
         return [tile for tile in tiles if tile.m <= rows and narrowest <= tile.n <= columns]
 
 
 def plan(product: Product, strategy: Strategy) -> Plan:
     precision, halved = strategy.dot_precision if product.is_fp32 else "", ""
-    if precision == SPLIT_AHEAD:
+    descriptors = strategy.descriptors and product.is_aligned
+    if precision == SPLIT_AHEAD and not descriptors:
+        precision = "bf16x3"
+    elif precision == SPLIT_AHEAD:
         halved = "ab" if min(product.m, product.n) >= _WIDE_REUSE else "a" if product.m <= product.n else "b"
-    return Plan(product, strategy.descriptors and product.is_aligned, precision, halved, _span(product))
+    return Plan(product, descriptors, precision, halved, _span(product))
 
 
 def _span(product: Product) -> int:

@@ -52,7 +52,10 @@ class Product:
     @property
     def is_aligned(self) -> bool:
         """TMA wants rows of a multiple of 16 bytes, and these are so in every type."""
-        return all(shape_of(operand.node)[-1] % 8 == 0 for operand in (self.a, self.b))
+        return self.has_rows_of(8)
+
+    def has_rows_of(self, multiple: int) -> bool:
+        return all(shape_of(operand.node)[-1] % multiple == 0 for operand in (self.a, self.b))
 
 
 def product_at(node: Node) -> Product | None:

@@ -1,0 +1,53 @@
+"""What `debug` and `sync` have to say, and in which order."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from kernelsight.core.findings import Finding
+
+Layer = Literal["contract", "layout", "capacity", "tail", "sync", "lifetime", "precision", "implementation"]
+Standing = Literal["cause", "latent", "limit"]
+_STANDINGS = ("cause", "latent", "limit")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Diagnosis(Finding):
+    layer: Layer
+    standing: Standing = "cause"
+    """A cause explains today's failure. A latent fault happens to pass today. A limit lies beyond what was asked."""
+    confirmed: bool = False
+    """An experiment bore it out, or it was seen to happen."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name not in ("time_ns", "place")}
+
+
+@dataclass(frozen=True)
+class Result:
+    ok: bool
+    findings: list[Diagnosis]
+    not_checked: list[str]
+    symptom: str | None = None
+    """Where and when the output is wrong."""
+    sizes: dict[str, int] = field(default_factory=dict)
+    """Those at which it was seen."""
+    error_map: list[str] = field(default_factory=list)
+    trials: list[dict[str, Any]] = field(default_factory=list)
+    """What each experiment changed, and how it came out."""
+    device: str = "cpu"
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "findings": [finding.to_json() for finding in self.findings]}
+
+
+def likeliest_first(findings: Iterable[Diagnosis]) -> list[Diagnosis]:
+    """Equals keep their order. Of those with one id and place, the first stays."""
+    distinct: dict[tuple[Any, ...], Diagnosis] = {}
+    for finding in sorted(findings, key=lambda one: (_STANDINGS.index(one.standing), not one.confirmed)):
+        distinct.setdefault((finding.id, finding.file, finding.line or finding.message), finding)
+    return list(distinct.values())
+
+
+def all_right(findings: Iterable[Diagnosis]) -> bool:
+    return all(finding.standing == "limit" for finding in findings)

@@ -1,0 +1,142 @@
+"""Why the actors that are left can never move again."""
+
+from collections.abc import Iterator
+
+from kernelsight.debug.result import Diagnosis
+from kernelsight.debug.sync.program import Action, blame, ring_of
+from kernelsight.debug.sync.rules import MBarrierState
+from kernelsight.debug.sync.schedule import Run
+
+
+def why_stuck(run: Run) -> list[Diagnosis]:
+    stuck = run.stuck
+    helpers = {index: _signallers(run, action, to_come=True) for index, action in stuck.items()}
+    for index in _perhaps_live(run, helpers):
+        del stuck[index]
+    everyone = tuple(_waiting(run, index, action) for index, action in stuck.items())
+    found = [fault for index, action in stuck.items() if (fault := _bytes_owed(run, index, action, everyone))]
+    if found:
+        return found
+    # A wait that only its own actor could end later is a dead end too, unless that actor signals at all.
+    ends = [index for index in stuck if not helpers[index] or _left_early(run, index, stuck[index], helpers[index])]
+    if ends:
+        return [_dead_end(run, index, stuck[index], everyone) for index in ends]
+    return [_cycle(run, stuck, helpers, everyone)] if stuck else []
+
+
+def _signallers(run: Run, action: Action, *, to_come: bool) -> list[int]:
+    ops = run.states[action.target].awaited(action)
+    return [
+        index
+        for index, actor in enumerate(run.program.actors)
+        if any(
+            other.op in ops and other.target == action.target
+            for other in (actor.actions[run.positions[index] :] if to_come else actor.actions)
+            # An actor that stands in a named barrier has already arrived there.
+            if not (to_come and other.op == "sync" and _stands_at(run, index, other.target))
+        )
+    ]
+
+
+def _stands_at(run: Run, index: int, target: str) -> bool:
+    actions, position = run.program.actors[index].actions, run.positions[index]
+    return position < len(actions) and actions[position].target == target
+
+
+def _perhaps_live(run: Run, helpers: dict[int, list[int]]) -> set[int]:
+    """Those who might be woken by the part of the program that was cut off."""
+    stuck, cut = run.stuck, {index for index, actor in enumerate(run.program.actors) if not actor.complete}
+    live = cut - stuck.keys()
+    if not live:
+        return set()
+    ever = {index: _signallers(run, action, to_come=False) for index, action in stuck.items()}
+    for _ in stuck:
+        live |= {i for i in stuck if not ever[i] or live & {*helpers[i], *(cut & {*ever[i]})}}
+    return live & stuck.keys()
+
+
+def _left_early(run: Run, index: int, action: Action, helpers: list[int]) -> bool:
+    """Of several who arrive on one barrier, one has gone for good."""
+    return any(peer not in run.stuck and peer != index for peer in _signallers(run, action, to_come=False))
+
+
+def _waiting(run: Run, index: int, action: Action) -> str:
+    state = run.states[action.target]
+    verb = "waits to lock" if action.op == "lock" else "waits on"
+    parity = f" with parity {action.parity % 2}" if isinstance(state, MBarrierState) else ""
+    return f"{run.program.actors[index].name} {verb} {action.target}{parity} ({action.where}): {state}"
+
+
+def _bytes_owed(run: Run, index: int, action: Action, everyone: tuple[str, ...]) -> Diagnosis | None:
+    state = run.states[action.target]
+    if not isinstance(state, MBarrierState) or state.pending or (not state.paid and any(_copies_to_come(run, action))):
+        return None
+    return blame(
+        "wrong-byte-count",
+        state.expecting or action,
+        f"{_waiting(run, index, action)}. Every copy has landed, so the phase never ends.",
+        "Expect exactly the bytes that the copies of one phase bring: each whole box, even where it is out of bounds.",
+        details=everyone,
+        object=action.target,
+        expected=state.expected,
+        copied=state.paid,
+    )
+
+
+def _copies_to_come(run: Run, action: Action) -> Iterator[bool]:
+    for index in run.stuck:
+        ahead = run.program.actors[index].actions[run.positions[index] :]
+        yield next((one.op for one in ahead if one.target == action.target and one.op != "wait"), None) == "copy"
+
+
+def _dead_end(run: Run, index: int, action: Action, everyone: tuple[str, ...]) -> Diagnosis:
+    ops = run.states[action.target].awaited(action)
+    waiter, ring = run.program.actors[index].name, ring_of(action.target)
+    gone = [
+        (len(signals), peer.name, signals[-1])
+        for other, peer in enumerate(run.program.actors)
+        if other not in run.stuck
+        and (signals := [one for one in peer.actions if one.op in ops and ring_of(one.target) == ring])
+    ]
+    if not gone:
+        return blame(
+            "never-signalled",
+            action,
+            f"{_waiting(run, index, action)}. No {ops[0]} is left to come from anyone.",
+            f"Add the missing {ops[0]}, or drop the wait.",
+            details=everyone,
+            object=action.target,
+            actor=waiter,
+        )
+    signals_made, peer, last = min(gone, key=lambda one: one[0])
+    return blame(
+        "peer-left-early",
+        last,
+        f"{_waiting(run, index, action)}. {peer} has ended, after {signals_made} {last.op}(s) on {ring}, the last at "
+        f"{last.where}.",
+        f"Make {peer} and {waiter} go round the same number of times, and signal on every path, early exits too.",
+        details=everyone,
+        object=action.target,
+        actor=waiter,
+        peer=peer,
+        other_line=action.line,
+    )
+
+
+def _cycle(run: Run, stuck: dict[int, Action], helpers: dict[int, list[int]], everyone: tuple[str, ...]) -> Diagnosis:
+    path, index = list[int](), next(iter(stuck))
+    while index not in path:
+        path.append(index)
+        index = next((other for other in helpers[index] if other != index), index)
+    cycle = path[path.index(index) :]
+    names = [run.program.actors[member].name for member in cycle]
+    return blame(
+        "wait-cycle",
+        stuck[cycle[0]],
+        f"Deadlock, {' > '.join([*names, names[0]])}: each waits for a signal that the next gives only after its own "
+        f"wait. {_waiting(run, cycle[0], stuck[cycle[0]])}.",
+        "Signal before waiting, or start the ring with its slots free: a preset event, or a first wait with parity 1.",
+        details=everyone,
+        cycle=names,
+        lines=[stuck[member].line for member in cycle],
+    )

@@ -7,10 +7,11 @@ With --compile, the kernels of the file for the problem's own sizes are compiled
 import argparse
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import torch
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from kernelsight.optimize.generate import generate, strategies
 from kernelsight.optimize.graph import largest_tensor, scaled_down, trace
@@ -29,6 +30,10 @@ def load(generated, folder):
     return load_module(path)
 
 
+def cast(tensor, dtype):
+    return tensor.to(dtype) if tensor.is_floating_point() else tensor
+
+
 def error_of(problem, module, dtype):
     """The largest difference in the outputs and the buffers, as a share of the largest value in each."""
     torch.manual_seed(0)
@@ -41,12 +46,16 @@ def error_of(problem, module, dtype):
         for each in problem.get_inputs()
     ]
     results = []
-    for each in (model, candidate):
+    # The model has the same rounded values, and computes in fp32.
+    for each, precision in ((model.float(), torch.float32), (candidate, dtype)):
+        given = tree_map_only(torch.Tensor, partial(cast, dtype=precision), inputs)
         torch.manual_seed(1)
-        results.append([*tree_leaves(each(*inputs)), *each.buffers()])
+        results.append([*tree_leaves(each(*given)), *each.buffers()])
     worst = 0.0
     for expected, got in zip(*results, strict=True):
-        if (expected.shape, expected.dtype) != (got.shape, got.dtype) or not expected.isnan().equal(got.isnan()):
+        if (expected.shape, cast(expected, dtype).dtype) != (got.shape, got.dtype) or not expected.isnan().equal(
+            got.isnan()
+        ):
             return float("inf")
         expected, got = expected.double().nan_to_num(), got.double().nan_to_num()
         worst = max(worst, float((expected - got).abs().max() / expected.abs().max().clamp(min=1e-2)))
@@ -56,8 +65,7 @@ def error_of(problem, module, dtype):
 def compiled(problem, module, dtype):
     with recording() as launches, pretend_gpu():
         model = module.ModelNew(*problem.get_init_inputs()).to(dtype)
-        inputs = problem.get_inputs()
-        model(*(each.to(dtype) if torch.is_tensor(each) and each.is_floating_point() else each for each in inputs))
+        model(*tree_map_only(torch.Tensor, partial(cast, dtype=dtype), problem.get_inputs()))
     return [compile_launch(launch) for launch in {launch.call: launch for launch in launches}.values()]
 
 

@@ -1,46 +1,64 @@
 """Checks a program over many schedules. The types that describe one are exported here too."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
 from typing import Any
 
 from kernelsight.debug.result import Diagnosis, all_right, likeliest_first
-from kernelsight.debug.sync.program import Action, Actor, Event, MBarrier, Mutex, NamedBarrier, Program
-from kernelsight.debug.sync.schedule import Run, schedules
+from kernelsight.debug.sync.program import Action, Actor, Event, MBarrier, Mutex, NamedBarrier, Program, ring_of
+from kernelsight.debug.sync.repairs import repairs
+from kernelsight.debug.sync.schedule import Run, Schedule, schedules
+from kernelsight.debug.sync.sequences import Difference, Sequences, declarations_of, sequences_of
 from kernelsight.debug.sync.stuck import why_stuck
 
 __all__ = ["Action", "Actor", "Event", "MBarrier", "Mutex", "NamedBarrier", "Program", "Report", "check"]
 
 _STEPS = 100_000
-"""For all schedules together, though never fewer than three are run."""
+"""For all schedules together, though never fewer than three are run. The search for a repair may take twice that."""
 
 
 @dataclass(frozen=True)
 class Report:
     findings: list[Diagnosis] = field(default_factory=list)
-    """The first broken edge comes first."""
+    """A cause that an experiment bore out, then the first broken edge, then what followed."""
     not_checked: list[str] = field(default_factory=list)
-    sequences: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
-    """The actions of each family, in the order of one run."""
+    sequences: Sequences = field(default_factory=dict)
+    """The actions of each family, in the order of one run: a failing one, if there is any."""
     schedules: int = 0
+    objects: dict[str, str] = field(default_factory=dict)
+    differences: list[Difference] | None = None
+    """None without a baseline."""
 
     @property
     def ok(self) -> bool:
         return all_right(self.findings)
 
     def to_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, **vars(self), "findings": [finding.to_json() for finding in self.findings]}
+        return {"ok": self.ok, **asdict(self), "findings": [finding.to_json() for finding in self.findings]}
 
 
 def check(program: Program) -> Report:
-    size = sum(len(actor.actions) for actor in program.actors)
+    size = max(1, sum(len(actor.actions) for actor in program.actors))
     wanted = 2 * len(program.actors) + 9
+    tried = list(islice(schedules(program), max(3, min(wanted, _STEPS // size))))
+    not_checked = list(program.not_checked)
+    if len(tried) < wanted:
+        not_checked.append(f"Only {len(tried)} of {wanted} schedules were run, since there are {size} actions.")
     found: list[Diagnosis] = []
-    tried = list(islice(schedules(program), max(3, min(wanted, _STEPS // max(size, 1)))))
+    sequences: Sequences = {}
+    failing: list[Schedule] = []
     for schedule in tried:
-        found += faults_of(Run(program, schedule))
+        run = Run(program, schedule)
+        faults = faults_of(run)
+        if not found and (faults or not sequences):
+            sequences = sequences_of(run)
+        found += faults
+        failing += [schedule] * bool(faults)
+    if any(one.standing == "cause" for one in found):
+        hardest_first = failing + [schedule for schedule in tried if schedule not in failing]
+        found = _causes(program, found, hardest_first, 2 * _STEPS // size) + found
     found = [replace(one, kernel=program.kernel) for one in (*found, *program.findings)]
-    return Report(likeliest_first(found), list(program.not_checked), {}, len(tried))
+    return Report(likeliest_first(found), not_checked, sequences, len(tried), declarations_of(program))
 
 
 def faults_of(run: Run) -> list[Diagnosis]:
@@ -48,3 +66,20 @@ def faults_of(run: Run) -> list[Diagnosis]:
     if not run.forbidden and not run.stuck and run.program.complete:
         found += filter(None, (state.leftover() for state in run.states.values()))
     return [replace(one, evidence={**one.evidence, "schedule": run.schedule.name}) for one in found]
+
+
+def _causes(program: Program, symptoms: list[Diagnosis], tried: list[Schedule], runs_left: int) -> list[Diagnosis]:
+    raced = {ring_of(one.evidence["slot"]) for one in symptoms if "slot" in one.evidence}
+    if shared := [one for one in program.findings if raced & set(one.evidence.get("buffers", ()))]:
+        return [replace(one, standing="cause") for one in shared]
+    for cause, mended in repairs(program):
+        for schedule in tried:
+            runs_left -= 1
+            if runs_left < 0:
+                return []
+            if faults_of(Run(mended, schedule)):
+                break
+        else:
+            proof = f"With that one change, all {len(tried)} schedules run clean."
+            return [replace(cause, confirmed=True, details=(proof,))]
+    return []

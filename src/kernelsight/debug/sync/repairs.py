@@ -1,0 +1,147 @@
+"""Finds the cause behind a symptom by experiment: which one change makes every schedule run clean?"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from kernelsight.debug.result import Diagnosis
+from kernelsight.debug.sync.program import (
+    Action,
+    Event,
+    MBarrier,
+    Mutex,
+    NamedBarrier,
+    Program,
+    SyncObject,
+    blame,
+    ring_of,
+)
+
+Repair = tuple[Diagnosis, Program]
+
+
+def repairs(program: Program) -> Iterator[Repair]:
+    rings: dict[str, list[tuple[str, Action]]] = {}
+    for actor in program.actors:
+        for action in actor.actions:
+            if action.target in program.objects:
+                rings.setdefault(ring_of(action.target), []).append((actor.name, action))
+    for experiment in (_bytes, _parities, _declarations):
+        for ring, uses in rings.items():
+            yield from experiment(program, ring, uses)
+    yield from _parity_of_each_actor(program)
+
+
+def _edited(program: Program, edit: Callable[[str, Action], Action]) -> Program:
+    actors = [replace(actor, actions=[edit(actor.name, one) for one in actor.actions]) for actor in program.actors]
+    return replace(program, actors=actors)
+
+
+def _bytes(program: Program, ring: str, uses: list[tuple[str, Action]]) -> Iterator[Repair]:
+    expects = [action for _, action in uses if action.bytes and action.op != "copy"]
+    owed = sum(action.bytes for _, action in uses if action.op == "copy") - sum(one.bytes for one in expects)
+    for site, times in Counter(one.site for one in expects).items():
+        at = next(one for one in expects if one.site == site)
+        if not (more := round(owed / times)):
+            continue
+
+        def edit(actor: str, one: Action, site: object = site, more: int = more) -> Action:
+            return replace(one, bytes=one.bytes + more) if one.site == site and one.bytes else one
+
+        message = f"{ring} expects {at.bytes} bytes ({at.where}), but the copies of one phase bring {at.bytes + more}."
+        remedy = f"Expect {at.bytes + more} bytes."
+        found = blame("wrong-byte-count", at, message, remedy, object=ring, expected=at.bytes, copied=at.bytes + more)
+        yield found, _edited(program, edit)
+
+
+def _with_parities(program: Program, choose: Callable[[str, Action, int], int]) -> Iterator[Repair]:
+    """`choose` is given how often the actor has waited on that barrier before."""
+    waits: Counter[tuple[str, str]] = Counter()
+    changed: list[tuple[str, Action]] = []
+
+    def edit(actor: str, action: Action) -> Action:
+        if action.op != "wait" or not isinstance(program.objects[action.target], MBarrier):
+            return action
+        parity = choose(actor, action, waits[actor, action.target]) % 2
+        waits[actor, action.target] += 1
+        if parity == action.parity % 2:
+            return action
+        changed.append((actor, action))
+        return replace(action, parity=parity)
+
+    mended = _edited(program, edit)
+    if changed:
+        actor, at = changed[0]
+        message = (
+            f"{actor} waits on {at.target} with parity {at.parity % 2} ({at.where}), and needs {1 - at.parity % 2}. "
+            f"Waits with the wrong parity: {len(changed)}."
+        )
+        remedy = (
+            "Flip the parity each time the ring wraps. Start at 0 to wait for data, and at 1 to wait for a slot that "
+            "is free from the start."
+        )
+        yield blame("wrong-parity", at, message, remedy, object=at.target, actor=actor), mended
+
+
+def _parities(program: Program, ring: str, uses: list[tuple[str, Action]]) -> Iterator[Repair]:
+    if not isinstance(program.objects[uses[0][1].target], MBarrier):
+        return
+    sites = list(dict.fromkeys(action.site for _, action in uses if action.op == "wait"))
+    for chosen in [[site] for site in sites] + [sites] * (len(sites) > 1):
+        for first in (0, 1, None):
+
+            def choose(actor: str, one: Action, before: int, first: int | None = first, at: object = chosen) -> int:
+                assert isinstance(at, list)
+                if one.site not in at:
+                    return one.parity
+                return one.parity + 1 if first is None else first + before
+
+            yield from _with_parities(program, choose)
+
+
+def _parity_of_each_actor(program: Program) -> Iterator[Repair]:
+    """One phase variable often feeds waits on several rings: keep each first parity, and alternate from there."""
+    firsts: dict[tuple[str, str], int] = {}
+    yield from _with_parities(
+        program, lambda actor, one, before: firsts.setdefault((actor, one.target), one.parity) + before
+    )
+
+
+def _declarations(program: Program, ring: str, uses: list[tuple[str, Action]]) -> Iterator[Repair]:
+    first = next((action for _, action in uses if action.op in ("wait", "lock", "sync")), uses[0][1])
+    declared = program.objects[first.target]
+
+    def having(new: SyncObject) -> Program:
+        return replace(program, objects={k: new if ring_of(k) == ring else v for k, v in program.objects.items()})
+
+    if isinstance(declared, MBarrier | NamedBarrier):
+        arrivals = {(actor, one.site): one.count for actor, one in uses if one.op in ("arrive", "sync")}
+        by_actor = {actor: count for (actor, _), count in arrivals.items()}
+        at = declared if isinstance(declared, MBarrier) and declared.line else first
+        for count in sorted({sum(by_actor.values()), sum(arrivals.values())} - {0, declared.count}):
+            message = (
+                f"{ring} is set up for {declared.count} arrival(s) in each phase, and gets {count}, from "
+                f"{', '.join(by_actor)}."
+            )
+            remedy = f"Initialise it with a count of {count}, or change who arrives."
+            found = blame("wrong-arrival-count", at, message, remedy, object=ring, count=declared.count, needed=count)
+            yield found, having(replace(declared, count=count))
+    elif isinstance(declared, Mutex):
+        at = next((action for _, action in uses if action.op == "lock"), first)
+        for depth in range(min(declared.depth - 1, 8), 0, -1):
+            message = (
+                f"{ring} hands out {declared.depth} credits for {depth} slot(s). It stays balanced and loses data."
+            )
+            remedy = f"Give it a depth of {depth}, or give its buffer {declared.depth} slots."
+            yield blame("depth-above-slots", at, message, remedy, object=ring, slots=depth), having(Mutex(depth))
+    else:
+        message = f"{ring} is {'' if declared.preset else 'not '}preset, so it starts with {declared.tokens} token(s)."
+        remedy = "Preset the event that says a slot is free, and not the one that says the data is there."
+        yield (
+            blame("wrong-preset", first, message, remedy, object=ring),
+            having(Event(declared.flags, not declared.preset)),
+        )
+        if declared.flags > 1 and declared.preset:
+            message = f"{ring} starts with {declared.flags} tokens for what is one slot."
+            remedy = "Use a single event, or double the buffer and advance its counter in each pass."
+            yield blame("depth-above-slots", first, message, remedy, object=ring, slots=1), having(Event(1, True))

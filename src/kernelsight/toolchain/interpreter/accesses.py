@@ -1,5 +1,6 @@
 """Loads, stores and atomics, through pointers or tensor descriptors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -37,6 +38,8 @@ class State:
     listeners: list[Observer]
     memory: Memory = field(default_factory=Memory)
     program: tuple[int, int, int] = (0, 0, 0)
+    wrappers: list[Callable[[Operation, Function], Function]] = field(default_factory=list)
+    """Each may put another function in the place of an operation's. Control flow is not offered."""
 
 
 @dataclass(frozen=True)
@@ -146,6 +149,7 @@ class _Site:
             values=None if values is None else whole(values, shape),
             other=None if other is None else whole(other, shape),
             operation=self.operation,
+            pointers=whole(pointers, shape),
         )
         for listener in self.state.listeners:
             listener.access(access)

@@ -24,6 +24,8 @@ class Launch:
     line: int
     function: Any
     """The JITFunction."""
+    rehearsal: bool = False
+    """The autotuner is only timing it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,8 @@ class Access:
     """What a load gives for masked lanes, if the kernel said."""
     operation: str
     """Such as `load`, `descriptor_store`, or an atomic's `fadd`, `exch` or `cas`."""
+    pointers: NDArray[Any]
+    """The addresses with their tags, as `Memory.locate` takes them."""
 
 
 class Observer:
@@ -51,6 +55,9 @@ class Observer:
 
     def launch(self, launch: Launch) -> None:
         pass
+
+    def prepare(self, functions: dict[str, Any], arguments: list[Any], state: Any) -> None:
+        """Follows `launch`, with what `programs.run` is about to be given. The place to add to `state.wrappers`."""
 
     def access(self, access: Access) -> None:
         pass

@@ -52,6 +52,7 @@ _theirs: dict[str, Any] = {}
 @dataclass
 class _Tuning:
     configurations: int = 1
+    timing: bool = False
     rehearsed: bool = False
     has_hooks: bool = False
     settled: bool = False
@@ -118,8 +119,9 @@ def _tune(tuner: Any, *args: Any, **kwargs: Any) -> Any:
 
     def untimed(call: Any, quantiles: Any) -> list[float]:
         if options.rehearse:
+            tuning.timing = True
             call()
-        tuning.rehearsed = True
+        tuning.timing, tuning.rehearsed = False, True
         return [0.0] * 3
 
     tuning.configurations = counts.get(options, 1)
@@ -175,12 +177,15 @@ def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> 
     _check_allocator(functions)
     x, y, z = _grid(grid(bound) if callable(grid) else grid, file, line)
     constants = {param.name: bound[param.name] for param in kernel.params if param.is_constexpr}
-    launch = Launch(kernel.__name__, bound, (x, y, z), constants | given, tuning.configurations, file, line, kernel)
+    launch = Launch(
+        kernel.__name__, bound, (x, y, z), constants | given, tuning.configurations, file, line, kernel, tuning.timing
+    )
     listeners = [o for o in observers if getattr(type(o), "access", Observer.access) is not Observer.access]
     state = State(current_options(), launch.grid, listeners)
     values = [value for name in bound for value in _flatten(name, kinds[name], bound[name], state)]
     for observer in observers:
         observer.launch(launch)
+        observer.prepare(functions, values, state)
     programs.run(functions, values, state)
     for observer in observers:
         observer.finished(launch)

@@ -35,6 +35,7 @@ class Buffer:
     """Where the tensor begins. Like `start` and `end`, those of its storage, it carries the tag."""
     start: int
     end: int
+    tensor: Any
     views: dict[np.dtype[Any], Value] = field(default_factory=dict)
 
     def view(self, dtype: np.dtype[Any]) -> Value:
@@ -58,7 +59,7 @@ class Memory:
     def add(self, name: str | None, tensor: Any) -> Value:
         storage, tag = tensor.untyped_storage(), len(self.buffers) + 1
         first, start = (address + (tag << _ADDRESS_BITS) for address in (tensor.data_ptr(), storage.data_ptr()))
-        self.buffers[tag] = Buffer(name, storage, tag, first, start, start + storage.nbytes())
+        self.buffers[tag] = Buffer(name, storage, tag, first, start, start + storage.nbytes(), tensor)
         return np.int64(first)
 
     def source(self, pointer: int) -> Buffer | None:

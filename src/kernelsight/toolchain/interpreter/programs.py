@@ -8,7 +8,7 @@ import math
 import random
 import re
 from collections.abc import Callable, Generator, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -120,7 +120,12 @@ class _Builder:
             return _Step(control[op.name](op), op.operands, None, op.results)
         if op.regions or len(op.results) > 1:
             return _Step(self.compound(op), op.operands, None, op.results)
-        return _Step(self.plain(op), op.operands, op.results[0] if op.results else "", op.results)
+        return _Step(self.wrapped(op, self.plain(op)), op.operands, op.results[0] if op.results else "", op.results)
+
+    def wrapped(self, op: Operation, function: Function) -> Function:
+        for wrap in self.state.wrappers:
+            function = wrap(op, function)
+        return function
 
     def plain(self, op: Operation) -> Function:
         state = self.state
@@ -152,10 +157,13 @@ class _Builder:
     def compound(self, op: Operation) -> Function:
         """An operation that has several results, or applies a function to lanes."""
         inner = self.over_lanes(op) if op.name in _OVER_LANES else None
-        plain = None if inner else self.plain(op)
+        current: list[Scope] = [{}]
+        function = self.wrapped(
+            op, (lambda *values: _OVER_LANES[op.name](op, inner(current[0]))(*values)) if inner else self.plain(op)
+        )
 
         def run(scope: Scope, *values: Value) -> Running:
-            function: Any = _OVER_LANES[op.name](op, inner(scope)) if inner else plain
+            current[0] = scope
             given = function(*values)
             yield from ()
             return list(given) if len(op.results) > 1 else [given]

@@ -1,0 +1,118 @@
+"""Tells from a site's addresses and mask whether it has a tensor's layout wrong, or only its end."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kernelsight.debug.accesses.flow import Node, comparisons, offsets
+from kernelsight.debug.accesses.records import Place, Site
+from kernelsight.debug.accesses.shadow import View
+from kernelsight.debug.result import Diagnosis
+
+
+def steps(site: Site) -> list[int | None]:
+    """How many elements lie between neighbouring lanes, along each axis of the block."""
+    pointers, found = site.first.pointers, []
+    for axis in range(pointers.ndim):
+        gaps = np.diff(pointers, axis=axis).ravel()
+        usual = gaps.size and (gaps == gaps[0]).mean() > 0.7
+        found.append(int(gaps[0]) // site.first.itemsize if usual else None)
+    return found
+
+
+def misread(site: Site) -> Diagnosis | None:
+    """Correct kernels can look like this too, so ask only about a site that is known to lead to harm."""
+    if site.first.operation.startswith("descriptor"):
+        return None
+    return next((found for rule in (_strides_ignored, _wrong_pitch, _wrong_bound) for found in rule(site)), None)
+
+
+def overrun(site: Site, id: str, what: str) -> Diagnosis:
+    """For lanes that are where they should not be."""
+    if found := misread(site):
+        return found
+    opening, mask = f"This {site.kind} of {site.name} {what}", site.node.mask
+    if mask is None:
+        sites = (one for one in site.run.sites.values() if one.first.mask.shape == site.first.mask.shape)
+        spare = next((one.node.mask for one in sites if one.node.mask), None)
+        hint = f", though line {spare.original().op.line} computes one for a block of this shape" if spare else ""
+        return site.diagnosis(id, "tail", f"{opening}. It has no mask{hint}.", "Mask the lanes past each size.")
+    opening = f"The {site.kind} of {site.name} on line {site.place[1]} {what}"
+    for term, _, bound in _bounds(site):
+        if bound - 1 in (*site.view.shape, site.view.span) and bound not in site.view.shape:
+            message = f"{opening}. This mask lets index {bound - 1} through, which is one too many."
+            return site.diagnosis(id, "tail", message, "Compare with `<`.", _place(term))
+    inclusive = [term for term, _ in comparisons(mask) if term.op.keyword in ("sle", "ule")]
+    message = f"{opening}. This mask does not stop it."
+    remedy = "Bound every axis of the block by its own size."
+    return site.diagnosis(id, "tail", message, remedy, _place(inclusive[0] if inclusive else mask.original()))
+
+
+def _place(node: Node) -> Place:
+    return node.op.file, node.op.line
+
+
+def _address_line(site: Site) -> Place:
+    return next((_place(node) for node in offsets(site.node) if node.kind == "tt.addptr"), site.place)
+
+
+def _described(site: Site) -> str:
+    return f"{site.name} has shape {site.view.shape} and strides {site.view.strides}"
+
+
+def _bounds(site: Site) -> Iterator[tuple[Node, int | None, int]]:
+    """Each `index < bound` of the mask, with its axis."""
+    for term, axis in comparisons(site.node.mask):
+        test = term.op.keyword[1:]
+        bound = site.run.value(term.inputs[test in ("lt", "le")])
+        if bound is not None and test in ("lt", "le", "gt", "ge"):
+            yield term, axis, bound + test.endswith("e")
+
+
+def _strides_ignored(site: Site) -> Iterator[Diagnosis]:
+    if site.view.contiguous:
+        return
+    passed = [one for given in site.run.launch.arguments.values() for one in np.ravel(_integers(given)).tolist()]
+    used = {site.run.value(node) for node in offsets(site.node)} | ({1} & set(passed))
+    used |= {1} if site.view.axes[-1][1] == 1 else set()
+    used |= {0} & set(passed) & {*steps(site)}
+    for _, stride in site.view.axes:
+        if stride not in used and (stride == 0 or stride == 1 or stride not in steps(site)):
+            message = f"{_described(site)}, but the address of this {site.kind} makes no use of the stride {stride}."
+            remedy = "Pass every stride and multiply by it, or call .contiguous() in the wrapper."
+            yield site.diagnosis("stride-ignored", "layout", message, remedy, _address_line(site))
+
+
+def _integers(given: object) -> list[int]:
+    return [item for item in (given if isinstance(given, tuple) else (given,)) if type(item) is int]
+
+
+def _wrong_pitch(site: Site) -> Iterator[Diagnosis]:
+    if len(site.view.axes) < 2:
+        return
+    views = [View.of(buffer.tensor) for buffer in site.run.state.memory.buffers.values()]
+    known = {number for view in views for number in (*view.shape, *view.strides)}
+    for product in (node for node in offsets(site.node) if node.kind == "arith.muli"):
+        for factor in (node for node in product.inputs if node.original().kind == "argument"):
+            value = site.run.value(factor)
+            if value and value in known and all(stride % value for stride in site.view.strides if stride):
+                message = f"{_described(site)}, but this address steps through it by {value}."
+                remedy = "Multiply each index by the stride of its own axis."
+                yield site.diagnosis("wrong-stride", "layout", message, remedy, _place(product))
+
+
+def _wrong_bound(site: Site) -> Iterator[Diagnosis]:
+    along, sizes = steps(site), {stride: size for size, stride in site.view.axes}
+    others = {size for buffer in site.run.state.memory.buffers.values() for size in buffer.tensor.shape}
+    bounds = [(term, along[axis], bound) for term, axis, bound in _bounds(site) if axis is not None]
+    bounds = [(term, step, bound) for term, step, bound in bounds if step in sizes]
+    for term, step, bound in bounds:
+        size = sizes[step or 0]
+        if bound == size or bound not in others or (bound % size == 0 and site.view.span % bound == 0):
+            continue
+        message = f"{_described(site)}. The index with stride {step} is bounded by {bound}, and its axis has {size}."
+        if any(other == sizes[its or 0] for _, its, other in bounds) or bound not in site.view.shape:
+            yield site.diagnosis("mask-wrong-axis", "tail", message, "Bound each index by its own size.", _place(term))
+        else:
+            at = _address_line(site) if len(along) > 1 else _place(term)
+            yield site.diagnosis("axes-swapped", "layout", message, "Check the order of the sizes and strides.", at)

@@ -1,0 +1,89 @@
+"""Explains the elements of a tensor that no program reached."""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import numpy as np
+
+from kernelsight.debug.accesses import source
+from kernelsight.debug.accesses.addressing import misread, steps
+from kernelsight.debug.accesses.flow import LOADS, Node, behind, comparisons, offsets
+from kernelsight.debug.accesses.records import Records, Site
+from kernelsight.debug.accesses.replay import replay
+from kernelsight.debug.result import Diagnosis
+from kernelsight.toolchain.interpreter import Access
+from kernelsight.toolchain.interpreter.numbers import Value
+
+
+def explain(site: Site, missed: Value) -> Diagnosis | None:
+    """`missed` marks elements of the storage that `site` might have been meant to reach."""
+    holes = site.view.over(missed)
+    if not holes.any() or site.run.state.options.programs is not None:
+        return None
+    verb = "read" if site.kind == "load" else "written"
+    opening = f"{int(holes.sum()):,} of the {holes.size:,} elements of {site.name} are never {verb}"
+    found = [*islice(_short_grid(site, missed, opening), 1)] or [*islice(_short_axis(site, holes, opening), 1)]
+    return misread(site) or next(iter(found), None)
+
+
+def _short_grid(site: Site, missed: Value, opening: str) -> Iterator[Diagnosis]:
+    """Tries the programs that one more step along each axis would add."""
+    run, reached = site.run, list[bool]()
+
+    def see(node: Node, access: Access) -> None:
+        if node is site.node:
+            index = (access.pointers[access.mask] - site.buffer.start) // access.itemsize
+            index = index[(index >= 0) & (index < missed.size)]
+            reached.append(bool(index.size and missed[index].mean() > 0.5))
+
+    for axis, size in enumerate(run.launch.grid):
+        x, y, z = ({size} if other == axis else {0, max(its - 1, 0)} for other, its in enumerate(run.launch.grid))
+        replay(run, product(x, y, z), see)
+        if reached and np.mean(reached) > 0.4:
+            message = f"{opening}. The grid is {run.launch.grid}, and one more program along axis {axis} reaches them."
+            remedy = "Round the grid up with triton.cdiv, and mask the last tile."
+            yield site.diagnosis("short-grid", "tail", message, remedy, source.grid_line(run, axis))
+        reached.clear()
+
+
+def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
+    address, along = offsets(site.node), steps(site)
+    flat = [(holes.reshape(-1), 1, "")] if site.view.contiguous and holes.ndim > 1 else []
+    by_axis = [(np.moveaxis(holes, at, 0), stride, f" of axis {at}") for at, stride in enumerate(site.view.strides)]
+    for turned, stride, label in by_axis + flat:
+        rows = turned.reshape(len(turned), -1)
+        end = int(rows.all(1).argmax())
+        if not end or not rows[end:].all() or rows[:end].any():
+            continue
+        message = f"{opening}: those from index {end}{label} on."
+        tile = site.first.mask.shape[along.index(stride)] if stride in along else 1
+        loops = [node.op for node in behind(address) if node.kind in ("index", "carried")]
+        if end == tile > 1 and not loops:
+            names = [name for name, value in site.run.launch.configuration.items() if value == tile]
+            at = source.argument_line(site.run, names[0]) if names else None
+            remedy = "Loop over the axis in tiles, or make the tile at least as large."
+            message += f" One tile of {tile} has to cover {len(rows)}."
+            yield site.diagnosis("tile-too-small", "capacity", message, remedy, at)
+        elif end % tile == 0 and len(rows) - end <= tile and loops and tile > 1:
+            at = loops[0].file, loops[0].line
+            yield site.diagnosis("short-loop", "tail", f"{message} This loop ends early.", "Round its count up.", at)
+        elif (mask := site.node.mask) and stride in along and not any(n.kind in LOADS for n in behind([mask])):
+            terms = [term for term, axis in comparisons(mask) if axis == along.index(stride)] or [mask]
+            at = terms[0].op.file, terms[0].op.line
+            message += " This mask leaves them out."
+            yield site.diagnosis("mask-too-tight", "tail", message, "Bound the index by the axis's size.", at)
+
+
+def empty_grids(records: Records) -> Iterator[Diagnosis]:
+    for run in records.runs:
+        if 0 in run.launch.grid and all(one.tensor.numel() for one in run.state.memory.buffers.values()):
+            file, line = source.grid_line(run, run.launch.grid.index(0))
+            yield Diagnosis(
+                id="short-grid",
+                layer="tail",
+                message=f"The grid is {run.launch.grid}, so no program runs.",
+                remedy="Round the grid up with triton.cdiv, and mask the last tile.",
+                kernel=run.launch.kernel,
+                file=file,
+                line=line,
+            )

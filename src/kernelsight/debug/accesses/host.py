@@ -1,0 +1,77 @@
+"""Follows what torch allocates, writes and computes between launches."""
+
+from typing import Any
+
+import numpy as np
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelsight.debug.accesses.records import Records, tensors_in
+from kernelsight.debug.accesses.shadow import Shadow, View, is_plain
+from kernelsight.debug.accesses.source import caller
+
+EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min", "prod", "logsumexp")
+
+
+class Eager(TorchDispatchMode):  # type: ignore[misc]
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Skipping it means importing it, which takes seconds."""
+        return False
+
+
+class Host(Eager):
+    def __init__(self, records: Records) -> None:
+        super().__init__()
+        self.records, self.shadows = records, records.shadows
+        self.made: set[int] = set()
+        """Addresses of the storages that torch gave out."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name, schema = func.overloadpacket.__name__, func._schema
+        given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | (kwargs or {})
+        written = [given.get(a.name) for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+        if name.endswith(("squeeze_", "transpose_", "strided_", "detach_")) or name == "t_":
+            return result
+        read = tensors_in([value for key, value in given.items() if key != "out"])
+        for tensor in filter(is_plain, tensors_in(written)):
+            self._written(tensor, name, read[1:] if name in ("copy_", "fill_", "zero_") else read, given)
+        addresses = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(given) if is_plain(tensor)}
+        for tensor in filter(is_plain, tensors_in(result)):
+            if (address := tensor.untyped_storage().data_ptr()) in addresses:
+                continue
+            self.made.add(address)
+            if name in EMPTY:
+                self._allocated(tensor)
+            elif not name.endswith("_like") and not name.startswith("new_") and self._from_kernels(read):
+                self._written(tensor, name, read, given)
+        return result
+
+    def _allocated(self, tensor: Any) -> None:
+        if shadow := self.shadows.follow(tensor):
+            shadow.fresh = int(self.records.suspect("fresh", place=caller()))
+            shadow.cause[:] = shadow.fresh
+
+    def _from_kernels(self, tensors: list[Any]) -> list[Shadow]:
+        found = (self.shadows.find(tensor) for tensor in tensors)
+        return [shadow for shadow in found if shadow and (shadow.sources or shadow.stored_by.max() > 0)]
+
+    def _written(self, tensor: Any, name: str, read: list[Any], given: dict[str, Any]) -> None:
+        shadow = self.shadows.follow(tensor)
+        if shadow is None:
+            return
+        where = View.of(tensor) if shadow.unit == tensor.element_size() else View((shadow.length,), (1,), 0)
+        cause = np.zeros(where.shape, np.uint16)
+        for source in read if "index" not in name and "scatter" not in name and "masked" not in name else ():
+            theirs = self.shadows.find(source)
+            if theirs is None or name == "where" or not theirs.cause.any():
+                continue
+            lanes = View.of(source).over(theirs.cause)
+            if name in _REDUCTIONS:
+                lanes = lanes.max(tuple(np.ravel(given.get("dim", [])).tolist()) or None, initial=0)
+            if lanes.size == cause.size:
+                cause = np.maximum(cause, lanes.reshape(cause.shape))
+        shadow.sources += [source for source in self._from_kernels(read) if source is not shadow]
+        where.over(shadow.cause)[...] = cause
+        where.over(shadow.stored_by)[...] = -1

@@ -1,0 +1,75 @@
+"""Runs a few of a launch's programs again, or programs that its grid lacks, and writes nothing."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from kernelsight.debug.accesses.flow import LOADS, Node
+from kernelsight.debug.accesses.races import Program
+from kernelsight.debug.accesses.records import Run
+from kernelsight.toolchain.interpreter import Access, KernelFault, NotInterpretable, Observer, programs
+from kernelsight.toolchain.interpreter.accesses import State
+from kernelsight.toolchain.interpreter.memory import Memory
+from kernelsight.toolchain.interpreter.numbers import Function, Value
+from kernelsight.toolchain.interpreter.ttir import Operation
+
+_MOST_ACCESSES = 2000
+
+
+class _Enough(Exception):
+    pass
+
+
+def touches_memory(op: Operation) -> bool:
+    return op.name in (*LOADS, "tt.store") or op.name.startswith("tt.descriptor_")
+
+
+class _Nowhere(Memory):
+    """Memory that can be read, and in which writes find nothing."""
+
+    writing = False
+
+    def locate(self, pointers: Value, size: int) -> tuple[list[tuple], Value]:  # type: ignore[type-arg]
+        return ([], pointers) if self.writing else super().locate(pointers, size)
+
+
+class _Replay(Observer):
+    def __init__(self, run: Run, program: Program, see: Callable[[Node, Access], None]) -> None:
+        self.run, self.program, self.see, self.count = run, program, see, 0
+        self.memory = _Nowhere()
+        self.memory.buffers = dict(run.state.memory.buffers)
+
+    def access(self, access: Access) -> None:
+        self.memory.writing = access.kind != "load"
+        self.see(self.node, access)
+        self.count += 1
+        if self.count > _MOST_ACCESSES:
+            raise _Enough
+
+    def wrap(self, op: Operation, function: Function) -> Function:
+        if op.name == "tt.get_program_id":
+            return lambda: np.int32(self.program["xyz".index(op.keyword)])
+        if op.name == "tt.print":
+            return lambda *values: None
+
+        def noted(*values: Value) -> Value:
+            self.node = self.run.flow[op]
+            return function(*values)
+
+        return noted if touches_memory(op) else function
+
+
+def replay(
+    run: Run,
+    chosen: Iterable[Program],
+    see: Callable[[Node, Access], None],
+    wrap: Callable[[Operation, Function], Function] = lambda op, function: function,
+) -> None:
+    options = replace(run.state.options, programs=(0,), check_bounds=False)
+    for program in chosen:
+        watcher = _Replay(run, program, see)
+        state = State(options, run.state.grid, [watcher], watcher.memory, wrappers=[watcher.wrap, wrap])
+        with suppress(_Enough, KernelFault, NotInterpretable):
+            programs.run(run.flow.functions, run.arguments, state)

@@ -1,0 +1,89 @@
+"""What is known about each element of each storage."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from kernelsight.toolchain.interpreter.numbers import Value
+
+BUDGET = 1 << 25
+"""Elements followed in one run. Each costs 18 bytes at most."""
+
+
+@dataclass(frozen=True)
+class View:
+    """Where a tensor lies in its storage, in elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @staticmethod
+    def of(tensor: Any) -> "View":
+        return View(tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset())
+
+    def over(self, array: Value) -> Value:
+        return as_strided(array[self.offset :], self.shape, [stride * array.itemsize for stride in self.strides])
+
+    @property
+    def axes(self) -> list[tuple[int, int]]:
+        """The size and stride of each axis that is longer than 1."""
+        return [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if size > 1]
+
+    @property
+    def span(self) -> int:
+        return 1 + sum((size - 1) * stride for size, stride in self.axes)
+
+    @property
+    def contiguous(self) -> bool:
+        ends = [size * stride for size, stride in self.axes]
+        return [stride for _, stride in self.axes] == [*ends[1:], 1][: len(ends)]
+
+
+@dataclass(eq=False)
+class Shadow:
+    storage: Any
+    unit: int
+    length: int
+    fresh: int = 0
+    """If it came from `torch.empty`, the suspect that stands for that."""
+    made_in_run: bool = False
+    sources: list["Shadow"] = field(default_factory=list)
+    """What torch computed it from."""
+
+    def __post_init__(self) -> None:
+        self.cause = np.zeros(self.length, np.uint16)
+        """The suspect that spoiled each element's value."""
+        self.stored_by, self.loaded_by, self.writer, self.reader = (
+            np.zeros(self.length, np.int32) for _ in range(4)
+        )
+        """Two sites, and two stretches of a program. `stored_by` is -1 where torch wrote last."""
+
+
+class Shadows:
+    """Holds on to each storage that it follows, so that no address comes round twice."""
+
+    def __init__(self) -> None:
+        self.known: dict[int, Shadow] = {}
+        self.left = BUDGET
+
+    def find(self, tensor: Any) -> Shadow | None:
+        shadow = self.known.get(tensor.untyped_storage().data_ptr()) if is_plain(tensor) else None
+        return shadow if shadow and shadow.unit == tensor.element_size() else None
+
+    def follow(self, tensor: Any) -> Shadow | None:
+        if not is_plain(tensor):
+            return None
+        storage, unit = tensor.untyped_storage(), tensor.element_size()
+        length, address = storage.nbytes() // unit, storage.data_ptr()
+        if address not in self.known and 0 < length <= self.left:
+            self.left -= length
+            self.known[address] = Shadow(storage, unit, length)
+        shadow = self.known.get(address)
+        return shadow if shadow and shadow.length * shadow.unit == storage.nbytes() else None
+
+
+def is_plain(tensor: Any) -> bool:
+    return type(tensor).__name__ in ("Tensor", "Parameter") and tensor.is_cpu and str(tensor.layout) == "torch.strided"

@@ -1,0 +1,253 @@
+"""An easyasc instruction dump as a program."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+
+from kernelsight.core.errors import InputError
+from kernelsight.debug.result import Diagnosis, likeliest_first
+from kernelsight.debug.sync import instructions as read
+from kernelsight.debug.sync.ascend import FAMILIES, Buffer, over_budget, too_many_flags
+from kernelsight.debug.sync.expressions import Expression
+from kernelsight.debug.sync.instructions import Instruction, expression_of
+from kernelsight.debug.sync.lanes import CROSSINGS, Core, lane_of, mutex_for, pipe_of
+from kernelsight.debug.sync.model import Report, check
+from kernelsight.debug.sync.program import Action, Event, Op, Program, SyncObject
+from kernelsight.debug.sync.reprs import Record, Value, field, member, name_of
+from kernelsight.debug.sync.sequences import AUTOSYNC
+from kernelsight.debug.sync.unroll import Assign, Blocks, Branch, Do, Guess, Loop, Walk, at_line
+
+_EVENT_OPS = ("event_set", "event_wait", "event_setall", "event_release", "setflag", "waitflag")
+_PASSES = 4
+
+
+def check_dump(text: str, file: str, values: dict[str, int], device: str | None) -> Report:
+    dump = _Dump(list(read.instructions_in(text, file)), file, values, device)
+    program, guessed = dump.program(Guess(_PASSES, taken=True))
+    report = check(program)
+    findings = report.findings
+    if dump.branches & guessed:
+        other = check(dump.program(Guess(_PASSES, taken=False))[0]).findings
+        # What shows under only one guess may lie on a path that the kernel never takes.
+        both = {one.id for one in findings} & {one.id for one in other}
+        findings = [one if one.id in both else _doubtful(one) for one in (*findings, *other)]
+    return replace(report, findings=likeliest_first(map(dump.with_scopes, findings)))
+
+
+def _doubtful(finding: Diagnosis) -> Diagnosis:
+    doubt = "This depends on a condition that the dump leaves open. Settle it with --set."
+    return replace(finding, standing="latent", confirmed=False, details=(*finding.details, doubt))
+
+
+@dataclass(frozen=True)
+class _Wire:
+    source: str
+    target: str
+
+
+class _Dump:
+    def __init__(self, instructions: list[Instruction], file: str, given: dict[str, int], device: str | None) -> None:
+        self.file, self.given = file, given
+        self.gaps: dict[str, None] = {}
+        self.objects: dict[str, SyncObject] = {}
+        self.wires: dict[str, _Wire] = {}
+        self.scopes: dict[str, dict[str, None]] = {}
+        self.branches: set[int] = set()
+        traced = [pair for one in instructions for pair in read.traced_values(one.kwargs)]
+        self.values = dict(reversed(traced)) | given
+        made = [read.buffer_of(one, self.values) for one in instructions if one.opname in read.SLOTS]
+        self.buffers: dict[str, Buffer] = {buffer.name: buffer for buffer in made}
+        self.findings = list(over_budget(file, list(self.buffers.values()), device))
+        self.findings += [fault for one in instructions for fault in read.tile_faults(one, file, self.values)]
+        if unsized := [name for name, one in self.buffers.items() if not (one.slot_bytes and one.space)]:
+            self.gaps[f"The size of {', '.join(unsized)}: the dump lacks a shape, a type or a position."] = None
+        self.mutexes = self._mutexes(instructions)
+        self.blocks = Blocks()
+        for one in read.with_joined_arms(instructions):
+            with at_line(file, one.line):
+                self._add(one)
+        if self.blocks.open:
+            raise InputError(f"{file} ends inside the block that starts at line {self.blocks.open[-1].line}.")
+        self.follows_slots = self._follows_slots(instructions)
+
+    def _mutexes(self, instructions: list[Instruction]) -> dict[str, tuple[str, dict[str, Op]]]:
+        flags: dict[str, list[Instruction]] = {}
+        for one in instructions:
+            if one.opname in CROSSINGS:
+                flags.setdefault(name_of(one.kwargs.get("flag_id", "flag", "id")), []).append(one)
+        lanes = {CROSSINGS.get(one.opname) or (pipe_of(one.opname) or "").partition(".")[0] for one in instructions}
+        if flags and not lanes >= {"cube", "vec"}:
+            self.gaps["Mutexes: the dump has only one lane. Put the other lane's dump in the same file."] = None
+            return {}
+        mutexes = {}
+        for flag, uses in flags.items():
+            stated = next((depth for one in uses if isinstance(depth := one.kwargs.get("depth"), int)), None)
+            depth = self.given.get(f"depth_{flag}", stated)
+            name, mutex, roles = mutex_for(flag, [one.opname for one in uses], depth and max(1, min(depth, 64)))
+            if mutex.depth and not depth:
+                self.gaps[f"The depth of {name}: taken as 2. Give another with --set depth_{flag}=N."] = None
+            self.objects[name], mutexes[flag] = mutex, (name, roles)
+        return mutexes
+
+    def _follows_slots(self, instructions: list[Instruction]) -> bool:
+        opnames = {one.opname for one in instructions}
+        numbers = [one.number for one in instructions if one.number is not None]
+        if not self.buffers or not any(map(pipe_of, opnames)):
+            reason = "the dump has no buffers, or no instructions that move data"
+        elif "start_auto_sync" in opnames and not any(map(AUTOSYNC.fullmatch, self.wires)):
+            reason = "auto_sync has not been expanded in this dump"
+        elif any(after > before + 1 for before, after in pairwise(numbers)):
+            reason = "the dump leaves out some instructions"
+        elif any(wire.source == wire.target for wire in self.wires.values()):
+            reason = "some events do not name their pipes"
+        else:
+            return True
+        self.gaps[f"Slots: {reason}."] = None
+        return False
+
+    def _add(self, one: Instruction) -> None:
+        opname, kwargs, blocks = one.opname, one.kwargs, self.blocks
+        condition = expression_of(kwargs.get("cond", "condition"))
+        if opname == "start_loop":
+            stop = expression_of(kwargs.get("stop", "end", "count"))
+            bounds = [expression_of(kwargs.get("start") or 0), stop, expression_of(kwargs.get("step") or 1)]
+            blocks.add(Loop(one.line, name_of(kwargs.get("var", "name")) or "pass", bounds))
+        elif opname == "start_if":
+            blocks.add(Branch(one.line, [(condition, [])]))
+            self.branches.add(one.line)
+        elif opname in ("start_elif", "start_else"):
+            blocks.add_arm(condition if opname == "start_elif" else Expression("1"))
+        elif opname in ("end_loop", "end_if"):
+            if not blocks.open or isinstance(blocks.open.pop(), Loop) != (opname == "end_loop"):
+                raise ValueError(f"this {opname} has no {opname.replace('end', 'start')} to close")
+        elif opname in ("create_sevent", "create_devent"):
+            self._event(one)
+        elif opname in _EVENT_OPS:
+            name = self._event(one)
+            scope = f"the block at line {blocks.open[-1].line}" if blocks.open else "no block"
+            self.scopes.setdefault(name, {})[scope] = None
+            blocks.add(Do(one.line, partial(self._signal, one, name)))
+        elif opname in CROSSINGS:
+            blocks.add(Do(one.line, partial(self._cross, one)))
+        elif opname.startswith(("allcube_", "allvec_")):
+            self.gaps["Barriers between cores: one core is followed."] = None
+        elif assigned := read.assignment(one):
+            if opname != "create_var" or assigned[0] not in self.given:
+                blocks.add(Assign(one.line, *assigned))
+        elif not opname.startswith(("create_", "start_", "end_")):
+            blocks.add(Do(one.line, partial(self._work, one)))
+
+    def _event(self, one: Instruction) -> str:
+        event = one.kwargs.get("event", "val")
+        known = Record("", [], one.kwargs.fields | (event.fields if isinstance(event, Record) else {}), "")
+        pipes = member(known.get("src_pipe", "src")), member(known.get("dst_pipe", "dst"))
+        name = name_of(known.get("name") or event)
+        if one.opname.endswith("flag"):
+            name = f"{pipes[0]}_{pipes[1]}_{name_of(known.get('event_id'))}"
+            if not isinstance(known.get("event_id"), int):
+                self.gaps[f"Flags whose id varies: {name} is taken as a double event."] = None
+        if not name:
+            raise ValueError(f"this {one.opname} names no event")
+        if name in self.objects:
+            return name
+        named, preset = AUTOSYNC.fullmatch(name), known.get("preset")
+        if named and not all(pipes) and (family := FAMILIES.get(named["family"])):
+            pipes = family if named["role"] == "ready" else (family[1], family[0])
+        if all(pipes):
+            self.wires[name] = _Wire(*(f"{lane_of(*pipes)}.{pipe}" for pipe in pipes))
+        else:
+            self.gaps[f"The pipes of {name}: not in the dump, so it is followed in program order."] = None
+            self.wires[name] = _Wire(*[f"events of {name}.S"] * 2)
+        kind = event.kind if isinstance(event, Record) else ""
+        varies = one.opname.endswith("flag") and not isinstance(known.get("event_id"), int)
+        double = one.opname == "create_devent" or kind == "DEvent" or varies or bool(named and named["size"] == "d")
+        self.objects[name] = Event(1 + double, bool(named and named["role"] == "valid" if preset is None else preset))
+        return name
+
+    def _issue(self, walk: Walk, pipe: str, one: Instruction, action: Action) -> None:
+        self.core.issue(pipe, replace(action, file=self.file, line=one.line, turn=walk.turn))
+        walk.actions_left -= 1
+
+    def _signal(self, one: Instruction, name: str, walk: Walk) -> None:
+        event, wire = self.objects[name], self.wires[name]
+        assert isinstance(event, Event)
+        times = {"event_setall": event.flags, "event_release": self.core.outstanding(name)}.get(one.opname, 1)
+        for _ in range(times):
+            if "set" in one.opname:
+                self._issue(walk, wire.source, one, Action("set", name))
+            else:
+                self._issue(walk, wire.target, one, Action("wait", name))
+
+    def _cross(self, one: Instruction, walk: Walk) -> None:
+        if mutex := self.mutexes.get(name_of(one.kwargs.get("flag_id", "flag", "id"))):
+            lane, pipe = CROSSINGS[one.opname], member(one.kwargs.get("pipe"))
+            if not pipe and one.opname.endswith("_ready"):
+                self._barrier(lane, one, walk)
+            self._issue(walk, f"{lane}.{pipe or 'S'}", one, Action(mutex[1][one.opname], mutex[0]))
+
+    def _barrier(self, lane: str, one: Instruction, walk: Walk) -> None:
+        self.core.barrier(lane, Action("access", file=self.file, line=one.line, turn=walk.turn))
+        walk.actions_left -= 8
+
+    def _work(self, one: Instruction, walk: Walk) -> None:
+        kwargs, pipe = one.kwargs, pipe_of(one.opname)
+        if one.opname == "bar_all" or (one.opname == "barrier" and member(kwargs.get("pipe")) == "ALL"):
+            self._barrier("cube", one, walk)
+            self._barrier("vec", one, walk)
+        elif one.opname == "get_buf":
+            buffer = name_of(kwargs.get("buf", "src", "val"))
+            self.views[name_of(kwargs.get("out", "dst"))] = self._slot(buffer, kwargs.get("index", "idx"), one, walk)
+        elif one.opname.startswith(("slice", "reinterpret", "micro_slice")):
+            self.views[name_of(kwargs.get("out", "dst"))] = self._viewed(kwargs.get("src", "val"), one, walk)
+        elif self.follows_slots:
+            if one.opname == "call_micro":
+                self.gaps["Slots that are passed to a micro function."] = None
+            slots = {key: self._viewed(value, one, walk) for key, value in kwargs.fields.items()}
+            reads = tuple(slot for key, slot in slots.items() if slot and key.startswith("src"))
+            writes = tuple(slot for key, slot in slots.items() if slot and key.startswith(("dst", "out")))
+            spaces = {self.buffers[slot.partition("[")[0]].space for slot in reads + writes}
+            if pipe or spaces == {"UB"}:
+                self._issue(walk, pipe or "vec.V", one, Action("access", reads=reads, writes=writes))
+            elif spaces:
+                self.gaps[f"The slots that {one.opname} uses: its pipe is not known."] = None
+
+    def _viewed(self, tensor: Value, one: Instruction, walk: Walk) -> str | None:
+        name = name_of(tensor)
+        if name in self.views:
+            return self.views[name]
+        if source := field(tensor, "source_buf"):
+            return self._slot(name_of(source), field(tensor, "source_index"), one, walk)
+        return self._slot(name, None, one, walk)
+
+    def _slot(self, name: str, index: Value, one: Instruction, walk: Walk) -> str | None:
+        if name not in self.buffers or "[" in name:
+            return None
+        if self.buffers[name].slots == 1:
+            return name
+        expression = expression_of(index)
+        if expression is None or (slot := walk.known(expression)) is None:
+            self.gaps[f"Slots of {name} whose index is not known."] = None
+            return None
+        walk.note_index(name, expression, one.line)
+        return f"{name}[{slot % self.buffers[name].slots}]"
+
+    def program(self, guess: Guess) -> tuple[Program, set[int]]:
+        self.core, self.views = Core(self.objects), dict[str, str | None]()
+        walk = Walk(self.file, self.values, guess=guess)
+        walk.run(self.blocks.top)
+        actors = self.core.actors(complete=walk.cut is None)
+        gaps = list(self.gaps)
+        for line, what in walk.guessed.items():
+            tried = "true and false were tried" if line in self.branches else f"{_PASSES} passes were run"
+            gaps.append(f"Line {line}: {what} could not be computed, so {tried}. Give values with --set.")
+        if walk.cut:
+            gaps.append(f"All from {walk.cut} on, and so the kernel's end. Shorten its loops with --set.")
+        findings = [*self.findings, *walk.shared_counters(), *too_many_flags(actors, self.core.objects)]
+        return Program(actors, self.core.objects, findings=findings, not_checked=gaps), set(walk.guessed)
+
+    def with_scopes(self, finding: Diagnosis) -> Diagnosis:
+        scopes = self.scopes.get(name := finding.evidence.get("object", ""), {})
+        if len(scopes) < 2:
+            return finding
+        note = f"{name} is used in {' and in '.join(scopes)}. Check that parent and child really are one family."
+        return replace(finding, details=(*finding.details, note))

@@ -1,0 +1,55 @@
+"""A report as a compiler would print it, with `file:line` for editors to follow."""
+
+from rich.console import Console
+from rich.text import Text
+
+from kernelsight.core.units import counted
+from kernelsight.debug.sync.model import Report
+from kernelsight.debug.sync.sequences import Entry, by_actor, folded
+from kernelsight.report.text import plain
+
+_COLOURS = {"cause": "red", "latent": "yellow", "limit": "dim"}
+_MOST_FINDINGS, _MOST_ROUNDS = 8, 10
+
+
+def print_report(console: Console, report: Report) -> None:
+    def show(*parts: Text) -> None:
+        console.print(Text.assemble(*parts), soft_wrap=True)
+
+    for family, entries in report.sequences.items():
+        show(plain(family, "bold"))
+        for actor, own in by_actor(entries).items():
+            blocked = f" BLOCKED at {own[-1].action}, line {own[-1].line}" if own[-1].blocked else ""
+            show(plain(f"  {actor}: ", "cyan"), plain(_rounds(own)), plain(blocked, "red"))
+    if report.differences is not None:
+        show(
+            plain(
+                "Against the baseline" + ("" if report.differences else ": the same actions in the same order."), "bold"
+            )
+        )
+        for one in report.differences:
+            show(plain(f"  {_place(one.file, one.line)}{one.family}: {one.message}"))
+    for finding in report.findings[:_MOST_FINDINGS]:
+        label = finding.id if finding.standing == "cause" else f"{finding.id} ({finding.standing})"
+        place = plain(_place(finding.file, finding.line), "bold")
+        show(place, plain(f"{label}: ", _COLOURS[finding.standing]), plain(finding.message))
+        for detail in finding.details:
+            show(plain(f"  {detail}"))
+        show(plain(f"  {finding.remedy}", "green"))
+    for gap in report.not_checked:
+        show(plain(f"Not checked. {gap}", "dim"))
+    total = counted(len(report.findings), "finding") if report.findings else "No fault in what was checked"
+    over = f", over {counted(report.schedules, 'schedule')}" if report.schedules else ""
+    show(plain(f"{total}{over}." + " --json has them all." * (len(report.findings) > _MOST_FINDINGS)))
+
+
+def _place(file: str | None, line: int | None) -> str:
+    return f"{file}:{line}: " if file and line else ""
+
+
+def _rounds(entries: list[Entry]) -> str:
+    rounds = folded([entry.action for entry in entries if not entry.blocked])
+    texts = [", ".join(labels) if times == 1 else f"[{', '.join(labels)}] x{times}" for labels, times in rounds]
+    if len(texts) > _MOST_ROUNDS:
+        texts[_MOST_ROUNDS // 2 : -_MOST_ROUNDS // 2] = ["..."]
+    return ", ".join(texts)

@@ -36,6 +36,8 @@ class Result:
     trials: list[dict[str, Any]] = field(default_factory=list)
     """What each experiment changed, and how it came out."""
     device: str = "cpu"
+    ran: bool = True
+    """False if its results could not be had on this device."""
 
     def to_json(self) -> dict[str, Any]:
         return {**vars(self), "findings": [finding.to_json() for finding in self.findings]}

@@ -1,0 +1,107 @@
+"""The TTIR that a trial's launches run: kept between trials, open to inspection, and run with operations replaced."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+from kernelsight.debug.experiments.trial import Outcome, Site, Touch
+from kernelsight.toolchain.interpreter import Access, Launch, Observer, hooks, numbers, observing, programs
+from kernelsight.toolchain.interpreter.ttir import Operation
+
+Replacements = dict[int, list[Operation]]
+"""By the `id` of the operation that they replace."""
+NARROW = ("f16", "bf16", *numbers.MINIFLOATS)
+_DEFAULT_STAGES = 3
+
+
+def keep_compiled() -> None:
+    """Each trial imports the user's file afresh, so that no state survives. Its kernels need not be compiled again."""
+    lower, kept = hooks._lower, {}
+
+    def remembered(source: Any, options: Any) -> dict[str, Operation]:
+        key = source.fn.fn.__code__.co_filename, source.hash(), repr(options)
+        if key not in kept:
+            kept[key] = lower(source, options)
+        return kept[key]
+
+    hooks._lower = remembered
+
+
+def site_of(op: Operation) -> Site:
+    return Site(op.file, op.line)
+
+
+class Code(Observer):
+    def __init__(self, replacements: Replacements | None = None) -> None:
+        self.replacements = replacements or {}
+        self.functions: dict[int, Operation] = {}
+        self.seconds, self.configurations, self.staged_bytes = 0.0, 1, 0
+        self._stages = _DEFAULT_STAGES
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        interpret = programs.run
+
+        def run(functions: dict[str, Operation], arguments: list[Any], state: Any) -> None:
+            self.functions |= {id(function): function for function in functions.values()}
+            dots = [op for function in functions.values() for op in function.inner() if op.name == "tt.dot"]
+            staged = (
+                math.prod(t.shape) * numbers.stored(t.element).itemsize for op in dots for t in op.operand_types[:2]
+            )
+            self.staged_bytes = max(self.staged_bytes, sum(staged) * (self._stages + 1))
+            if self.replacements:
+                functions = {name: self._rewritten(function) for name, function in functions.items()}
+            began = time.process_time()
+            try:
+                interpret(functions, arguments, state)
+            finally:
+                self.seconds += time.process_time() - began
+
+        with patch.object(programs, "run", run), observing(self):
+            yield
+
+    def launch(self, launch: Launch) -> None:
+        self.configurations = max(self.configurations, launch.configurations)
+        self._stages = launch.configuration.get("num_stages") or _DEFAULT_STAGES
+
+    def _rewritten(self, op: Operation) -> Operation:
+        def operations(block: Any) -> list[Operation]:
+            given = (new for old in block.operations for new in self.replacements.get(id(old), [old]))
+            return [self._rewritten(one) if one.regions else one for one in given]
+
+        return replace(op, regions=[[replace(b, operations=operations(b)) for b in region] for region in op.regions])
+
+    def operations(self) -> list[Operation]:
+        return [op for function in self.functions.values() for op in function.inner()]
+
+    def describe(self, outcome: Outcome) -> None:
+        operations = self.operations()
+        repeated = [op for op in operations if op.name in ("scf.for", "scf.while", "tt.reduce", "tt.scan")]
+        sums = [op for outer in repeated for op in outer.inner() if op.name in ("arith.addf", "tt.dot")]
+        outcome.narrow_sums = list(dict.fromkeys(site_of(op) for op in sums if op.type.element in NARROW))
+        outcome.loops = [site_of(op) for op in repeated if op.name.startswith("scf.")]
+        moved = (op for op in operations if op.name in ("tt.make_range", "tt.descriptor_load"))
+        outcome.tiles = sorted({length for op in moved for length in op.type.shape if length > 1})
+        outcome.seconds, outcome.configurations = self.seconds, self.configurations
+        outcome.staged_bytes = self.staged_bytes
+
+
+class Touches(Observer):
+    """Which lines load from and store to which arguments."""
+
+    def __init__(self) -> None:
+        self.found: dict[tuple[Any, ...], Touch] = {}
+        self._kernel = ""
+
+    def launch(self, launch: Launch) -> None:
+        self._kernel = launch.kernel
+
+    def access(self, access: Access) -> None:
+        key = access.kind, Site(access.file, access.line), self._kernel, access.argument
+        touch = self.found.get(key) or self.found.setdefault(key, Touch(*key))
+        if not touch.masked and not access.mask.all():
+            touch.masked, touch.undefined = True, access.kind == "load" and access.other is None

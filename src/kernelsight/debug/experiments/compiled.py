@@ -1,0 +1,49 @@
+"""What only compiling for sm_90 can show. Runs inside a trial's process, and needs no GPU."""
+
+from contextlib import suppress
+
+from kernelsight.debug.case import Case
+from kernelsight.debug.experiments.trial import Site
+from kernelsight.debug.experiments.wording import found
+from kernelsight.debug.result import Diagnosis
+from kernelsight.toolchain.triton_compile import CompileError, Launch, compile_launch, recording
+
+SHARED_BYTES = 227 * 1024
+
+
+def barriers(case: Case) -> tuple[list[Diagnosis], list[str]]:
+    from kernelsight.debug.sync.hopper import check_case
+
+    diagnoses, not_checked = check_case(case)
+    return list(diagnoses), list(not_checked)
+
+
+def budgets(case: Case) -> tuple[list[Diagnosis], list[str]]:
+    """The autotuner passes over a configuration that does not fit, so one that fits is enough."""
+    # Nothing is computed, so code after the launches may well raise.
+    with recording() as launches, suppress(Exception):
+        case.run(*case.make_inputs(**case.sizes))
+    calls: dict[int, list[Launch]] = {}
+    for launch in {one.key: one for one in launches}.values():
+        calls.setdefault(launch.call, []).append(launch)
+    diagnoses = []
+    for choices in calls.values():
+        problems = []
+        for launch in choices:
+            if (problem := _problem(launch)) is None:
+                break
+            problems.append(problem)
+        else:
+            diagnoses.append(problems[0])
+    return diagnoses, []
+
+
+def _problem(launch: Launch) -> Diagnosis | None:
+    try:
+        needed = compile_launch(launch).shared_bytes
+    except CompileError as error:
+        return found("compile-error", f"It does not compile for sm_90: {error}", Site(error.file, error.line))
+    if needed <= SHARED_BYTES:
+        return None
+    message = f"{launch.name} needs {needed:,} bytes of shared memory, and Hopper gives a block {SHARED_BYTES:,}."
+    return found("shared-memory", message, Site(*launch.called_at), kernel=launch.name)

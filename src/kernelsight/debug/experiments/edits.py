@@ -1,0 +1,238 @@
+"""Small changes to a kernel's TTIR, each the reverse of a slip that people make."""
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from kernelsight.debug.experiments.code import NARROW, Replacements, site_of
+from kernelsight.debug.experiments.trial import Site
+from kernelsight.toolchain.interpreter.numbers import is_float
+from kernelsight.toolchain.interpreter.ttir import Operation, Type
+
+_INFINITY = float("inf")
+_FAMILIES = (
+    {"arith.addf": "+", "arith.subf": "-", "arith.mulf": "*", "arith.divf": "/"},
+    {"arith.maxnumf": "maximum", "arith.minnumf": "minimum", "arith.addf": "+"},
+    {"arith.maximumf": "maximum", "arith.minimumf": "minimum"},
+    {"math.exp": "exp", "math.exp2": "exp2"},
+    {"math.log": "log", "math.log2": "log2"},
+    {"math.sqrt": "sqrt", "math.rsqrt": "rsqrt"},
+    {"math.sin": "sin", "math.cos": "cos"},
+    {"math.floor": "floor", "math.ceil": "ceil"},
+    {"arith.addi": "+", "arith.subi": "-"},
+    {"arith.divsi": "//", "arith.ceildivsi": "cdiv", "arith.remsi": "%"},
+    {"arith.andi": "&", "arith.ori": "|"},
+    {"arith.maxsi": "maximum", "arith.minsi": "minimum"},
+    {"arith.shrsi": ">>", "arith.shrui": "an unsigned >>"},
+)
+_WORDS = {name: word for family in _FAMILIES for name, word in family.items()}
+_WORDS |= {"arith.muli": "*", "math.absf": "abs", "arith.negf": "-", "tt.trans": "transpose"}
+_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">="}
+_RESHAPING = ("tt.splat", "tt.broadcast", "tt.expand_dims")
+_fresh = (f"%edit{number}" for number in itertools.count())
+
+
+@dataclass(frozen=True)
+class Edit:
+    kind: str
+    """`padding`, `unmasked`, `formula`, `bound`, `index`, `transpose` or `operand`."""
+    site: Site
+    change: str
+    replacements: Replacements
+
+
+def _made(like: Operation, name: str, operands: list[str], text: str = "", kind: Type | None = None) -> Operation:
+    kind = kind or like.type
+    return Operation(name, text, [next(_fresh)], operands, [kind] * len(operands), [], [kind], like.file, like.line)
+
+
+def _constant(like: Operation, value: float, kind: Type) -> Operation:
+    if not is_float(kind.element):
+        return _made(like, "arith.constant", [], f" {int(value)} : i", kind)
+    bits = struct.unpack("I", struct.pack("f", value))[0]
+    return _made(like, "arith.constant", [], f" {bits:#x} : f32", Type(kind.shape, "f32"))
+
+
+def _with_operand(op: Operation, position: int, *making: Operation) -> list[Operation]:
+    operands = [*op.operands[:position], making[-1].results[0], *op.operands[position + 1 :]]
+    return [*making, replace(op, operands=operands)]
+
+
+def _alias(op: Operation, value: str) -> list[Operation]:
+    """A broadcast is the interpreter's one operation that does nothing."""
+    return [replace(op, name="tt.broadcast", operands=[value])]
+
+
+def _numeric(op: Operation) -> bool:
+    return len(op.results) == 1 and not op.type.element.startswith("!")
+
+
+def _real(op: Operation) -> bool:
+    return len(op.results) == 1 and is_float(op.type.element)
+
+
+def _edit(kind: str, op: Operation, change: str, operations: list[Operation]) -> Edit:
+    return Edit(kind, site_of(op), change, {id(op): operations})
+
+
+def promoted(operations: list[Operation]) -> dict[Site, Replacements]:
+    """For each line that rounds to a narrow type or multiplies in TF32, the same in fp32."""
+    lines: dict[Site, Replacements] = {}
+    for op in operations:
+        if op.regions or not _real(op):
+            continue
+        wide = op
+        if op.name == "tt.dot" and "inputPrecision" in op.text and op.operand_types[0].element == "f32":
+            wide = replace(op, text="")
+        rounds = op.name.startswith(("arith.", "math.", "tt.dot", "tt.fp_to_fp", "tt.extern"))
+        if rounds and op.type.element in NARROW and op.name not in ("arith.constant", "arith.select", "arith.bitcast"):
+            wide = replace(wide, text=wide.text.replace("rtz", "rtne"), result_types=[Type(op.type.shape, "f32")])
+        if wide is not op:
+            lines.setdefault(site_of(op), {})[id(op)] = [wide]
+    return lines
+
+
+def padded(operations: list[Operation], values: tuple[float, ...] = (0, -_INFINITY, _INFINITY, 1)) -> Iterator[Edit]:
+    loads = [op for op in operations if op.name == "tt.load" and len(op.operands) > 1]
+    for value in values:
+        edits = [
+            _edit("padding", op, f"other={value:g}", _with_operand(op, 2, _constant(op, value, op.type)))
+            for op in loads
+            if _real(op) or abs(value) != _INFINITY
+        ]
+        yield from edits
+
+
+def _masks(before: list[Operation], shape: tuple[int, ...]) -> Iterator[tuple[str, tuple[int, ...]]]:
+    """Conditions that could mask a block, and the shape that each must take for it."""
+    for op in before:
+        if op.name in ("arith.cmpi", "arith.andi") and op.type.element == "i1" and op.type.shape:
+            long = [length for length in op.type.shape if length > 1]
+            if op.type.shape == shape:
+                yield op.results[0], shape
+            elif len(long) == 1:
+                for axis in (axis for axis, length in enumerate(shape) if length == long[0]):
+                    yield op.results[0], tuple(long[0] if at == axis else 1 for at in range(len(shape)))
+
+
+def masked(operations: list[Operation]) -> Iterator[Edit]:
+    """Keeps padding out of a result. The earliest place that serves is where the padding stopped being harmless."""
+    types = {op.results[0]: op.type for op in operations if len(op.results) == 1}
+    for number, op in enumerate(operations):
+        if not (_real(op) and op.type.shape and op.name.startswith(("arith.", "math.", "tt.dot", "tt.extern"))):
+            continue
+        if op.name in ("arith.constant", "arith.extf", "arith.truncf"):
+            continue
+        for (mask, shape), value in itertools.product(_masks(operations[:number], op.type.shape), (0, -_INFINITY)):
+            first, fill = replace(op, results=[next(_fresh)]), _constant(op, value, op.type)
+            turned = replace(_made(op, "tt.reshape", [mask], kind=Type(shape, "i1")), operand_types=[types[mask]])
+            choice = replace(op, name="arith.select", operands=[*turned.results, *first.results, *fill.results])
+            change = f"the masked lanes of this result set to {value:g}"
+            yield _edit("unmasked", op, change, [first, fill, turned, choice])
+
+
+def altered(operations: list[Operation]) -> Iterator[Edit]:
+    """Another operator, relation or axis, operands the other way round, or an operation left out."""
+    for op in filter(_numeric, operations):
+        kind, word = "formula" if _real(op) else "index", _WORDS.get(op.name)
+        others = {name: new for family in _FAMILIES if op.name in family for name, new in family.items()}
+        for name in (name for name in others if name != op.name):
+            yield _edit(kind, op, f"{others[name]} in place of {word}", [replace(op, name=name)])
+        if op.name in ("arith.subf", "arith.divf", "arith.subi", "arith.select"):
+            swapped = replace(op, operands=[*op.operands[:-2], *op.operands[:-3:-1]])
+            yield _edit(kind, op, f"the sides of {word or 'where'} exchanged", [swapped])
+        if word and set(op.operand_types) == {op.type}:
+            for value, side in zip(op.operands, ("right", "left"), strict=False):
+                change = f"{word} and its {side} side left out" if op.operands[1:] else f"{word} left out"
+                yield _edit("transpose" if op.name == "tt.trans" else kind, op, change, _alias(op, value))
+        if op.name in ("arith.cmpi", "arith.cmpf") and (old := op.keyword[-2:]) in _RELATIONS:
+            for new in (new for new in _RELATIONS if new != old):
+                change, text = f"{_RELATIONS[new]} in place of {_RELATIONS[old]}", f" {op.keyword[0]}{new},"
+                yield _edit("bound", op, change, [replace(op, text=text)])
+        if op.name == "tt.reduce" and len(set(op.operand_types[0].shape)) == 1 and len(op.type.shape) == 1:
+            text = f" axis = {1 - int(op.attribute('axis'))}"
+            yield _edit("formula", op, "the other axis reduced", [replace(op, text=text)])
+        if op.name == "tt.get_program_id":
+            for axis in (axis for axis in "xyz" if axis != op.keyword):
+                yield _edit("operand", op, f"program_id({'xyz'.index(axis)})", [replace(op, text=f" {axis} ")])
+        if op.name in ("tt.load", "tt.dot") and len(op.type.shape) == 2 and len(set(op.type.shape)) == 1:
+            first = replace(op, results=[next(_fresh)])
+            turned = replace(op, name="tt.trans", text="array<i32: 1, 0>", operands=first.results)
+            yield _edit("transpose", op, "this block transposed", [first, turned])
+
+
+def extended(operations: list[Operation]) -> Iterator[Edit]:
+    """A function that was forgotten, or a count that is off by one."""
+    for op in operations:
+        if op.name in ("arith.sitofp", "scf.for"):
+            for position, step in itertools.product(range(min(len(op.operands), 2)), (1, -1)):
+                kind = op.operand_types[position]
+                one = _constant(op, step, kind)
+                moved = _made(op, "arith.addi", [op.operands[position], *one.results], kind=kind)
+                what = ("the loop's start", "the loop's end")[position] if op.regions else "the integer"
+                change = f"{what} {'greater' if step > 0 else 'less'} by 1"
+                yield _edit("bound" if op.regions else "formula", op, change, _with_operand(op, position, one, moved))
+        elif _real(op) and op.name in ("arith.divf", "arith.mulf", "arith.subf", "math.exp", "tt.reduce"):
+            for position, name in itertools.product(range(len(op.operands)), ("math.sqrt", "math.absf", "arith.negf")):
+                applied = _made(op, name, [op.operands[position]], kind=op.operand_types[position])
+                yield _edit(
+                    "formula", op, f"{_WORDS[name]} applied to an operand", _with_operand(op, position, applied)
+                )
+            square = _made(op, "arith.mulf", [op.operands[-1]] * 2, kind=op.operand_types[-1])
+            yield _edit("formula", op, "an operand squared", _with_operand(op, len(op.operands) - 1, square))
+
+
+def other_arguments(functions: list[Operation]) -> Iterator[Edit]:
+    """The wrong size or stride."""
+    for function in functions:
+        arguments, operations = function.regions[0][0].arguments, list(function.inner())
+        integers = [name for name in arguments if f"{name}: i32" in function.text or f"{name}: i64" in function.text]
+        stands_for = {name: name for name in integers}
+        for op in operations:
+            if op.name in _RESHAPING and op.operands[0] in stands_for:
+                stands_for[op.results[0]] = stands_for[op.operands[0]]
+            elif op.name.startswith(("arith.", "scf.for", "tt.addptr")):
+                for position, old in enumerate(stands_for.get(value) for value in op.operands):
+                    for new in (new for new in integers if old and new != old):
+                        value = _made(op, "tt.splat", [new], kind=op.operand_types[position])
+                        change = f"`{new[1:]}` in place of `{(old or '')[1:]}`"
+                        yield _edit("operand", op, change, _with_operand(op, position, value))
+
+
+def other_values(functions: list[Operation]) -> Iterator[Edit]:
+    """The wrong variable, out of the last few of its type."""
+    for function in functions:
+        operations = [op for op in function.inner() if _real(op) or op.name == "tt.store"]
+        for number, op in enumerate(operations):
+            earlier = [one for one in operations[:number] if one.results and one.name != "arith.constant"]
+            for position, kind in enumerate(op.operand_types if op.name != "scf.for" else []):
+                alike = [one for one in earlier if one.type == kind and one.results[0] != op.operands[position]]
+                for other in alike[:-5:-1]:
+                    change = f"the value from line {other.line} in place of an operand"
+                    copy = _made(op, "tt.broadcast", other.results, kind=kind)
+                    yield _edit("formula", op, change, _with_operand(op, position, copy))
+
+
+def scaled(operations: list[Operation]) -> Iterator[Callable[[float], Edit]]:
+    """A wrong constant or a missing factor, whose size is left to be fitted. Constants come first."""
+
+    def times(op: Operation, position: int, factor: float) -> Edit:
+        kind = Type(op.operand_types[position].shape, "f32")
+        constant = _constant(op, factor, kind)
+        product = _made(op, "arith.mulf", [op.operands[position], *constant.results], kind=kind)
+        return _edit(
+            "formula", op, f"an operand multiplied by {factor:.4g}", _with_operand(op, position, constant, product)
+        )
+
+    uniform = {op.results[0] for op in operations if op.name in ("arith.constant", "arith.sitofp", "tt.splat")}
+    places = [
+        (op, position)
+        for op in operations
+        if _real(op) and op.name in ("arith.addf", "arith.subf", "arith.mulf", "arith.divf", "tt.dot", "tt.reduce")
+        for position in range(1 if op.name == "tt.dot" else len(op.operands))
+    ]
+    places += [(op, 1) for op in operations if op.name == "tt.store" and is_float(op.operand_types[1].element)]
+    for op, position in sorted(places, key=lambda place: place[0].operands[place[1]] not in uniform):
+        yield partial(times, op, position)

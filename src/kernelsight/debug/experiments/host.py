@@ -1,0 +1,153 @@
+"""Stands between the wrapper and torch, and between the wrapper and its launches, on any device."""
+
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+import kernelsight
+from kernelsight.debug.experiments.trial import Launched, Site, Trial
+from kernelsight.optimize.judge.memory import GUARD, Guards, poison
+
+_EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty, torch.Tensor.new_empty_strided)
+_NARROW = (torch.float16, torch.bfloat16)
+_OURS = (
+    *(str(Path(spec.origin).parent) + "/" for spec in map(find_spec, ("torch", "triton")) if spec and spec.origin),
+    str(Path(kernelsight.__file__).parent) + "/",
+)
+
+
+def is_users(file: str) -> bool:
+    standard = file.startswith(sysconfig.get_path("stdlib")) and "-packages" not in file
+    return not (standard or file.startswith((*_OURS, "<")))
+
+
+def caller() -> Site:
+    frame: Any = sys._getframe(1)
+    while frame and not is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    return Site(frame.f_code.co_filename, frame.f_lineno) if frame else Site()
+
+
+class Host(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self, trial: Trial, inputs: list[Any]) -> None:
+        super().__init__()
+        self.trial, self.inputs, self.guards = trial, inputs, Guards()
+        self.allocations: dict[Site, None] = {}
+        self.narrowings: dict[Site, None] = {}
+        self.makers: dict[Site, None] = {}
+        """The lines that made a tensor."""
+        self.launches: dict[tuple[Site, str], Launched] = {}
+        self.widened: frozenset[Site] = frozenset()
+        """Lines at which a 16-bit tensor is made in fp32 instead."""
+        self.rebind: Callable[[str, dict[str, Any]], None] = lambda kernel, arguments: None
+        self.configurations = 1
+        self._axes_read: dict[int, set[int]] = {}
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # A mode is set aside while it handles `backward()`, and would miss the user's own backward functions.
+        backward = torch.autograd.function.BackwardCFunction.apply
+
+        def inside(*args: Any) -> Any:
+            with self:
+                return backward(*args)
+
+        with ExitStack() as stack:
+            stack.enter_context(patch.object(torch.autograd.function.BackwardCFunction, "apply", inside))
+            if kernels := sys.modules.get("triton.runtime.jit"):
+                launch = kernels.JITFunction.run
+                ours = patch.object(kernels.JITFunction, "run", lambda *a, **k: self._launch(launch, *a, **k))
+                stack.enter_context(ours)
+            if self.trial.device != "cpu" and (tuners := sys.modules.get("triton.runtime.autotuner")):
+                prune = tuners.Autotuner.prune_configs
+                stack.enter_context(patch.object(tuners.Autotuner, "prune_configs", lambda *a: self._chosen(prune(*a))))
+            with self:
+                yield
+
+    def _chosen(self, configurations: list[Any]) -> list[Any]:
+        """On a GPU, 0 leaves the choice to the autotuner, and N leaves it only its Nth configuration."""
+        self.configurations, number = max(self.configurations, len(configurations)), self.trial.options.configuration
+        return [configurations[(number - 1) % len(configurations)]] if number else configurations
+
+    @property
+    def strides_read(self) -> list[int]:
+        return [index for index, axes in self._axes_read.items() if len(axes) == self.inputs[index].dim()]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is torch.Tensor.stride:
+            self._asked(args[0], [*args[1:], *kwargs.values()])
+        narrows = func in (torch.Tensor.half, torch.Tensor.bfloat16)
+        if narrows or any(value is narrow for value in (*args, *kwargs.values()) for narrow in _NARROW):
+            self.narrowings[site := caller()] = None
+            if site in self.widened:
+                func = torch.Tensor.float if narrows else func
+                args, kwargs = tuple(map(_fp32, args)), {name: _fp32(value) for name, value in kwargs.items()}
+        result = func(*args, **kwargs)
+        if self.trial.second_call and isinstance(result, torch.Tensor):
+            self.makers[caller()] = None
+        return self._fresh(result) if func in _EMPTY else result
+
+    def _asked(self, tensor: torch.Tensor, axes: list[int]) -> None:
+        for index, value in enumerate(self.inputs):
+            if value is tensor and tensor.dim():
+                self._axes_read.setdefault(index, set()).update(a % tensor.dim() for a in axes or range(tensor.dim()))
+
+    def _fresh(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_meta or not tensor.numel():
+            return tensor
+        self.allocations[site := caller()] = None
+        poison(tensor, self.trial.fresh if self.trial.fresh_at in (None, site) else 0)
+        if self.trial.guards and not tensor.requires_grad:
+            return self.guards.around(tensor, tensor.device, "a tensor allocated here", site.line, GUARD)
+        return tensor
+
+    def _launch(self, launch: Any, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        if warmup or len(args) > len(kernel.arg_names):
+            return launch(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
+        record = self._recorded(kernel, given)
+        number = list(self.launches).index((record.site, record.kernel))
+        self.rebind(kernel.__name__, given)
+        if self.trial.dense_arguments:
+            given |= {name: given[name].contiguous() for name in record.strided}
+
+        def sized(bound: dict[str, Any]) -> tuple[int, ...]:
+            record.grid = tuple(grid(bound) if callable(grid) else grid)
+            return tuple(size + (self.trial.longer_axis == (number, axis)) for axis, size in enumerate(record.grid))
+
+        positional = [given.pop(name) for name in kernel.arg_names[: len(args)]]
+        return launch(kernel, *positional, grid=sized, warmup=warmup, **given)
+
+    def _recorded(self, kernel: Any, given: dict[str, Any]) -> Launched:
+        tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
+        whole = {p.name: p.is_constexpr for p in kernel.params if type(given.get(p.name)) is int}
+        storages = {
+            value.untyped_storage().data_ptr(): index
+            for index, value in enumerate(self.inputs)
+            if isinstance(value, torch.Tensor)
+        }
+        owners = {name: storages.get(value.untyped_storage().data_ptr()) for name, value in tensors.items()}
+        record = Launched(
+            kernel.__name__,
+            caller(),
+            list(kernel.arg_names),
+            integers={name: given[name] for name, constant in whole.items() if not constant},
+            constants={name: given[name] for name, constant in whole.items() if constant},
+            inputs={name: index for name, index in owners.items() if index is not None},
+            strided=[name for name, value in tensors.items() if not value.is_contiguous()],
+        )
+        self.launches.setdefault((record.site, record.kernel), record)
+        return record
+
+
+def _fp32(value: Any) -> Any:
+    return torch.float32 if any(value is narrow for narrow in _NARROW) else value

@@ -1,0 +1,55 @@
+"""Watches a kernel's arithmetic for the line where numbers stop being finite, or lose their leading digits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from kernelsight.debug.experiments.code import site_of
+from kernelsight.debug.experiments.trial import Site
+from kernelsight.toolchain.interpreter import elementwise
+from kernelsight.toolchain.interpreter.numbers import Function, is_float
+from kernelsight.toolchain.interpreter.ttir import Operation
+
+
+@dataclass
+class Trace:
+    overflow: Site | None = None
+    """The first line to make a NaN, or a positive infinity from finite numbers."""
+    worst_difference: Site = field(default_factory=Site)
+    loss: float = 0.0
+
+    def see(self, op: Operation, values: tuple[Any, ...], result: Any) -> None:
+        if self.overflow is None and not np.isfinite(result).all():
+            finite, defined = np.True_, np.True_
+            for value in values:
+                finite, defined = finite & np.isfinite(value), defined & ~np.isnan(value)
+            if ((np.isposinf(result) & finite) | (np.isnan(result) & defined)).any():
+                self.overflow = site_of(op)
+        if op.name == "arith.subf":
+            loss = float(np.median(np.nan_to_num(np.abs(values[0]) / np.abs(result), posinf=0)))
+            if loss > self.loss:
+                self.loss, self.worst_difference = loss, site_of(op)
+
+
+@contextmanager
+def tracing() -> Iterator[Trace]:
+    trace, build = Trace(), elementwise.build
+
+    def traced(op: Operation, precision: str) -> Function | None:
+        function = build(op, precision)
+        if function is None or not op.operands or not is_float(op.type.element):
+            return function
+
+        def run(*values: Any) -> Any:
+            result = function(*values)
+            trace.see(op, values, result)
+            return result
+
+        return run
+
+    with patch.object(elementwise, "build", traced):
+        yield trace

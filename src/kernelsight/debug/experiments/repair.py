@@ -1,0 +1,188 @@
+"""Looks for one change to the code that makes a failing trial pass. Runs inside the trial's process."""
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from kernelsight.debug.case import Case
+from kernelsight.debug.experiments import edits, numerics
+from kernelsight.debug.experiments.code import Code, Replacements
+from kernelsight.debug.experiments.edits import Edit
+from kernelsight.debug.experiments.grading import Answer
+from kernelsight.debug.experiments.host import Host
+from kernelsight.debug.experiments.inputs import copied
+from kernelsight.debug.experiments.origins import argument_origin
+from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Trial
+from kernelsight.toolchain import interpreter
+
+_FITTING_STEPS = 4
+
+
+class Repair:
+    def __init__(self, trial: Trial, case: Case, inputs: list[Any], answer: Answer, seconds: float) -> None:
+        self.trial, self.case, self.inputs, self.answer = trial, case, inputs, answer
+        self.before = self._try()
+        self.original, self.first_host = self.code, self.host
+        self.operations = self.original.operations()
+        self.deadline = time.process_time() + seconds
+        self.closest: tuple[float, Edit | None] = (self._distance() / 4, None)
+
+    def _try(self, replacements: Replacements | None = None, **changes: Any) -> Outcome:
+        self.given = [copied(value) for value in self.inputs]
+        self.code, self.host, self.output = Code(replacements), Host(self.trial, self.given), None
+        options = changes.pop("options", self.trial.options)
+        vars(self.host).update(changes)
+        try:
+            with interpreter.using(options), self.code.active(), self.host.active():
+                self.output = self.case.run(*self.given)
+            self.last = self.answer.grade(self.output, self.given, any_type=bool(self.host.widened), drawn=False)
+        except Exception:  # An edit may well break the kernel outright.
+            self.last = Outcome("raised", excess=math.inf)
+        return self.last
+
+    def _distance(self) -> float:
+        if self.last.excess == math.inf:
+            return math.inf
+        return float(self.answer.residual(self.output, self.given).square().mean().sqrt())
+
+    def _first(self, candidates: Iterable[Edit]) -> Mend | None:
+        for edit in candidates:
+            if time.process_time() > self.deadline:
+                break
+            if self._try(edit.replacements).right:
+                return Mend(edit.kind, edit.site, edit.change)
+            if edit.kind == "formula" and (distance := self._distance()) < self.closest[0] < math.inf:
+                self.closest = distance, edit
+        return None
+
+    def tails(self) -> Mend | None:
+        return self._first(itertools.chain(edits.padded(self.operations), edits.masked(self.operations))) or self.any()
+
+    def undefined(self) -> Mend | None:
+        """Which load's masked lanes reach the output."""
+        loads = [op for op in self.operations if len(op.operands) == 2]
+        candidates = list(edits.padded(loads, (0,)))
+        for edit in candidates:
+            others = {key: new for one in candidates if one is not edit for key, new in one.replacements.items()}
+            if not self._try(others).right:
+                return Mend("padding", edit.site, edit.change)
+        return None
+
+    def arguments(self) -> Mend | None:
+        return self._first(edits.other_arguments(list(self.original.functions.values()))) or self._exchanged()
+
+    def layouts(self) -> Mend | None:
+        return self.arguments() or self._first(edits.altered(self.operations))
+
+    def any(self) -> Mend | None:
+        operations, functions = self.operations, list(self.original.functions.values())
+        found = (
+            self._first(edits.altered(operations))
+            or self._first(edits.padded(operations))
+            or self._first(edits.extended(operations))
+            or self.arguments()
+            or self._first(edit for scale in edits.scaled(operations) for edit in self._fitted(scale))
+            or self._first(edits.other_values(functions))
+        )
+        if found is None and (edit := self.closest[1]):
+            return Mend(edit.kind, edit.site, edit.change, whole=False)
+        return found or self.troubled(cancelling=False)
+
+    def _fitted(self, scale: Callable[[float], Edit]) -> Iterator[Edit]:
+        """The secant method, in the least-squares sense. Each edit that is yielded gets run."""
+        if self._try().excess == math.inf:
+            return
+        earlier, before, factor = 1.0, self.answer.residual(self.output, self.given), 0.8
+        start = float(before.norm())
+        for step in range(_FITTING_STEPS + 1):
+            yield scale(factor)
+            if self.last.excess == math.inf:
+                return
+            now = self.answer.residual(self.output, self.given)
+            slope = (now - before) / (factor - earlier)
+            if not (steepness := float(slope @ slope)) or (step and float(now.norm()) > 0.7 * start):
+                return
+            earlier, before, factor = factor, now, factor - float(slope @ now) / steepness
+            if not 1e-9 < abs(factor) < 1e9 or factor == earlier:
+                return
+
+    def _exchanged(self) -> Mend | None:
+        """Two arguments the other way round. A stride of 1 is no argument in TTIR, so this is done at the launch."""
+        for launch in self.first_host.launches.values():
+            names = list(launch.integers)
+            for first, second in sorted(
+                itertools.combinations(names, 2), key=lambda pair: names.index(pair[1]) - names.index(pair[0])
+            ):
+                if launch.integers[first] == launch.integers[second] or time.process_time() > self.deadline:
+                    continue
+
+                def exchange(
+                    kernel: str, given: dict[str, Any], a: str = first, b: str = second, at: str = launch.kernel
+                ) -> None:
+                    if kernel == at:
+                        given[a], given[b] = given[b], given[a]
+
+                if self._try(rebind=exchange).right:
+                    change, passed = f"`{first}` and `{second}` exchanged", argument_origin(launch, first, follow=False)
+                    return Mend(
+                        "operand", self._use_of(first, second) or passed, change, evidence={"passed_at": passed.line}
+                    )
+        return None
+
+    def _use_of(self, *names: str) -> Site | None:
+        """The one line that uses them, if there is only one."""
+        values = {f"%{name}" for name in names}
+        lines = {Site(op.file, op.line) for op in self.operations if values & set(op.operands)}
+        return min(lines) if len(lines) == 1 else None
+
+    def precision(self) -> Mend | None:
+        """The line whose rounding matters: promoted alone if that is enough, or else the first that must be."""
+        lines, wrapper = edits.promoted(self.operations), list(self.first_host.narrowings)
+
+        def promoting(sites: Iterable[Site]) -> Outcome:
+            chosen = frozenset(sites)
+            replacements = {key: new for site in chosen for key, new in lines.get(site, {}).items()}
+            return self._try(replacements, widened=chosen & frozenset(wrapper))
+
+        sites = list(lines)
+        if not (sites and promoting(sites).right):
+            sites = wrapper + sites
+            if not (wrapper and promoting(sites).right):
+                wide = replace(self.trial.options, precision="fp64")
+                return self.troubled(cancelling=True) if self._try(options=wide).right else None
+        alone = {site: promoting([site]) for site in sites}
+        if enough := [site for site in sites if alone[site].right]:
+            needed = [min(enough, key=lambda site: alone[site].rms)]
+        else:
+            needed = list(sites)
+            for site in sites[::-1]:
+                if promoting(one for one in needed if one != site).right:
+                    needed.remove(site)
+        names = {(new.name, new.text) for made in lines.get(needed[0], {}).values() for new in made}
+        kind = "tf32" if ("tt.dot", "") in names else "accumulator" if needed[0] in self._sums() else "cast"
+        return Mend(kind, needed[0], "this line in fp32", evidence={"lines": [site.line for site in needed]})
+
+    def accumulators(self) -> Mend | None:
+        """For a trial that passes: a narrow sum that costs much more accuracy than rounding the output does."""
+        lines = edits.promoted(self.operations)
+        for site in self._sums():
+            after = self._try(lines.get(site)).rms
+            if self.before.rms > max(1.5 * after, 0.4):
+                evidence = {"error_in_eps": round(self.before.rms, 2), "promoted": round(after, 2)}
+                return Mend("accumulator", site, "this line in fp32", evidence=evidence)
+        return None
+
+    def _sums(self) -> list[Site]:
+        facts = Outcome("right")
+        self.original.describe(facts)
+        return facts.narrow_sums
+
+    def troubled(self, *, cancelling: bool) -> Mend | None:
+        with numerics.tracing() as trace:
+            self._try()
+        if trace.overflow and (cancelling or self.before.excess == math.inf):
+            return Mend("overflow" if cancelling else "not-finite", trace.overflow, "the kernel in fp64", cancelling)
+        return Mend("cancellation", trace.worst_difference, "the kernel in fp64") if cancelling else None

@@ -1,0 +1,91 @@
+"""Chooses other sizes to try, from the tiles that the kernels were seen to use."""
+
+import math
+from collections.abc import Iterator
+
+from kernelsight.debug.case import is_size
+from kernelsight.debug.experiments.trial import Outcome, Sizes
+
+_UNSEEN_TILES = [32, 64, 128, 256]
+"""For a black box."""
+_FREE_S, _FREE_ELEMENTS, _GROWTH = 0.25, 2**22, 3
+
+
+def shown(sizes: Sizes, unlike: Sizes | None = None) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items() if not unlike or unlike[name] != size)
+
+
+class Sizer:
+    def __init__(self, sizes: Sizes, outcome: Outcome) -> None:
+        self.sizes, self.outcome = sizes, outcome
+        self.free = dict(sorted(((n, s) for n, s in sizes.items() if is_size(s)), key=lambda pair: pair[1]))
+        self.tiles = outcome.tiles or _UNSEEN_TILES
+
+    def affordable(self, sizes: Sizes) -> bool:
+        growth = math.prod(sizes[name] / size for name, size in self.free.items())
+        # A size inside one tile costs no more time when it grows to fill it.
+        tile, cost = self.tiles[-1], self.outcome
+        lone = max((min(sizes[name], tile) / size for name, size in self.free.items()), default=1)
+        work = growth / max(lone, 1) if cost.seconds < _FREE_S / 20 else growth
+        return growth <= _GROWTH or (work * cost.seconds <= _FREE_S and growth * cost.elements <= _FREE_ELEMENTS)
+
+    def _rounded_up(self, size: int, reach: int) -> int:
+        tile = max((tile for tile in self.tiles if tile <= reach * size), default=1)
+        return -(-size // tile) * tile
+
+    def aligned(self) -> Iterator[Sizes]:
+        """Whole tiles: on one axis, and then on all. Sizes that differ stay different."""
+        for name, size in reversed(self.free.items()):
+            if (whole := self._rounded_up(size, 64)) in self.free.values() and whole != size:
+                whole *= 2
+            if whole != size and self.affordable(self.sizes | {name: whole}):
+                yield self.sizes | {name: whole}
+            elif size > self.tiles[-1] and size % self.tiles[-1]:
+                yield self.sizes | {name: size - size % self.tiles[-1]}
+        grown: dict[int, int] = {}
+        for size in dict.fromkeys(self.free.values()):
+            grown[size] = self._rounded_up(max([size, *(one + 1 for one in grown.values())]), 4)
+        together = self.sizes | {name: grown[size] for name, size in self.free.items()}
+        if together != self.sizes and math.prod(grown[s] / s for s in self.free.values()) <= 32:
+            yield together
+
+    def equal(self) -> Iterator[Sizes]:
+        """Two sizes made the same, so that it no longer matters which is which."""
+        names = list(self.free)[::-1][:4]
+        for at, larger in enumerate(names):
+            for smaller in (name for name in names[at + 1 :] if self.free[name] != self.free[larger]):
+                grown = self.sizes | {smaller: self.free[larger]}
+                yield grown if self.affordable(grown) else self.sizes | {larger: self.free[smaller]}
+
+    def within_a_tile(self) -> Iterator[tuple[str, Sizes]]:
+        for name, size in reversed(self.free.items()):
+            for tile in [tile for tile in self.tiles if tile < size][::-1][:2]:
+                yield name, self.sizes | {name: tile}
+
+    def nudged(self, step: int, only: str | None = None) -> Sizes:
+        """Each a little off, by another amount where that is needed to tell it from the rest."""
+        sizes, taken = dict(self.sizes), set()
+        for name, size in self.free.items():
+            moved = size + step
+            while moved in taken:
+                moved += 2 * step
+            if only in (None, name) and moved > 1:
+                sizes[name] = moved
+            taken.add(sizes[name])
+        return sizes
+
+    def past_a_tile(self) -> Iterator[Sizes]:
+        """A size that fits one tile never enters a second program, or a loop's second step."""
+        for name, size in reversed(self.free.items()):
+            tiles = [tile for tile in self.tiles if tile >= size]
+            larger = (self.sizes | {name: 2 * tile} for tile in tiles[::-1])
+            if sizes := next((one for one in larger if self.affordable(one)), None):
+                yield sizes
+
+    def halved(self) -> Iterator[Sizes]:
+        """Smaller, with the same tails."""
+        tile = self.tiles[-1]
+        for name, size in reversed(self.free.items()):
+            for smaller in (size % tile + tile, size % tile + 2 * tile) if size > 2 * tile else (size // 4 + 1,):
+                if 1 < smaller < size:
+                    yield self.sizes | {name: smaller}

@@ -1,0 +1,130 @@
+"""Checks all that a case, a problem file or a saved TTGIR file launches."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from kernelsight.core.errors import InputError
+from kernelsight.debug.case import Case, load_case
+from kernelsight.debug.result import Diagnosis
+from kernelsight.debug.sync.hopper.launches import check_launch, check_module, combined
+from kernelsight.debug.sync.hopper.lower import storage_of
+from kernelsight.debug.sync.hopper.ttgir import Unreadable, parse
+from kernelsight.debug.sync.model import Report
+from kernelsight.problem import files
+from kernelsight.problem.worker import WorkerFailure, run_in_worker
+
+_MOST_LAUNCHES = 64
+
+
+def check_file(path: Path, limit_s: float = 120) -> Report:
+    """A Python file runs in a child process."""
+    source = files.read_source(path)
+    if path.suffix == ".ttgir":
+        try:
+            return check_module(parse(source.decode("utf-8-sig", errors="replace"), str(path)), None, None)
+        except Unreadable as error:
+            raise InputError(f"{path} cannot be read as TTGIR: {error}.") from error
+    try:
+        report: Report = run_in_worker(_check_python, path, limit_s=limit_s)
+    except WorkerFailure as failure:
+        line = failure.line_in(path)
+        said = f"raised {str(failure).strip().splitlines()[-1]}" if failure.kind == "raised" else failure
+        raise InputError(f"{path}{f':{line}' if line else ''}: checking it {said}.") from failure
+    return report
+
+
+def check_case(case: Case) -> tuple[list[Diagnosis], list[str]]:
+    """Runs the case's host code in this process. Its kernels must not have been defined for the interpreter."""
+    report = _check_launches(case.path, lambda: (case.run, case.make_inputs(**case.sizes)))
+    return report.findings, report.not_checked
+
+
+def _check_python(path: Path) -> Report:
+    from kernelsight.toolchain.triton_standin import hopper_driver
+
+    def prepare() -> tuple[Callable[..., Any], Sequence[Any]]:
+        import torch
+
+        module = files.load_module(path)
+        if not hasattr(module, "SIZES") and hasattr(module, "get_inputs"):
+            problem = files.problem_in(module, path, ("ModelNew", "Model"))
+            model = problem.build().cuda()
+            return torch.no_grad()(model.__call__), problem.get_inputs()
+        with patch("kernelsight.debug.case.load_module", return_value=module):
+            case = load_case(path)
+        return case.run, case.make_inputs(**case.sizes)
+
+    with hopper_driver():
+        return _check_launches(path, prepare)
+
+
+def _check_launches(path: Path, prepare: Callable[[], tuple[Callable[..., Any], Sequence[Any]]]) -> Report:
+    """Real tensors first, so that their values can be read. Code that insists on CUDA gets ones without memory."""
+    from kernelsight.toolchain.triton_compile import recording
+    from kernelsight.toolchain.triton_standin import pretend_gpu
+
+    attempts = []
+    for pretend in (False, True):
+        inputs: Sequence[Any] = ()
+        with ExitStack() as stack:
+            launches = stack.enter_context(recording())
+            if pretend:
+                stack.enter_context(pretend_gpu())
+            try:
+                run, inputs = prepare()
+                before = [getattr(each, "_version", None) for each in inputs]
+                run(*inputs)
+            except (Exception, SystemExit) as error:
+                attempts.append((launches, error))
+                continue
+        unchanged = [one for one, was in zip(inputs, before, strict=True) if getattr(one, "_version", None) == was]
+        nothing = [] if launches else [f"{path.name} launches no Triton or Gluon kernel."]
+        return combined([*_reports(launches, () if pretend else unchanged), Report(not_checked=nothing)])
+    launches, raised = max(reversed(attempts), key=lambda attempt: len(attempt[0]))
+    refusal = raised if isinstance(raised, InputError) else files.FileError(path, raised, "running it")
+    if not launches:
+        raise refusal
+    return combined([*_reports(launches, ()), Report(not_checked=[f"Launches after this error: {refusal}"])])
+
+
+def _reports(launches: list[Any], inputs: Sequence[Any]) -> Iterator[Report]:
+    seen: set[object] = set()
+    for launch in launches:
+        # An earlier launch was not run, and might have written any tensor that it was given.
+        earlier = (value for each in launches if each.call < launch.call for value in _flat(each.arguments))
+        touched = set(map(storage_of, earlier))
+        known = [each for each in _flat(inputs) if storage_of(each) not in touched]
+        identity = (launch.key, launch.grid, *map(_sizes, _flat(launch.arguments)))
+        if identity in seen:
+            continue
+        if len(seen) == _MOST_LAUNCHES:
+            yield Report(not_checked=[f"Launches and configurations after the first {_MOST_LAUNCHES} that differ."])
+            return
+        seen.add(identity)
+        report = check_launch(launch, known)
+        chosen = ", ".join(f"{name}={value}" for name, value in launch.config.items())
+        found = [replace(one, details=(*one.details, f"With {chosen}.")) if chosen else one for one in report.findings]
+        yield replace(report, findings=found)
+
+
+def _flat(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple | list | dict):
+        for each in value.values() if isinstance(value, dict) else value:
+            yield from _flat(each)
+    else:
+        yield value
+        if hasattr(value, "block_shape"):
+            yield value.base
+
+
+def _sizes(value: Any) -> object:
+    """All of an argument that can steer a kernel."""
+    if hasattr(value, "block_shape"):
+        return tuple(value.shape), tuple(value.strides)
+    if hasattr(value, "untyped_storage"):
+        return None if value.is_floating_point() else value.data_ptr()
+    return value if isinstance(value, int) else None

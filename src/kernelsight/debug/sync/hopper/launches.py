@@ -1,0 +1,103 @@
+"""Checks a launch: chooses programs of its grid, follows each, and gives those that differ to the model."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+from math import prod
+from typing import TYPE_CHECKING, Any
+
+from kernelsight.core.chips import Dim3
+from kernelsight.debug.result import likeliest_first
+from kernelsight.debug.sync.hopper.causes import explained
+from kernelsight.debug.sync.hopper.control import Walk
+from kernelsight.debug.sync.hopper.effects import Hopper
+from kernelsight.debug.sync.hopper.lower import arguments_of, ttgir_of
+from kernelsight.debug.sync.hopper.scalars import Unknown
+from kernelsight.debug.sync.hopper.ttgir import Module, Unreadable, parse
+from kernelsight.debug.sync.model import Report
+from kernelsight.problem.files import described
+
+if TYPE_CHECKING:
+    from kernelsight.toolchain.triton_compile import Launch
+
+_MOST_OPERATIONS = 1_000_000
+"""Of one program. Once the programs so far have used as many, only the grid's last one is still followed."""
+_MOST_ACTIONS = 40_000
+_MOST_PROGRAMS = 1024
+
+
+def check_launch(launch: "Launch", inputs: Sequence[Any] = ()) -> Report:
+    """Scalar loads are followed only into `inputs`: a tensor that a kernel was to fill holds nothing yet."""
+    if not prod(launch.grid):
+        return Report()
+    try:
+        text = ttgir_of(launch)
+    except Exception as error:
+        while error.__cause__ and isinstance(error.__cause__, Exception):
+            error = error.__cause__
+        return Report(not_checked=[f"{launch.name}: it does not compile for sm_90 ({described(error)})."])
+    try:
+        report = check_module(parse(text, launch.file), arguments_of(launch, inputs), launch.grid)
+    except Unreadable as error:
+        return Report(not_checked=[f"{launch.name}: its TTGIR could not be read, as {error}."])
+    more = {"config": {name: str(value) for name, value in launch.config.items()}} if launch.config else {}
+    return replace(report, findings=[replace(each, evidence=each.evidence | more) for each in report.findings])
+
+
+def check_module(module: Module, arguments: list[Any] | None, grid: Dim3 | None) -> Report:
+    """Without arguments or a grid, whatever depends on them is not checked."""
+    name = module.kernel.symbol
+    if module.ctas > 1:
+        return Report(not_checked=[f"{name}: clusters (num_ctas={module.ctas}) are not modelled."])
+    arguments = [Unknown()] * len(module.kernel.regions[0][0].arguments) if arguments is None else arguments
+    reports, seen, operations, actions, total = [], list[object](), 0, 0, prod(grid or (1,))
+    for followed, place in enumerate(_spread(grid or (1, 1, 1))):
+        if followed > 1 and (operations > _MOST_OPERATIONS or actions > _MOST_ACTIONS or followed == _MOST_PROGRAMS):
+            left = f"{name}: {total - followed:,} of its {total:,} programs, whose steps depend on the program's id."
+            reports.append(Report(not_checked=[left]))
+            break
+        effects = Hopper(name, module.warps)
+        walk = Walk(module, place, grid, effects, _MOST_OPERATIONS)
+        try:
+            effects.follow(lambda walk=walk: walk.run(arguments))  # type: ignore[misc]
+        except (LookupError, ValueError, TypeError, AttributeError, StopIteration, RecursionError) as error:
+            raise Unreadable(f"an operation has an unexpected form ({described(error)})") from error
+        trace = effects.finish()
+        program = trace.program(name)
+        operations += _MOST_OPERATIONS - walk.budget
+        if program not in seen:
+            seen.append(program)
+            actions += sum(len(actor.actions) for actor in program.actors)
+            report = explained(program, trace)
+            where = {"program": list(place)}
+            said = (f"In program {place}.",) if followed else ()
+            found = [replace(one, evidence=one.evidence | where, details=one.details + said) for one in report.findings]
+            reports.append(replace(report, findings=found))
+            if not report.ok:
+                break
+        if not (walk.varies or effects.varies):
+            break
+    return combined(reports)
+
+
+def combined(reports: Iterable[Report]) -> Report:
+    """With the sequences of the first that has a fault, or else of the first that has any."""
+    reports = sorted(reports, key=lambda report: (report.ok, not report.sequences))
+    return replace(
+        reports[0] if reports else Report(),
+        findings=likeliest_first(finding for report in reports for finding in report.findings),
+        not_checked=list(dict.fromkeys(each for report in reports for each in report.not_checked)),
+        schedules=sum(report.schedules for report in reports),
+    )
+
+
+def _spread(grid: Dim3) -> Iterator[Dim3]:
+    """The first program, the last, the other corners and the middle, then the rest from all over the grid."""
+    x, y, z = grid
+    corners = product(*((0, size - 1) for size in grid))
+    first = dict.fromkeys([(0, 0, 0), (x - 1, y - 1, z - 1), *corners, (x // 2, y // 2, z // 2)])
+    yield from ((a, b, c) for a, b, c in first)
+    total, prime = x * y * z, 2**61 - 1
+    for number in (step * prime % total for step in range(total)):
+        if (place := (number % x, number // x % y, number // x // y)) not in first:
+            yield place

@@ -1,13 +1,16 @@
 """Tells from a site's addresses and mask whether it has a tensor's layout wrong, or only its end."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from kernelsight.debug.accesses.flow import Node, comparisons, offsets
+from kernelsight.debug.accesses.flow import Node, behind, comparisons, offsets
 from kernelsight.debug.accesses.records import Place, Site
 from kernelsight.debug.accesses.shadow import View
 from kernelsight.debug.result import Diagnosis
+
+_OWN_STRIDE = "Multiply each index by the stride of its own axis."
 
 
 def steps(site: Site) -> list[int | None]:
@@ -24,7 +27,8 @@ def misread(site: Site) -> Diagnosis | None:
     """Correct kernels can look like this too, so ask only about a site that is known to lead to harm."""
     if site.first.operation.startswith("descriptor"):
         return None
-    return next((found for rule in (_strides_ignored, _wrong_pitch, _wrong_bound) for found in rule(site)), None)
+    rules = _strides_ignored, _wrong_pitch, _rows_overlap, _wrong_bound
+    return next((found for rule in rules for found in rule(site)), None)
 
 
 def overrun(site: Site, id: str, what: str) -> Diagnosis:
@@ -76,7 +80,7 @@ def _strides_ignored(site: Site) -> Iterator[Diagnosis]:
     used = {site.run.value(node) for node in offsets(site.node)} | ({1} & set(passed))
     used |= {1} if site.view.axes[-1][1] == 1 else set()
     used |= {0} & set(passed) & {*steps(site)}
-    for _, stride in site.view.axes:
+    for _, stride in reversed(site.view.axes):
         if stride not in used and (stride == 0 or stride == 1 or stride not in steps(site)):
             message = f"{_described(site)}, but the address of this {site.kind} makes no use of the stride {stride}."
             remedy = "Pass every stride and multiply by it, or call .contiguous() in the wrapper."
@@ -97,8 +101,24 @@ def _wrong_pitch(site: Site) -> Iterator[Diagnosis]:
             value = site.run.value(factor)
             if value and value in known and all(stride % value for stride in site.view.strides if stride):
                 message = f"{_described(site)}, but this address steps through it by {value}."
-                remedy = "Multiply each index by the stride of its own axis."
-                yield site.diagnosis("wrong-stride", "layout", message, remedy, _place(product))
+                yield site.diagnosis("wrong-stride", "layout", message, _OWN_STRIDE, _use_of(product, site))
+
+
+def _use_of(product: Node, site: Site) -> Place:
+    """The compiler merges equal products, and keeps the line of the first."""
+    if not any(product in offsets(other.node) for other in site.run.sites.values() if other.buffer is not site.buffer):
+        return _place(product)
+    sums = [node for node in offsets(site.node) if node.kind == "tt.addptr" and product in behind(node.inputs[1:])]
+    return _place(sums[-1]) if sums else site.place
+
+
+def _rows_overlap(site: Site) -> Iterator[Diagnosis]:
+    along = steps(site)
+    width = next((bound for _, axis, bound in _bounds(site) if axis is not None and along[axis] == 1), 0)
+    for step in along:
+        if step and 1 < step < width and step in site.view.shape and step not in site.view.strides:
+            message = f"{_described(site)}, but this {site.kind} puts its rows of {width} only {step} apart."
+            yield site.diagnosis("wrong-stride", "layout", message, _OWN_STRIDE, _address_line(site))
 
 
 def _wrong_bound(site: Site) -> Iterator[Diagnosis]:
@@ -108,7 +128,9 @@ def _wrong_bound(site: Site) -> Iterator[Diagnosis]:
     bounds = [(term, step, bound) for term, step, bound in bounds if step in sizes]
     for term, step, bound in bounds:
         size = sizes[step or 0]
-        if bound == size or bound not in others or (bound % size == 0 and site.view.span % bound == 0):
+        in_parts = size % max(bound, 1) == 0 and bound not in site.view.shape
+        merged = any(bound == math.prod(site.view.shape[at:]) for at in range(len(site.view.shape) - 1))
+        if bound == size or bound not in others or in_parts or (merged and bound > size):
             continue
         message = f"{_described(site)}. The index with stride {step} is bounded by {bound}, and its axis has {size}."
         if any(other == sizes[its or 0] for _, its, other in bounds) or bound not in site.view.shape:

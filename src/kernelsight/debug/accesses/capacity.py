@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelsight.debug.accesses.flow import Node, offsets
+from kernelsight.debug.accesses.flow import Node, computed_from, offsets
 from kernelsight.debug.accesses.records import Run
 from kernelsight.debug.accesses.replay import replay, touches_memory
 from kernelsight.debug.accesses.shadow import View
@@ -33,14 +33,16 @@ class Peak:
     """It passed the limit, and sent a lane that is not masked out of the tensor."""
 
 
+def _narrow(nodes: list[Node]) -> list[Node]:
+    return [node for node in nodes if node.kind in _EXACT and node.op.type.element == "i32"]
+
+
 def peak(run: Run) -> Peak | None:
-    """Runs the corners of the grid with exact arithmetic alongside."""
-    behind = {
-        node: [one for one in offsets(node) if one.kind in _EXACT and one.op.type.element == "i32"]
-        for node in run.flow.nodes.values()
-        if touches_memory(node.op)
-    }
-    largest = {node: 0 for nodes in behind.values() for node in nodes}
+    """Runs the last program with exact arithmetic alongside."""
+    accesses = [node for node in run.flow.nodes.values() if touches_memory(node.op)]
+    terms = {node: _narrow(offsets(node)) for node in accesses}
+    further = {node: _narrow(computed_from(node.inputs[:1])) for node in accesses}
+    largest = {node: 0 for nodes in further.values() for node in nodes}
     peaks: dict[tuple[Node, bool], Peak] = {}
 
     def measured(op: Operation, function: Function) -> Function:
@@ -54,21 +56,24 @@ def peak(run: Run) -> Peak | None:
 
     def see(node: Node, access: Access) -> None:
         active = access.pointers[access.mask]
-        if not behind[node] or not active.size or not (buffer := run.state.memory.source(int(active[0]))):
+        if not active.size or not (buffer := run.state.memory.source(int(active[0]))):
             return
-        value = max(largest[one] for one in behind[node])
-        first = next(
-            one for one in reversed(behind[node]) if largest[one] >= min(value * 0.6 if value < LIMIT else LIMIT, LIMIT)
-        )
-        wrapped = value >= LIMIT and bool(((active < buffer.first) | (active >= buffer.end)).any())
+        over = [one for one in further[node] if largest[one] >= LIMIT]
+        value = max((largest[one] for one in terms[node]), default=0)
+        if over and (active < buffer.first).any():
+            peaks[node, True] = Peak(run, over[-1], largest[over[-1]], buffer, True)
         # A value far below the tensor's extent does not grow with it; one far above it is a masked lane's, or a hash.
-        if wrapped or (value < LIMIT and 0.25 < value / View.of(buffer.tensor).span < 4):
-            peaks[node, wrapped] = Peak(run, first, value, buffer, wrapped)
+        elif value < LIMIT and 0.25 < value / View.of(buffer.tensor).span < 4:
+            first = next(one for one in reversed(terms[node]) if largest[one] >= value * 0.6)
+            peaks[node, False] = Peak(run, first, value, buffer, False)
 
     if largest and math.prod(run.launch.grid):
         x, y, z = (size - 1 for size in run.launch.grid)
-        replay(run, dict.fromkeys([(x, y, z), run.state.program]), see, measured)
-    return max(peaks.values(), key=lambda one: min(one.value, LIMIT), default=None)
+        # An offset can wrap all the way round, and land inside the tensor again in the last program.
+        earlier = [(x * part // 4, y * part // 4, z * part // 4) for part in (2, 3) if is_large(run)]
+        strays = [site.stray.program for site in run.sites.values() if site.stray][:1]
+        replay(run, dict.fromkeys([*earlier, *strays, (x, y, z)]), see, measured)
+    return max(peaks.values(), key=lambda one: one.value, default=None)
 
 
 def is_large(run: Run) -> bool:
@@ -84,7 +89,7 @@ def stop_if_wrapped(run: Run) -> None:
 def diagnosis(found: Peak) -> Diagnosis:
     name, span = f"`{found.buffer.name}`", View.of(found.buffer.tensor).span
     start = span * LIMIT // max(found.value, 1)
-    opening = f"This 32-bit offset into {name} reaches {found.value:,}"
+    opening = f"This 32-bit value behind an address in {name} reaches {found.value:,}"
     limit = Diagnosis(
         id="int32-limit",
         layer="capacity",

@@ -1,5 +1,6 @@
 """Follows what torch allocates, writes and computes between launches."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from kernelsight.debug.accesses.records import Records, tensors_in
 from kernelsight.debug.accesses.shadow import Shadow, View, is_plain
 from kernelsight.debug.accesses.source import caller
+from kernelsight.optimize.judge.memory import poison
 
 EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min", "prod", "logsumexp")
+
+
+def _poisoning() -> bool:
+    """Memory that an experiment has filled with rubbish is still unwritten."""
+    frame: Any = sys._getframe()
+    while frame and frame.f_code is not poison.__code__:
+        frame = frame.f_back
+    return frame is not None
 
 
 class Eager(TorchDispatchMode):  # type: ignore[misc]
@@ -32,7 +42,7 @@ class Host(Eager):
         name, schema = func.overloadpacket.__name__, func._schema
         given = dict(zip((argument.name for argument in schema.arguments), args, strict=False)) | (kwargs or {})
         written = [given.get(a.name) for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-        if name.endswith(("squeeze_", "transpose_", "strided_", "detach_")) or name == "t_":
+        if name.endswith(("squeeze_", "transpose_", "strided_", "detach_")) or name in ("t_", "set_") or _poisoning():
             return result
         read = tensors_in([value for key, value in given.items() if key != "out"])
         for tensor in filter(is_plain, tensors_in(written)):

@@ -55,18 +55,22 @@ class Races:
                     theirs = self.heard.get(self.programs[writer], 0) | 1 << writer - self.first
                     self.heard[program] = self.heard.get(program, 0) | theirs
             return
-        self._check(site, shadow.writer, shadow.stored_by, index, program)
+        self._check(site, shadow.writer, shadow.writing_site, index, program)
         unread = index[shadow.reader[index] < self.first]
         shadow.reader[unread], shadow.loaded_by[unread] = self.stretch(program), site.number
 
     def store(self, site: Site, shadow: Shadow, index: Value, changed: Value, program: Program) -> None:
-        """A store of what is there already conflicts with nothing."""
+        """A store of what is there already conflicts only with a change."""
         if site.kind == "atomic" or self._is_signal(shadow, index):
             self._signal(site, shadow, index, program, hearing=site.node.used)
         if site.kind == "atomic" or not self._is_signal(shadow, index):
-            self._check(site, shadow.writer, shadow.stored_by, index[changed], program)
+            self._check(site, shadow.writer, shadow.writing_site, index[changed], program)
             self._check(site, shadow.reader, shadow.loaded_by, index[changed], program)
-        shadow.writer[index[changed | (shadow.writer[index] >= self.first)]] = self.stretch(program)
+        again = shadow.writer[index] >= self.first
+        numbers = np.where(changed | (again & (shadow.writing_site[index] > 0)), site.number, -site.number)
+        # Atomics do not conflict with each other, so the store before them is the one to remember.
+        lanes = ~again if site.kind == "atomic" and not self._is_signal(shadow, index) else slice(None)
+        shadow.writer[index[lanes]], shadow.writing_site[index[lanes]] = self.stretch(program), numbers[lanes]
         if index.size <= _MOST_LANES and self._is_signal(shadow, index):
             del self.current[program]
             self.stretch(program)
@@ -99,7 +103,7 @@ class Races:
         index, theirs, heard = index[foreign], theirs[foreign], self.heard.get(program, 0)
         by = sites[index]
         for number in np.unique(by).tolist():
-            earlier = self.records.sites.get(number)
+            earlier = self.records.sites.get(number if site.kind == "load" else abs(number))
             if not earlier or earlier.kind == site.kind == "atomic" or (earlier.node, site.node) in self.found:
                 continue
             if self.lost:

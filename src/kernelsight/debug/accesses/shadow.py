@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from kernelsight.toolchain.interpreter.numbers import Value
 
 BUDGET = 1 << 25
-"""Elements followed in one run. Each costs 18 bytes at most."""
+"""Elements followed in one run. Each costs 22 bytes at most."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class Shadow:
     def __post_init__(self) -> None:
         self.cause = np.zeros(self.length, np.uint16)
         """The suspect that spoiled each element's value."""
-        self.stored_by, self.loaded_by, self.writer, self.reader = (
-            np.zeros(self.length, np.int32) for _ in range(4)
-        )
-        """Two sites, and two stretches of a program. `stored_by` is -1 where torch wrote last."""
+        self.stored_by, self.loaded_by = (np.zeros(self.length, np.int32) for _ in range(2))
+        """Sites. `stored_by` is -1 where torch wrote last."""
+        self.writer, self.reader, self.writing_site = (np.zeros(self.length, np.int32) for _ in range(3))
+        """Stretches of a program, and the writer's site, which is negated if it stored what was there already."""
 
 
 class Shadows:

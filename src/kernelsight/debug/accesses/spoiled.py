@@ -71,7 +71,9 @@ def rehearsed(site: Site) -> Diagnosis:
     message = f"The autotuner runs {launch.kernel} many times, and this {site.kind} builds on what the last run left "
     message += f"in {site.name}."
     option = "reset_to_zero" if site.kind == "atomic" else "restore_value"
-    return site.diagnosis("autotune-without-reset", "sync", message, f"Name {site.name} in the autotuner's `{option}`.")
+    return site.diagnosis(
+        "autotune-without-reset", "lifetime", message, f"Name {site.name} in the autotuner's `{option}`."
+    )
 
 
 def misplaced(site: Site, kind: str) -> Diagnosis:

@@ -48,12 +48,13 @@ class Verdict:
                 yield found
         for race in self.recorder.races.found.values():
             yield seen(_race(race), self.failed)
-        yield from self._changed_inputs(may_change)
+        if may_change is not None:
+            yield from self._changed_inputs(may_change)
         for site in reversed(self.behind):
             if found := self._missed(site):
                 yield seen(found, True, confirmed=found.id in ("short-grid", "tile-too-small"))
         for site in self.behind:
-            if found := misread(site):
+            if (found := misread(site)) and found.layer == "layout":
                 yield found
         if peaks and not any(peak.wrapped for peak in peaks):
             yield capacity.diagnosis(max(peaks, key=lambda peak: peak.value))
@@ -68,7 +69,9 @@ class Verdict:
                 pointers = access.pointers[access.mask]
                 lost = pointers[(pointers < site.buffer.start) | (pointers + access.itemsize > site.buffer.end)]
                 element = (int(lost[0] if lost.size else pointers[0]) - site.buffer.first) // access.itemsize
-                what = f"reaches element {element:,} of {site.view.span:,} in program {access.program}"
+                what = (
+                    f"reaches element {element:,} in program {access.program}, and the last is {site.view.span - 1:,}"
+                )
                 yield seen(overrun(site, "out-of-bounds", what), True)
 
     def _reaching(self) -> list[tuple[Suspect, bool]]:
@@ -108,17 +111,16 @@ class Verdict:
         before = self.recorder.kept.get(site.shadow) if site.shadow else None
         return before is not None and before != site.buffer.view(np.dtype("u1")).tobytes()
 
-    def _changed_inputs(self, may_change: Collection[int] | None) -> Iterator[Diagnosis]:
+    def _changed_inputs(self, may_change: Collection[int]) -> Iterator[Diagnosis]:
         for position, tensor in enumerate(self.records.inputs):
             shadow = self.records.shadows.find(tensor)
-            returned = any(shadow is output for output, _, _ in self.outputs)
-            if shadow is None or (returned or not self.outputs if may_change is None else position in may_change):
+            if shadow is None or position in may_change:
                 continue
             for number in np.unique(View.of(tensor).over(shadow.stored_by)).tolist():
                 if (site := self.records.sites.get(number)) and self._left_changed(site):
                     message = f"This {site.kind} changes {site.name}, which is the caller's input {position}."
                     found = site.diagnosis("input-changed", "contract", message, "Write to a tensor of your own.")
-                    yield seen(found, True) if may_change is not None else seen(found, False, confirmed=False)
+                    yield seen(found, True)
 
     def _missed(self, site: Site) -> Diagnosis | None:
         shadow = site.shadow
@@ -142,7 +144,9 @@ def _race(race: Race) -> Diagnosis:
         message = f"Several lanes of this store write different values to {element}, in program {first}."
         return later.diagnosis("write-write-race", "sync", message, "Use an atomic, or give each lane its own address.")
     writer = later if later.kind == "store" or earlier.kind == "load" else earlier
-    if writer.kind == "store":
+    if writer.kind == "store" and all(
+        site.kind == "store" or _same_addresses(site, writer) for site in (earlier, later)
+    ):
         feeding = computed_from(writer.node.inputs[1:2])
         for load in writer.run.sites.values():
             if load.node in feeding and load.shadow is writer.shadow and _same_addresses(load, writer):

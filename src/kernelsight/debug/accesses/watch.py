@@ -36,8 +36,8 @@ class Watch:
     def diagnoses(self, output: Any, wrong: Any = None, may_change: Collection[int] | None = None) -> list[Diagnosis]:
         """`output` is None if the run raised.
 
-        `may_change` has the positions, among the input tensors, of those that the reference changes. Without it, an
-        input may change only if it is returned.
+        `may_change` has the positions, among the input tensors, of those that the reference changes. Without it, stores
+        into inputs are not judged: a kernel may be meant to work in place.
         """
         return likeliest_first(Verdict(self._recorder, output, wrong).diagnoses(may_change))
 

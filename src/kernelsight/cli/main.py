@@ -13,6 +13,7 @@ from kernelsight.cli import (
     bench,
     convert,
     corpus,
+    debug,
     demo,
     diff,
     doctor,
@@ -23,10 +24,12 @@ from kernelsight.cli import (
     report,
     sass,
     sass_compare,
+    sync,
     train,
     trial,
     validate,
     vtune,
+    waits,
     watch,
 )
 from kernelsight.cli.console import say
@@ -47,6 +50,9 @@ app.command()(diff.diff)
 app.command()(convert.convert)
 app.command()(sass.sass)
 app.command("sass compare")(sass_compare.compare)
+app.command()(debug.debug)
+app.command()(sync.sync)
+app.command()(waits.waits)
 app.command()(analyze.analyze)
 app.command()(validate.validate)
 app.command()(bench.bench)

@@ -1,7 +1,5 @@
 from pathlib import Path
 
-import hopper_features as features
-import hopper_kernels as kernels
 import pytest
 import torch
 
@@ -9,9 +7,11 @@ from kernelsight.debug.case import load_case
 from kernelsight.debug.sync.hopper import check_case, check_launch, effects
 from kernelsight.debug.sync.hopper.scalars import Unknown, computed
 from kernelsight.debug.sync.hopper.ttgir import Operation
+from kernelsight.problem.files import load_module
 from kernelsight.toolchain.triton_compile import recording
 
 CASES = Path(__file__).parent / "hopper_cases"
+features, kernels = (load_module(CASES.with_name(f"hopper_{name}.py")) for name in ("features", "kernels"))
 FAULTS = {
     "single_arrivals": "wrong-arrival-count",
     "single_bytes": "wrong-byte-count",

@@ -79,6 +79,8 @@ def _check_launches(path: Path, prepare: Callable[[], tuple[Callable[..., Any], 
                 before = [getattr(each, "_version", None) for each in inputs]
                 run(*inputs)
             except (Exception, SystemExit) as error:
+                if isinstance(error, InputError) and isinstance(error.__cause__, SyntaxError | None):
+                    raise
                 attempts.append((launches, error))
                 continue
         unchanged = [one for one, was in zip(inputs, before, strict=True) if getattr(one, "_version", None) == was]

@@ -70,7 +70,7 @@ def derived(view: View, operation: Operation) -> View | None:
 
 
 def slots(views: Iterable[View]) -> dict[View, tuple[str, ...]]:
-    """Two views overlap exactly when they have a slot in common. A slot is named after the smallest view that has it."""
+    """Two views overlap exactly when they have a slot in common. Each is named after its smallest view."""
     groups: dict[str, list[View]] = defaultdict(list)
     for view in dict.fromkeys(views):
         groups[view.allocation].append(view)

@@ -69,7 +69,7 @@ def too_many_flags(actors: list[Actor], objects: dict[str, SyncObject]) -> Itera
                 yield blame(
                     "too-many-flags",
                     action,
-                    f"{name} brings the flags from {actor.name} to {waiter} to {used[waiter]}. There are {_MOST_FLAGS}.",
+                    f"{name} needs flag {used[waiter]} from {actor.name} to {waiter}. There are {_MOST_FLAGS}.",
                     "Let buffers with one lifetime share an event.",
                     layer="capacity",
                     object=name,

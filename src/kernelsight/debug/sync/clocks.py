@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from kernelsight.debug.result import Diagnosis
-from kernelsight.debug.sync.program import Action, blame
+from kernelsight.debug.sync.program import Action, blame, ring_of
 
 Clock = dict[int | str, int]
 """How many steps of each actor (by number), and phases of each mbarrier (by name), are known to be over."""
@@ -43,6 +43,8 @@ class _Slot:
 class Slots:
     def __init__(self) -> None:
         self._slots: defaultdict[str, _Slot] = defaultdict(_Slot)
+        self._last_read: dict[object, str] = {}
+        self._raced: set[object] = set()
         self.faults: dict[object, Diagnosis] = {}
 
     def touch(self, step: Step) -> None:
@@ -60,7 +62,12 @@ class Slots:
                 break
             if not _same_queue(write, step):
                 racing = write
-        fresh = known is not slot.seen.get(reader) or (known is None and len(slot.writes) == _REMEMBERED)
+        if known is None:
+            fresh = len(slot.writes) == _REMEMBERED
+        else:
+            # An inner loop may read the same data again and again. To come back to it after other slots is stale.
+            fresh = known is not slot.seen.get(reader) or self._last_read[reader, ring_of(name)] == name
+        self._last_read[reader, ring_of(name)] = name
         slot.seen[reader], slot.reads[reader] = known, (step, fresh)
         if racing:
             self._race(name, racing, step, fresh)
@@ -68,7 +75,8 @@ class Slots:
     def _write(self, name: str, step: Step) -> None:
         slot = self._slots[name]
         for read, fresh in slot.reads.values():
-            if read is not step and not read.precedes(step.clock) and not _same_queue(read, step):
+            unwritten = not slot.writes and read.actor != step.actor
+            if read is not step and (unwritten or not read.precedes(step.clock)) and not _same_queue(read, step):
                 self._race(name, step, read, fresh)
         if slot.writes:
             last = slot.writes[-1]
@@ -78,6 +86,9 @@ class Slots:
 
     def _race(self, name: str, write: Step, read: Step, fresh: bool) -> None:
         """A reader that was handed data is robbed of it. One that was handed nothing new has come too soon."""
+        if (pair := (write.action.site, read.action.site)) in self._raced:
+            return
+        self._raced.add(pair)
         if fresh:
             self._overwritten(name, write, read, "reading")
         elif (key := ("early", read.action.site)) not in self.faults:

@@ -62,7 +62,7 @@ def check(program: Program) -> Report:
 
 
 def faults_of(run: Run) -> list[Diagnosis]:
-    found = [*run.slots.faults.values(), *([run.forbidden] if run.forbidden else why_stuck(run))]
+    found = [*filter(None, [run.forbidden]), *run.slots.faults.values(), *why_stuck(run)]
     if not run.forbidden and not run.stuck and run.program.complete:
         found += filter(None, (state.leftover() for state in run.states.values()))
     return [replace(one, evidence={**one.evidence, "schedule": run.schedule.name}) for one in found]
@@ -72,7 +72,7 @@ def _causes(program: Program, symptoms: list[Diagnosis], tried: list[Schedule], 
     raced = {ring_of(one.evidence["slot"]) for one in symptoms if "slot" in one.evidence}
     if shared := [one for one in program.findings if raced & set(one.evidence.get("buffers", ()))]:
         return [replace(one, standing="cause") for one in shared]
-    for cause, mended in repairs(program):
+    for cause, mended in repairs(program, raced):
         for schedule in tried:
             runs_left -= 1
             if runs_left < 0:

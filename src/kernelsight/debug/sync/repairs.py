@@ -20,15 +20,22 @@ from kernelsight.debug.sync.program import (
 Repair = tuple[Diagnosis, Program]
 
 
-def repairs(program: Program) -> Iterator[Repair]:
+def repairs(program: Program, raced: set[str]) -> Iterator[Repair]:
+    """`raced` names the buffers on which a race was seen."""
     rings: dict[str, list[tuple[str, Action]]] = {}
     for actor in program.actors:
         for action in actor.actions:
             if action.target in program.objects:
                 rings.setdefault(ring_of(action.target), []).append((actor.name, action))
+    # A wait that nobody answers could be "mended" by letting it through.
+    rings = {ring: uses for ring, uses in rings.items() if {one.op == "wait" for _, one in uses} != {True}}
     for experiment in (_bytes, _parities, _declarations):
         for ring, uses in rings.items():
             yield from experiment(program, ring, uses)
+    written = {slot for actor in program.actors for action in actor.actions for slot in action.writes}
+    if slots := min((sum(ring_of(slot) == buffer for slot in written) for buffer in raced), default=0):
+        for ring, uses in rings.items():
+            yield from _depth(program, ring, uses, slots)
     yield from _parity_of_each_actor(program)
 
 
@@ -108,11 +115,10 @@ def _parity_of_each_actor(program: Program) -> Iterator[Repair]:
 
 
 def _declarations(program: Program, ring: str, uses: list[tuple[str, Action]]) -> Iterator[Repair]:
-    first = next((action for _, action in uses if action.op in ("wait", "lock", "sync")), uses[0][1])
+    first = next((action for _, action in uses if action.op in ("wait", "sync")), None)
+    if first is None:
+        return
     declared = program.objects[first.target]
-
-    def having(new: SyncObject) -> Program:
-        return replace(program, objects={k: new if ring_of(k) == ring else v for k, v in program.objects.items()})
 
     if isinstance(declared, MBarrier | NamedBarrier):
         arrivals = {(actor, one.site): one.count for actor, one in uses if one.op in ("arrive", "sync")}
@@ -125,23 +131,25 @@ def _declarations(program: Program, ring: str, uses: list[tuple[str, Action]]) -
             )
             remedy = f"Initialise it with a count of {count}, or change who arrives."
             found = blame("wrong-arrival-count", at, message, remedy, object=ring, count=declared.count, needed=count)
-            yield found, having(replace(declared, count=count))
-    elif isinstance(declared, Mutex):
-        at = next((action for _, action in uses if action.op == "lock"), first)
-        for depth in range(min(declared.depth - 1, 8), 0, -1):
-            message = (
-                f"{ring} hands out {declared.depth} credits for {depth} slot(s). It stays balanced and loses data."
-            )
-            remedy = f"Give it a depth of {depth}, or give its buffer {declared.depth} slots."
-            yield blame("depth-above-slots", at, message, remedy, object=ring, slots=depth), having(Mutex(depth))
-    else:
+            yield found, _having(program, ring, replace(declared, count=count))
+    elif isinstance(declared, Event) and ("valid" in ring or 2 * sum(one.op == "set" for _, one in uses) == len(uses)):
         message = f"{ring} is {'' if declared.preset else 'not '}preset, so it starts with {declared.tokens} token(s)."
         remedy = "Preset the event that says a slot is free, and not the one that says the data is there."
-        yield (
-            blame("wrong-preset", first, message, remedy, object=ring),
-            having(Event(declared.flags, not declared.preset)),
-        )
-        if declared.flags > 1 and declared.preset:
-            message = f"{ring} starts with {declared.flags} tokens for what is one slot."
-            remedy = "Use a single event, or double the buffer and advance its counter in each pass."
-            yield blame("depth-above-slots", first, message, remedy, object=ring, slots=1), having(Event(1, True))
+        toggled = replace(declared, preset=not declared.preset)
+        yield blame("wrong-preset", first, message, remedy, object=ring), _having(program, ring, toggled)
+
+
+def _depth(program: Program, ring: str, uses: list[tuple[str, Action]], slots: int) -> Iterator[Repair]:
+    at = next((action for _, action in uses if action.op == "lock"), uses[0][1])
+    declared = program.objects[at.target]
+    credits = declared.depth if isinstance(declared, Mutex) else declared.tokens if isinstance(declared, Event) else 0
+    if credits > slots:
+        message = f"{ring} hands out {credits} credits for {slots} slot(s) in use. It stays balanced and loses data."
+        remedy = f"Give it {slots} credit(s), or give its buffer {credits} slots and advance the index in each pass."
+        fitting = Mutex(slots) if isinstance(declared, Mutex) else Event(slots, preset=True)
+        yield blame("depth-above-slots", at, message, remedy, object=ring, slots=slots), _having(program, ring, fitting)
+
+
+def _having(program: Program, ring: str, new: SyncObject) -> Program:
+    objects = {name: new if ring_of(name) == ring else old for name, old in program.objects.items()}
+    return replace(program, objects=objects)

@@ -17,8 +17,7 @@ def why_stuck(run: Run) -> list[Diagnosis]:
     found = [fault for index, action in stuck.items() if (fault := _bytes_owed(run, index, action, everyone))]
     if found:
         return found
-    # A wait that only its own actor could end later is a dead end too, unless that actor signals at all.
-    ends = [index for index in stuck if not helpers[index] or _left_early(run, index, stuck[index], helpers[index])]
+    ends = [index for index in stuck if not helpers[index] or _left_early(run, stuck[index])]
     if ends:
         return [_dead_end(run, index, stuck[index], everyone) for index in ends]
     return [_cycle(run, stuck, helpers, everyone)] if stuck else []
@@ -55,9 +54,9 @@ def _perhaps_live(run: Run, helpers: dict[int, list[int]]) -> set[int]:
     return live & stuck.keys()
 
 
-def _left_early(run: Run, index: int, action: Action, helpers: list[int]) -> bool:
+def _left_early(run: Run, action: Action) -> bool:
     """Of several who arrive on one barrier, one has gone for good."""
-    return any(peer not in run.stuck and peer != index for peer in _signallers(run, action, to_come=False))
+    return any(peer not in run.stuck for peer in _signallers(run, action, to_come=False))
 
 
 def _waiting(run: Run, index: int, action: Action) -> str:
@@ -134,9 +133,10 @@ def _cycle(run: Run, stuck: dict[int, Action], helpers: dict[int, list[int]], ev
         "wait-cycle",
         stuck[cycle[0]],
         f"Deadlock, {' > '.join([*names, names[0]])}: each waits for a signal that the next gives only after its own "
-        f"wait. {_waiting(run, cycle[0], stuck[cycle[0]])}.",
+        "wait.",
         "Signal before waiting, or start the ring with its slots free: a preset event, or a first wait with parity 1.",
         details=everyone,
+        object=stuck[cycle[0]].target,
         cycle=names,
         lines=[stuck[member].line for member in cycle],
     )

@@ -19,8 +19,13 @@ def print_report(console: Console, report: Report) -> None:
     for family, entries in report.sequences.items():
         show(plain(family, "bold"))
         for actor, own in by_actor(entries).items():
-            blocked = f" BLOCKED at {own[-1].action}, line {own[-1].line}" if own[-1].blocked else ""
-            show(plain(f"  {actor}: ", "cyan"), plain(_rounds(own)), plain(blocked, "red"))
+            blocked = f"BLOCKED at {own[-1].action}, line {own[-1].line}" if own[-1].blocked else ""
+            show(
+                plain(f"  {actor}: ", "cyan"),
+                plain(_rounds(own)),
+                plain(", " if blocked and own[1:] else ""),
+                plain(blocked, "red"),
+            )
     if report.differences is not None:
         show(
             plain(

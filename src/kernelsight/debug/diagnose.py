@@ -1,5 +1,6 @@
 """`debug`: runs a case, and finds why it is wrong or what it gets away with."""
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -8,10 +9,12 @@ from pathlib import Path
 
 from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress
+from kernelsight.debug.case import is_size
 from kernelsight.debug.experiments import sanitizer
 from kernelsight.debug.experiments.causes import Inquiry
 from kernelsight.debug.experiments.lab import Lab
 from kernelsight.debug.experiments.probes import Probes, changed_inputs
+from kernelsight.debug.experiments.sizes import shown, shrunk
 from kernelsight.debug.experiments.trial import Outcome, Site, Trial
 from kernelsight.debug.experiments.wording import found
 from kernelsight.debug.result import Diagnosis, Result, all_right, likeliest_first
@@ -19,6 +22,7 @@ from kernelsight.problem.files import read_source
 from kernelsight.problem.lock import gpu_lock
 
 LIMIT_S = 60.0
+_SURELY_SMALL, _MOST_ELEMENTS = 2**16, 2**24
 _WORTH_COMPILING = 227 * 1024
 _ONLY_ON_A_GPU = "What only a GPU shows: races between the threads of one program, and faults in the compiler."
 
@@ -51,9 +55,31 @@ def diagnose(
 
 
 def _examine(lab: Lab, device: str, probe: bool) -> Result:
+    """A case that is too large for the interpreter is scaled down, once its addresses are checked at full size."""
     trial = Trial(lab.sizes, device, watch=device == "cpu")
+    if device == "cpu" and math.prod(filter(is_size, lab.sizes.values())) > _SURELY_SMALL:
+        if (elements := lab.elements(trial.sizes)) > _MOST_ELEMENTS:
+            if wrapped := [one for one in lab.compiled("overflows", trial) if one.standing != "limit"]:
+                lab.not_checked.append("Its results: the case is too large for the interpreter.")
+                return Result(False, wrapped, [], sizes=lab.sizes, device=device)
+            while elements > _MOST_ELEMENTS // 16 and (sizes := shrunk(trial.sizes, 2)) != trial.sizes:
+                if elements := lab.elements(sizes):
+                    trial = replace(trial, sizes=sizes)
     outcome = lab.run("as given" if device == lab.device else "on the interpreter", trial)
-    result = Result(True, [], [], sizes=lab.sizes, device=device)
+    if outcome.status == "timeout" and device == "cpu":
+        smaller = replace(trial, sizes=shrunk(trial.sizes, 64))
+        # One that is merely slow still takes a fair part of the limit.
+        again = lab.run("smaller sizes", smaller)
+        if again.launches and again.seconds > lab.limit_s / 2000:
+            trial, outcome = smaller, again
+    if trial.sizes != lab.sizes:
+        scaled = shown(trial.sizes, lab.sizes)
+        lab.not_checked.append(f"The case's own sizes, which are too large for the interpreter. It ran at {scaled}.")
+    return _judged(lab, trial, outcome, probe)
+
+
+def _judged(lab: Lab, trial: Trial, outcome: Outcome, probe: bool) -> Result:
+    result = Result(True, [], [], sizes=trial.sizes, device=trial.device)
     if outcome.status == "skipped":
         raise InputError(outcome.message)
     lab.not_checked += outcome.not_checked

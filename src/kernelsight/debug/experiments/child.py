@@ -20,7 +20,7 @@ from kernelsight.debug.case import Case, load_case
 from kernelsight.debug.experiments import inputs as making
 from kernelsight.debug.experiments.grading import Answer, tensors_in
 from kernelsight.debug.experiments.host import Host, is_users
-from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Trial
+from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Sizes, Trial
 from kernelsight.debug.result import Diagnosis
 from kernelsight.optimize.judge.device import resolve
 from kernelsight.optimize.judge.memory import GUARD
@@ -172,8 +172,17 @@ class Bench:
         from kernelsight.debug.experiments import compiled
 
         case = replace(self.load(), sizes=trial.sizes)
-        gc.collect()
-        return compiled.barriers(case) if kind == "barriers" else compiled.budgets(case)
+        found: tuple[list[Diagnosis], list[str]] = getattr(compiled, kind)(case)
+        return found
+
+    def elements(self, sizes: Sizes) -> int | None:
+        """In the inputs, counted without making the large ones. None where the case refuses these sizes."""
+        from kernelsight.debug.accesses.hollow import _Hollow
+
+        case = self.load()
+        with suppress(Exception), _Hollow():
+            return sum(one.numel() for one in case.make_inputs(**sizes) if isinstance(one, torch.Tensor))
+        return None
 
 
 def _read_watch(watch: Any, outcome: Outcome, output: Any, answer: Answer) -> None:

@@ -1,11 +1,13 @@
-"""What only compiling for sm_90 can show. Runs inside a trial's process, and needs no GPU."""
+"""What shows without running the kernels. Runs inside a trial's process, and needs no GPU."""
 
 from contextlib import suppress
 
+from kernelsight.debug import accesses
 from kernelsight.debug.case import Case
 from kernelsight.debug.experiments.trial import Site
 from kernelsight.debug.experiments.wording import found
 from kernelsight.debug.result import Diagnosis
+from kernelsight.problem.files import described
 from kernelsight.toolchain.triton_compile import CompileError, Launch, compile_launch, recording
 
 SHARED_BYTES = 227 * 1024
@@ -16,6 +18,13 @@ def barriers(case: Case) -> tuple[list[Diagnosis], list[str]]:
 
     diagnoses, not_checked = check_case(case)
     return list(diagnoses), list(not_checked)
+
+
+def overflows(case: Case) -> tuple[list[Diagnosis], list[str]]:
+    try:
+        return accesses.overflows(lambda: case.make_inputs(**case.sizes), case.run), []
+    except Exception as error:
+        return [], [f"32-bit overflow at the full sizes: without real memory, the case raises {described(error)}"]
 
 
 def budgets(case: Case) -> tuple[list[Diagnosis], list[str]]:

@@ -82,13 +82,20 @@ class Lab:
         return mend
 
     def compiled(self, kind: str, trial: Trial) -> list[Diagnosis]:
-        """What compiling for sm_90 shows of `barriers` or `budgets`."""
+        """`barriers`, `budgets` or `overflows`, which are checked without running the kernels."""
         try:
             found, gaps = self._ask("cpu", "compiled", kind, trial)
         except WorkerFailure as failure:
             found, gaps = [], [f"Checking the compiled kernels' {kind} {_summary(failure)}."]
         self.not_checked += gaps
         return list(found)
+
+    def elements(self, sizes: Sizes) -> int:
+        """In the inputs, or 0 if that cannot be told."""
+        try:
+            return int(self._ask("cpu", "elements", sizes) or 0)
+        except WorkerFailure:
+            return 0
 
     def _ask(self, device: str, method: str, *arguments: Any) -> Any:
         try:

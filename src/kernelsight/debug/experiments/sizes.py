@@ -15,6 +15,16 @@ def shown(sizes: Sizes, unlike: Sizes | None = None) -> str:
     return ", ".join(f"{name}={size}" for name, size in sizes.items() if not unlike or unlike[name] != size)
 
 
+def shrunk(sizes: Sizes, by: float) -> Sizes:
+    """Halves the largest size again and again. What a tile of 64 leaves over stays the same."""
+    sizes = dict(sizes)
+    while by > 1 and (name := max((n for n in sizes if is_size(sizes[n])), key=sizes.__getitem__, default=None)):
+        size = sizes[name]
+        sizes[name] = size // 128 * 64 + size % 64 if size >= 128 else (size + 1) // 2
+        by /= 2
+    return sizes
+
+
 class Sizer:
     def __init__(self, sizes: Sizes, outcome: Outcome) -> None:
         self.sizes, self.outcome = sizes, outcome

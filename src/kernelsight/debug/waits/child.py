@@ -1,0 +1,124 @@
+"""Runs a case with bounded waits, in a process that is then ended. That also ends whatever is still on the GPU."""
+
+import math
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+
+from kernelsight.core.errors import KernelSightError
+from kernelsight.debug.case import load_case
+from kernelsight.debug.waits.device import Device
+from kernelsight.debug.waits.guard import CAPACITY, RECORD
+from kernelsight.debug.waits.hook import bounding
+from kernelsight.debug.waits.rewrite import Site
+from kernelsight.debug.waits.stored import Ending, Records, Wait
+from kernelsight.problem.files import FileError, described
+
+DRAIN_S = 10.0
+"""How long the kernels may take to end after the first record."""
+
+
+class _Stop(BaseException):
+    """Nothing more is launched once a wait has timed out."""
+
+
+def run_bounded(path: Path, candidate: Path | None, limit_ns: int, timeout_s: float, cache: Path) -> Records:
+    """The case has a thread of its own, so that the records can be read even if it never comes back."""
+    device = Device(limit_ns)
+    errors: list[BaseException] = []
+
+    def timed_out() -> bool:
+        return bool(RECORD.unpack_from(device.memory)[-1])
+
+    def launching(_: Any) -> None:
+        if timed_out():
+            raise _Stop
+
+    def work() -> None:
+        for step in (lambda: _run(path, candidate, device.place), device.synchronise):
+            try:
+                step()
+            except _Stop:
+                continue
+            except BaseException as error:
+                errors.append(error)
+
+    with bounding(device.channel, cache) as state:
+        triton.knobs.runtime.launch_enter_hook.add(launching)
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        deadline, drained = time.monotonic() + timeout_s, math.inf
+        while thread.is_alive() and time.monotonic() < min(deadline, drained):
+            thread.join(0.05)
+            if timed_out():
+                drained = min(drained, time.monotonic() + DRAIN_S)
+        if thread.is_alive():
+            # The case must launch nothing once the rewrite is gone.
+            triton.knobs.runtime.launch_enter_hook.add(_stop)
+        else:
+            triton.knobs.runtime.launch_enter_hook.remove(launching)
+    waits = read_waits(bytes(device.memory), state.sites)
+    if not waits and (refused := state.refusals or [one for one in errors if isinstance(one, KernelSightError)]):
+        raise refused[0]
+    ending: Ending = "killed" if thread.is_alive() else "failed" if errors else "finished"
+    notes = ["Kernels that Triton did not compile were not bounded."]
+    if not state.sites:
+        notes.append("No Triton or Gluon kernel with an mbarrier wait or a spin was compiled.")
+    return Records(
+        device=device.name,
+        capability=device.capability,
+        limit_ns=limit_ns,
+        ending=ending,
+        error=described(errors[0]) if errors else None,
+        full=len(waits) == CAPACITY,
+        not_checked=notes,
+        waits=waits,
+    )
+
+
+def read_waits(memory: bytes, sites: list[Site]) -> list[Wait]:
+    rows = sorted(row for row in RECORD.iter_unpack(memory) if 0 < row[-1] <= len(sites))
+    return [
+        Wait(
+            **vars(sites[site - 1]),
+            block=(x, y, z),
+            warp=warp,
+            warps=-(-threads // 32),
+            began_ns=began - rows[0][0],
+            waited_ns=waited,
+            address=hex(address),
+            state=hex(state),
+            wanted=parity,
+        )
+        for began, waited, address, state, x, y, z, warp, threads, parity, site in rows
+    ]
+
+
+def _stop(_: Any) -> None:
+    raise _Stop
+
+
+def _run(path: Path, candidate: Path | None, place: str) -> None:
+    case = load_case(path, candidate, place)
+    torch.manual_seed(0)
+    try:
+        inputs = case.make_inputs(**case.sizes)
+    except KernelSightError:
+        raise
+    except Exception as error:
+        raise FileError(path, error, "make_inputs()") from error
+    case.run(*(_moved(one, place) for one in inputs))
+
+
+def _moved(value: Any, place: str) -> Any:
+    """With its strides and offset, which `Tensor.to` would not keep."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    storage = value.untyped_storage().to(device=torch.device(place))
+    moved = torch.empty(0, dtype=value.dtype, device=place)
+    moved.set_(storage, value.storage_offset(), value.shape, value.stride())
+    return moved.requires_grad_(value.requires_grad)

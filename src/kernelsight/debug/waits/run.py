@@ -1,0 +1,37 @@
+"""Runs a case on the GPU with bounded waits."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from kernelsight.core.errors import KernelSightError
+from kernelsight.debug.waits.stored import Records
+from kernelsight.problem.lock import gpu_lock
+from kernelsight.problem.worker import Worker, WorkerFailure
+from kernelsight.record import driver
+
+_START_S = 60
+
+
+def record_waits(
+    path: Path,
+    candidate: Path | None = None,
+    *,
+    limit_ns: int = 2_000_000_000,
+    timeout_s: float = 300,
+    say: Callable[[str], None] = lambda message: None,
+) -> Records:
+    """`limit_ns` is for one wait, and `timeout_s` for the whole run, with compiling."""
+    driver.visible_gpus()
+    with (
+        gpu_lock(say),
+        TemporaryDirectory(prefix="kernelsight-") as cache,
+        Worker(timeout_s + _START_S) as worker,
+    ):
+        try:
+            records: Records = worker.call(
+                "kernelsight.debug.waits.child:run_bounded", path, candidate, limit_ns, timeout_s, Path(cache)
+            )
+        except WorkerFailure as failure:
+            raise KernelSightError(f"{path} left no records: {str(failure).splitlines()[-1]}.") from failure
+    return records

@@ -102,6 +102,19 @@ def test_a_last_store_must_be_waited_for(tmp_path):
     assert (finding.id, finding.standing) == ("store-never-awaited", "latent")
 
 
+def test_each_autotuned_configuration_is_checked(tmp_path):
+    tuned = "import triton\n@triton.autotune([triton.Config({'LAG': lag}) for lag in (1, 2, 3)], key=[])\n"
+    signature = "@gluon.jit\ndef double(x, y, LAG: gl.constexpr):\n    gl.static_assert(LAG < 3)"
+    edits = ("@gluon.jit\ndef double(x, y):", tuned + signature), ("store_wait(1)", "store_wait(LAG)")
+    (finding,), not_checked = check_case(edited_case(tmp_path, "single", *edits))
+    assert (finding.id, finding.evidence["config"]["LAG"], not_checked) == ("wait-too-weak", "2", [])
+
+
+def test_a_case_that_launches_nothing_is_not_called_clean(tmp_path):
+    case = edited_case(tmp_path, "single", ("    y = torch.empty_like(x)", "    return x * 2"))
+    assert check_case(case) == ([], ["case.py launches no Triton or Gluon kernel that can run."])
+
+
 def test_while_loops_and_branches_are_followed():
     assert_clean(checked(features.rally, 5, 5, -1))
     assert_blames(checked(features.rally, 4, 5, -1), "peer-left-early", "# ping's loop")

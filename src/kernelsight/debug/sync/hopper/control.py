@@ -128,8 +128,8 @@ class Walk:
     def _if(self, operation: Operation, values: list[Any], known: Values) -> list[Any]:
         condition = values[0]
         if not isinstance(condition, int) and not self._synchronises(operation):
-            one, other, *_ = *(self._region(region, [], known) for region in operation.regions), []
-            return [merged(a, b, condition) for a, b in zip(one, other, strict=True)]
+            outcomes = [self._region(region, [], known) for region in operation.regions]
+            return [merged(a, b, condition) for a, b in zip(outcomes[0], outcomes[-1], strict=True)]
         branch = 0 if self._decided(operation, condition, "a branch") else 1
         if self._synchronises(operation):
             self.effects.passed(operation, 1 - branch)

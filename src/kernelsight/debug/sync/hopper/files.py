@@ -84,8 +84,9 @@ def _check_launches(path: Path, prepare: Callable[[], tuple[Callable[..., Any], 
                 attempts.append((launches, error))
                 continue
         unchanged = [one for one, was in zip(inputs, before, strict=True) if getattr(one, "_version", None) == was]
-        nothing = [] if launches else [f"{path.name} launches no Triton or Gluon kernel."]
-        return combined([*_reports(launches, () if pretend else unchanged), Report(not_checked=nothing)])
+        report = combined(_reports(launches, () if pretend else unchanged))
+        nothing = [f"{path.name} launches no Triton or Gluon kernel that can run."]
+        return report if report.schedules or report.not_checked else Report(not_checked=nothing)
     launches, raised = max(reversed(attempts), key=lambda attempt: len(attempt[0]))
     refusal = raised if isinstance(raised, InputError) else files.FileError(path, raised, "running it")
     if not launches:

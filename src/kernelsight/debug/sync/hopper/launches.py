@@ -33,15 +33,26 @@ def check_launch(launch: "Launch", inputs: Sequence[Any] = ()) -> Report:
     try:
         text = ttgir_of(launch)
     except Exception as error:
-        while error.__cause__ and isinstance(error.__cause__, Exception):
-            error = error.__cause__
-        return Report(not_checked=[f"{launch.name}: it does not compile for sm_90 ({described(error)})."])
+        return _uncompiled(launch, error)
     try:
         report = check_module(parse(text, launch.file), arguments_of(launch, inputs), launch.grid)
     except Unreadable as error:
         return Report(not_checked=[f"{launch.name}: its TTGIR could not be read, as {error}."])
     more = {"config": {name: str(value) for name, value in launch.config.items()}} if launch.config else {}
     return replace(report, findings=[replace(each, evidence=each.evidence | more) for each in report.findings])
+
+
+def _uncompiled(launch: "Launch", error: BaseException) -> Report:
+    from triton.compiler.errors import CompileTimeAssertionFailure
+
+    asserted = isinstance(error, CompileTimeAssertionFailure)
+    if asserted and launch.config:
+        # The autotuner passes over this configuration too.
+        return Report()
+    while error.__cause__:
+        error = error.__cause__
+    reason = "a static assertion fails" if asserted else getattr(error, "error_message", None) or described(error)
+    return Report(not_checked=[f"{launch.name}: it does not compile for sm_90 ({' '.join(reason.split())})."])
 
 
 def check_module(module: Module, arguments: list[Any] | None, grid: Dim3 | None) -> Report:

@@ -13,8 +13,10 @@ _WAITS = {WGMMA: "warpgroup_mma_wait", STORES: "tma.store_wait", COPIES: "async_
 
 def hopper_repairs(program: Program, suspects: set[int | None]) -> Iterator[Repair]:
     """The most specific first, since a broad change can hide a narrow fault. `suspects` are the symptoms' lines."""
-    for kind in (_arrivals, repairs, _late_signals, _stricter_waits):
-        yield from kind(program)
+    yield from _arrivals(program)
+    yield from repairs(program, set())
+    yield from _late_signals(program)
+    yield from _stricter_waits(program)
     yield from _added_waits(program, suspects)
 
 
@@ -57,7 +59,7 @@ def _stricter_waits(program: Program) -> Iterator[Repair]:
             def edit(action: Action, fewer: int = fewer) -> list[Action]:
                 return [replace(action, pending=max(action.pending - fewer, 0))]
 
-            fault = f"This leaves {site.pending} of {site.target} in flight, and one of them must be over by now."
+            fault = f"This wait on {site.target} leaves {site.pending} in flight, and one of them is needed by now."
             remedy = f"Leave at most {site.pending - fewer} in flight, or add slots."
             yield blame("wait-too-weak", site, fault, remedy), _changed(program, site, edit)
 

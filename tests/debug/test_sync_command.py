@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 from kernelsight.cli.sync import sync
 from kernelsight.core.errors import InputError
 from kernelsight.debug.sync.readers import check_file
+from kernelsight.debug.waits.records import explain
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "sync"
 HEALTHY = EXAMPLES / "hopper_ring.sync"
@@ -53,6 +54,11 @@ def test_a_baseline_may_loop_more_often(tmp_path):
     assert "not healthy" in check_file(HEALTHY, baseline=other).not_checked[0]
 
 
+def test_the_records_of_bounded_waits_go_to_their_reader():
+    path = Path(__file__).parents[1] / "fixtures" / "made-up-waits-1.json"
+    assert check_file(path).findings == explain(path).findings != []
+
+
 def test_set_replaces_a_constant():
     assert "x20" in run(HEALTHY, "--set", "K=20").stdout
     for wrong in ("K=many", "J=1"):
@@ -92,7 +98,7 @@ def test_a_mistake_in_a_stream_gets_one_message(text, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("data", "message"), [(b"", "none of"), (bytes(range(256)), "none of"), (b"kernelsight-sync 2", "version 2")]
+    ("data", "message"), [(b"", "is empty"), (bytes(range(256)), "none of"), (b"kernelsight-sync 2", "version 2")]
 )
 def test_other_files_are_refused(data, message, tmp_path):
     (path := tmp_path / "s").write_bytes(data)

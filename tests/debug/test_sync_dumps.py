@@ -79,6 +79,14 @@ def test_setall_and_release():
     assert found(dump(made, "event_setall 'event': 'e'", "event_release 'event': 'e'")) == []
 
 
+def test_an_event_printed_as_an_address_is_followed_in_program_order():
+    made, wait, raise_ = (
+        f"{op} 'event': <SEvent object at 0x7f>" for op in ("create_sevent", "event_wait", "event_set")
+    )
+    assert found(dump(made, LOOP, wait, raise_, "end_loop")) == []
+    assert found(dump(made, LOOP, wait, raise_, raise_, "end_loop")) == ["flag-set-twice"]
+
+
 def handoff(credits, free=True):
     def op(name, pipe):
         return f"{name} 'flag_id': 0, 'pipe': Pipe.{pipe}"

@@ -10,7 +10,7 @@ from kernelsight.debug.sync import instructions as read
 from kernelsight.debug.sync.ascend import FAMILIES, Buffer, over_budget, too_many_flags
 from kernelsight.debug.sync.expressions import Expression
 from kernelsight.debug.sync.instructions import Instruction, expression_of
-from kernelsight.debug.sync.lanes import CROSSINGS, Core, lane_of, mutex_for, pipe_of
+from kernelsight.debug.sync.lanes import CROSSINGS, PIPES, Core, lane_of, mutex_for, pipe_of
 from kernelsight.debug.sync.model import Report, check
 from kernelsight.debug.sync.program import Action, Event, Op, Program, SyncObject
 from kernelsight.debug.sync.reprs import Record, Value, field, member, name_of
@@ -18,7 +18,7 @@ from kernelsight.debug.sync.sequences import AUTOSYNC
 from kernelsight.debug.sync.unroll import Assign, Blocks, Branch, Do, Guess, Loop, Walk, at_line
 
 _EVENT_OPS = ("event_set", "event_wait", "event_setall", "event_release", "setflag", "waitflag")
-_PASSES = 4
+_PASSES, _MOST_EVENTS = 4, 256
 
 
 def check_dump(text: str, file: str, values: dict[str, int], device: str | None) -> Report:
@@ -52,6 +52,8 @@ class _Dump:
         self.objects: dict[str, SyncObject] = {}
         self.wires: dict[str, _Wire] = {}
         self.scopes: dict[str, dict[str, None]] = {}
+        self.preset_unknown: dict[str, int] = {}
+        """With the flags of each."""
         self.branches: set[int] = set()
         traced = [pair for one in instructions for pair in read.traced_values(one.kwargs)]
         self.values = dict(reversed(traced)) | given
@@ -124,6 +126,9 @@ class _Dump:
             self._event(one)
         elif opname in _EVENT_OPS:
             name = self._event(one)
+            if name in self.preset_unknown:
+                self.objects[name] = Event(self.preset_unknown.pop(name), preset="wait" in opname)
+                self.gaps[f"Whether {name} is preset: not in the dump, so its first use is trusted."] = None
             scope = f"the block at line {blocks.open[-1].line}" if blocks.open else "no block"
             self.scopes.setdefault(name, {})[scope] = None
             blocks.add(Do(one.line, partial(self._signal, one, name)))
@@ -150,17 +155,21 @@ class _Dump:
             raise ValueError(f"this {one.opname} names no event")
         if name in self.objects:
             return name
+        if len(self.wires) == _MOST_EVENTS:
+            raise ValueError(f"there are more than {_MOST_EVENTS} events")
         named, preset = AUTOSYNC.fullmatch(name), known.get("preset")
-        if named and not all(pipes) and (family := FAMILIES.get(named["family"])):
+        if named and not PIPES.issuperset(pipes) and (family := FAMILIES.get(named["family"])):
             pipes = family if named["role"] == "ready" else (family[1], family[0])
-        if all(pipes):
+        if PIPES.issuperset(pipes):
             self.wires[name] = _Wire(*(f"{lane_of(*pipes)}.{pipe}" for pipe in pipes))
         else:
             self.gaps[f"The pipes of {name}: not in the dump, so it is followed in program order."] = None
-            self.wires[name] = _Wire(*[f"events of {name}.S"] * 2)
+            self.wires[name] = _Wire(*["either.S"] * 2)
         kind = event.kind if isinstance(event, Record) else ""
         varies = one.opname.endswith("flag") and not isinstance(known.get("event_id"), int)
         double = one.opname == "create_devent" or kind == "DEvent" or varies or bool(named and named["size"] == "d")
+        if preset is None and not named and not one.opname.endswith("flag"):
+            self.preset_unknown[name] = 1 + double
         self.objects[name] = Event(1 + double, bool(named and named["role"] == "valid" if preset is None else preset))
         return name
 
@@ -181,9 +190,9 @@ class _Dump:
     def _cross(self, one: Instruction, walk: Walk) -> None:
         if mutex := self.mutexes.get(name_of(one.kwargs.get("flag_id", "flag", "id"))):
             lane, pipe = CROSSINGS[one.opname], member(one.kwargs.get("pipe"))
-            if not pipe and one.opname.endswith("_ready"):
+            if pipe not in PIPES and one.opname.endswith("_ready"):
                 self._barrier(lane, one, walk)
-            self._issue(walk, f"{lane}.{pipe or 'S'}", one, Action(mutex[1][one.opname], mutex[0]))
+            self._issue(walk, f"{lane}.{pipe if pipe in PIPES else 'S'}", one, Action(mutex[1][one.opname], mutex[0]))
 
     def _barrier(self, lane: str, one: Instruction, walk: Walk) -> None:
         self.core.barrier(lane, Action("access", file=self.file, line=one.line, turn=walk.turn))

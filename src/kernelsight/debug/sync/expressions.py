@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -42,7 +43,8 @@ class Expression:
             raise ValueError(f"an expression has over {_LONGEST} characters")
         self.names: list[str] = []
         try:
-            self._value = self._compile(ast.parse(self.text, mode="eval").body)
+            with warnings.catch_warnings(action="ignore"):
+                self._value = self._compile(ast.parse(self.text, mode="eval").body)
         except (SyntaxError, KeyError, RecursionError, MemoryError) as error:
             raise ValueError(f"`{self.text}` is not an expression of whole numbers") from error
 

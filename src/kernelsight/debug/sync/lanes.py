@@ -6,6 +6,7 @@ from dataclasses import replace
 from kernelsight.debug.sync.program import Action, Actor, Event, Mutex, Op, SyncObject
 from kernelsight.debug.sync.sequences import INTERNAL
 
+PIPES = frozenset({"S", "MTE1", "MTE2", "MTE3", "M", "V", "FIX"})
 CROSSINGS = {"cube_ready": "cube", "wait_vec": "cube", "vec_ready": "vec", "wait_cube": "vec"}
 """The lane of each mutex operation."""
 _ROLES: dict[str, dict[str, Op]] = {

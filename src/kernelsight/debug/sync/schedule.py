@@ -4,6 +4,7 @@ import random
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from kernelsight.debug.result import Diagnosis
 from kernelsight.debug.sync.clocks import Clock, Slots, Step
@@ -44,6 +45,7 @@ class Run:
         self._clocks: list[Clock] = [{index: 1} for index in range(len(program.actors))]
         self._next = [actor.actions[0] if actor.actions else None for actor in program.actors]
         self._queues: defaultdict[tuple[int, str], deque[Step]] = defaultdict(deque)
+        self._unsignalled: defaultdict[tuple[int, str], list[Step]] = defaultdict(list)
         self._flying: list[tuple[Step, list[Step]]] = []
         self._run()
 
@@ -84,6 +86,7 @@ class Run:
         self.slots.touch(step)
         if action.op == "start":
             self._queues[index, action.target].append(step)
+            self._unsignalled[index, action.target].append(step)
         elif action.op == "drain":
             queue = self._queues[index, action.target]
             while len(queue) > action.pending:
@@ -91,8 +94,10 @@ class Run:
         elif action.op == "copy":
             self._flying.append((Step(actor.name, action, dict(clock)), [step]))
         elif action.queue is not None:
-            unsignalled = [one for one in self._queues[index, action.queue] if len(one.over) < 4]
-            self._flying.append((Step(actor.name, action, dict(clock)), unsignalled))
+            # Older work than this is known through the arrivals that came before.
+            recent = islice(reversed(self._queues[index, action.queue]), 16)
+            work = [*self._unsignalled.pop((index, action.queue), []), *recent]
+            self._flying.append((Step(actor.name, action, dict(clock)), work))
         elif action.op == "sync":
             self.forbidden = self.states[action.target].apply(replace(step, action=replace(action, op="arrive")))
         elif action.op != "access":

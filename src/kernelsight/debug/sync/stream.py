@@ -22,7 +22,7 @@ from kernelsight.debug.sync.program import (
 from kernelsight.debug.sync.unroll import Assign, Blocks, Branch, Do, Exit, Loop, Walk, at_line
 
 HEADER = re.compile(r"^[^\S\n]*kernelsight-sync\b[^\S\n]*([^\s#]*)", re.MULTILINE | re.IGNORECASE)
-_MOST_ACTORS, _MOST_OBJECTS, _MOST_SLOTS = 32, 1024, 64
+_MOST_ACTORS, _MOST_OBJECTS, _MOST_SLOTS, _LONGEST_LINE = 32, 1024, 64, 1000
 _DECLARATIONS = {
     "event": ("flags", "preset"),
     "mutex": ("depth",),
@@ -89,6 +89,8 @@ class _Reader:
     actions: list[Action] = field(default_factory=list)
 
     def statement(self, line: int, text: str) -> None:
+        if len(text) > _LONGEST_LINE:
+            raise ValueError(f"it has over {_LONGEST_LINE} characters")
         word, _, rest = text.partition(" ")
         if assignment := re.fullmatch(rf"({_NAME}) ?([-+^]?)=(?!=)(.*)", text):
             name, operator, value = assignment.groups()

@@ -57,14 +57,14 @@ def diagnose(
 def _examine(lab: Lab, device: str, probe: bool) -> Result:
     """A case that is too large for the interpreter is scaled down, once its addresses are checked at full size."""
     trial = Trial(lab.sizes, device, watch=device == "cpu")
-    if device == "cpu" and math.prod(filter(is_size, lab.sizes.values())) > _SURELY_SMALL:
-        if (elements := lab.elements(trial.sizes)) > _MOST_ELEMENTS:
-            if wrapped := [one for one in lab.compiled("overflows", trial) if one.standing != "limit"]:
-                lab.not_checked.append("Its results: the case is too large for the interpreter.")
-                return Result(False, wrapped, [], sizes=lab.sizes, device=device)
-            while elements > _MOST_ELEMENTS // 16 and (sizes := shrunk(trial.sizes, 2)) != trial.sizes:
-                if elements := lab.elements(sizes):
-                    trial = replace(trial, sizes=sizes)
+    doubtful = device == "cpu" and math.prod(filter(is_size, lab.sizes.values())) > _SURELY_SMALL
+    if doubtful and (elements := lab.elements(trial.sizes)) > _MOST_ELEMENTS:
+        if wrapped := [one for one in lab.compiled("overflows", trial) if one.standing != "limit"]:
+            lab.not_checked.append("Its results: the case is too large for the interpreter.")
+            return Result(False, wrapped, [], sizes=lab.sizes, device=device)
+        while elements > _MOST_ELEMENTS // 64 and (sizes := shrunk(trial.sizes, 2)) != trial.sizes:
+            if elements := lab.elements(sizes):
+                trial = replace(trial, sizes=sizes)
     outcome = lab.run("as given" if device == lab.device else "on the interpreter", trial)
     if outcome.status == "timeout" and device == "cpu":
         smaller = replace(trial, sizes=shrunk(trial.sizes, 64))

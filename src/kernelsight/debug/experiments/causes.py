@@ -13,6 +13,13 @@ from kernelsight.debug.experiments.wording import found
 from kernelsight.debug.result import Diagnosis
 
 _CHEAP_S = 0.02
+_BY_EDIT = {"padding": "wrong-padding", "stale": "stale-value"}
+_BY_EDIT |= dict.fromkeys(("operand", "transpose", "index"), "wrong-index")
+_OPENINGS = {
+    "wrong-formula": "This line differs from the reference.",
+    "wrong-padding": "This load's padding reaches the result.",
+    "stale-value": "This line builds on what the previous tile left.",
+}
 _PRECISION = {
     "tf32": ("tf32", "This dot multiplies fp32 values in TF32, which keeps 10 of their 23 bits."),
     "accumulator": ("narrow-accumulator", "This sum is kept in a type narrower than fp32."),
@@ -112,7 +119,9 @@ class Inquiry:
         touches = [one for one in self.outcome.accesses if (one.kernel, one.argument) in (given or strided)]
         mend = self._search("arguments")
         message = f"The strides of {what} are not followed. With a contiguous copy, it is right."
-        return found("ignores-strides", message + _mended(mend), mend.site if mend else self._site(touches))
+        misplaced = (Site(one.file, one.line) for one in self.seen if one.layer in ("layout", "sync"))
+        site = mend.site if mend else next(misplaced, self._site(touches))
+        return found("ignores-strides", message + _mended(mend), site)
 
     def _short_grid(self) -> Diagnosis | None:
         if not self.interpreted or self.outcome.status != "wrong":
@@ -226,9 +235,9 @@ class Inquiry:
                 return found("past-one-tile", message, argument_origin(launch, tile))
         if not search:
             return None
-        mend = self._search("any")
-        if mend and mend.kind != "formula":
-            return self._by_mend(mend, "wrong-formula" if mend.kind == "bound" else "wrong-index")
+        mend = self._search("steps")
+        if mend and mend.kind in _BY_EDIT:
+            return self._by_mend(mend, _BY_EDIT[mend.kind])
         if not self.outcome.loops and not mend:
             return found("past-one-tile", f"It goes wrong once {name} is large. {right}", self._site([]))
         site = mend.site if mend else self.outcome.loops[0]
@@ -236,18 +245,13 @@ class Inquiry:
 
     def _formula(self) -> Diagnosis:
         if mend := self._search("any"):
-            kinds = {"padding": "wrong-padding"} | dict.fromkeys(("operand", "transpose", "index"), "wrong-index")
-            return self._by_mend(mend, kinds.get(mend.kind, "wrong-formula"))
+            return self._by_mend(mend, _BY_EDIT.get(mend.kind, "wrong-formula"))
         message = "It computes something else than the reference: no change of sizes, strides or precision mends it."
         stores = [one for one in self.outcome.accesses if one.kind != "load"][::-1]
         return found("wrong-formula", message, self._site(stores), confirmed=False)
 
     def _by_mend(self, mend: Mend, kind: str) -> Diagnosis:
-        opening = (
-            "This line differs from the reference."
-            if kind == "wrong-formula"
-            else "This line takes the wrong elements."
-        )
+        opening = _OPENINGS.get(kind, "This line takes the wrong elements.")
         return found(kind, opening + _mended(mend), mend.site, confirmed=mend.whole, evidence=mend.evidence)
 
     def _site(self, touches: list[Touch]) -> Site:
@@ -262,7 +266,7 @@ class Inquiry:
 
 
 def _mended(mend: Mend | None) -> str:
-    if mend is None:
+    if mend is None or mend.kind == "guess":
         return ""
     if mend.kind == "not-finite":
         return " The first NaN or infinity is made here."

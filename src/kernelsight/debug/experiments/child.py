@@ -200,12 +200,13 @@ def _warnings() -> Iterator[list[Diagnosis]]:
         yield heard
     for one in caught or ():
         ours = "kernelsight" in Path(one.filename).parts and not is_users(one.filename)
-        if not ours and not issubclass(one.category, _NOT_ABOUT_RESULTS) and "deprecated" not in str(one.message):
+        if not ours and (is_users(one.filename) or not issubclass(one.category, _NOT_ABOUT_RESULTS)):
+            standing: Any = "limit" if issubclass(one.category, _NOT_ABOUT_RESULTS) else "latent"
             file, line = (one.filename, one.lineno) if is_users(one.filename) else (None, None)
             message = f"Running it warns: {described(Warning(one.message)).removeprefix('Warning: ')}"
             remedy = "Mend what it warns of: a result that passes with a warning may pass by luck."
             heard.append(
-                Diagnosis("warning", message, remedy, file=file, line=line, layer="implementation", standing="latent")
+                Diagnosis("warning", message, remedy, file=file, line=line, layer="implementation", standing=standing)
             )
 
 
@@ -230,6 +231,7 @@ def _failure(error: BaseException) -> Outcome:
 
 def _compile_failure(error: BaseException, site: Site) -> Outcome:
     """Triton wraps an error once for each call that it passed through, and counts lines from each `def`."""
+    from triton.compiler.errors import CompileTimeAssertionFailure
     from triton.runtime.jit import JITFunction, get_jit_fn_file_line
 
     places = {}
@@ -238,9 +240,11 @@ def _compile_failure(error: BaseException, site: Site) -> Outcome:
             places[kernel.src] = get_jit_fn_file_line(kernel)
     reason: str = type(error).__name__
     cause: Any = error
+    asserted = False
     while cause:
+        asserted |= isinstance(cause, CompileTimeAssertionFailure)
         reason = (cause.error_message if hasattr(cause, "error_message") else str(cause)) or reason
         if (place := places.get(getattr(cause, "src", None))) and is_users(place[0]):
             site = Site(place[0], place[1] + getattr(cause.node, "lineno", 1) - 1)
         cause = cause.__cause__
-    return Outcome("compile", " ".join(reason.split())[:500], site)
+    return Outcome("raised" if asserted else "compile", " ".join(reason.split())[:500], site)

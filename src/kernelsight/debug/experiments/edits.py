@@ -37,7 +37,7 @@ _fresh = (f"%edit{number}" for number in itertools.count())
 @dataclass(frozen=True)
 class Edit:
     kind: str
-    """`padding`, `unmasked`, `formula`, `bound`, `index`, `transpose` or `operand`."""
+    """`padding`, `unmasked`, `formula`, `bound`, `index`, `transpose`, `operand`, `start` or `stale`."""
     site: Site
     change: str
     replacements: Replacements
@@ -133,10 +133,59 @@ def masked(operations: list[Operation]) -> Iterator[Edit]:
             yield _edit("unmasked", op, change, [first, fill, turned, choice])
 
 
+def _addressing(operations: list[Operation]) -> set[str]:
+    """The integers that an address or a loop's bounds are computed from."""
+    values: set[str] = set()
+    for op in operations[::-1]:
+        if op.name in ("tt.addptr", "scf.for", "tt.descriptor_load", "tt.descriptor_store") or (
+            values.intersection(op.results) and op.name != "tt.load"
+        ):
+            values |= {v for v, kind in zip(op.operands, op.operand_types, strict=True) if not is_float(kind.element)}
+    return values
+
+
+def _carried(loop: Operation) -> Iterator[tuple[int, str, Operation]]:
+    """Each float that a loop carries: its position among the operands, its name inside, and what updates it."""
+    body = loop.regions[0][0]
+    makers = {result: op for op in body.operations for result in op.results}
+    for position, name in enumerate(body.arguments[1:], 3):
+        if is_float(loop.operand_types[position].element):
+            yield position, name, makers.get(body.operations[-1].operands[position - 3], loop)
+
+
+def last_update(operations: list[Operation]) -> Site | None:
+    updates = [site_of(update) for op in operations if op.name == "scf.for" for _, _, update in _carried(op)]
+    return max(updates, default=None)
+
+
+def between_steps(operations: list[Operation]) -> Iterator[Edit]:
+    """A running value that starts wrong, outlives its tile, or is not rescaled."""
+    loops = [op for op in operations if op.name == "scf.for"]
+    outer = {name for loop in loops for _, name, _ in _carried(loop)}
+    for loop in loops:
+        for (position, _, update), value in itertools.product(_carried(loop), (0, -_INFINITY, _INFINITY, 1)):
+            start = _with_operand(loop, position, _constant(loop, value, loop.operand_types[position]))
+            kind = "stale" if loop.operands[position] in outer else "start"
+            yield Edit(kind, site_of(update), f"its running value starting from {value:g}", {id(loop): start})
+    for loop in loops:
+        body, names = loop.regions[0][0].operations, {name for _, name, _ in _carried(loop)}
+        for number, op in enumerate(body):
+            factors = [one for one in body[:number] if one.name in ("math.exp", "math.exp2")]
+            for position, factor in itertools.product(range(len(op.operands)), factors):
+                kind, shape = op.operand_types[position], factor.type.shape
+                if op.operands[position] in names and _real(op) and kind.shape[: len(shape)] == shape:
+                    column = Type(shape + (1,) * (len(kind.shape) - len(shape)), kind.element)
+                    turned = replace(_made(op, "tt.reshape", factor.results, kind=column), operand_types=[factor.type])
+                    product = _made(op, "arith.mulf", [op.operands[position], *turned.results], kind=kind)
+                    change = f"the running value multiplied by the factor from line {factor.line}"
+                    yield _edit("formula", op, change, _with_operand(op, position, turned, product))
+
+
 def altered(operations: list[Operation]) -> Iterator[Edit]:
     """Another operator, relation or axis, operands the other way round, or an operation left out."""
+    addressing = _addressing(operations)
     for op in filter(_numeric, operations):
-        kind, word = "formula" if _real(op) else "index", _WORDS.get(op.name)
+        kind, word = "index" if op.results[0] in addressing else "formula", _WORDS.get(op.name)
         others = {name: new for family in _FAMILIES if op.name in family for name, new in family.items()}
         for name in (name for name in others if name != op.name):
             yield _edit(kind, op, f"{others[name]} in place of {word}", [replace(op, name=name)])

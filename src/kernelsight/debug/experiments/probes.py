@@ -13,6 +13,8 @@ from kernelsight.debug.result import Diagnosis
 
 POISON = 0xFF
 MOST_CONFIGURATIONS = 16
+_NEAR = 2
+"""A fault at up to this multiple of a size is the case's own. Further out, it is a limit."""
 _MARGINAL = 10
 """An error within this multiple of the tolerance may be only rounding."""
 
@@ -117,12 +119,24 @@ class Probes:
                 yield from self._at_sizes(trial, outcome)
         for sizes in sizer.past_a_tile():
             yield from self._at_sizes(*self._with("more than one tile", sizes=sizes))
+        for name in sizer.free:
+            yield from self._size_of_one(name)
         if refused:
             self.lab.not_checked.append(
                 f"Other values of {', '.join(sorted(refused))}: the case refuses those near by."
             )
         if not sizer.free:
             self.lab.not_checked.append("Other sizes: the case names none that can be changed.")
+
+    def _size_of_one(self, name: str) -> Iterator[Diagnosis]:
+        """Triton turns an integer argument of 1 into a constant, which has another type."""
+        passed = {value for one in self.base.launches for value in one.integers.values()}
+        if self.trial.sizes[name] not in passed - {1}:
+            return
+        trial, outcome = self._with("a size of 1", sizes=self.trial.sizes | {name: 1})
+        tiles = [[one.constants for one in run.launches] for run in (outcome, self.base)]
+        if outcome.status == "compile" and tiles[0] == tiles[1][: len(tiles[0])] and "attribute" in outcome.message:
+            yield self._blame(f"{name}=1", trial, outcome, Inquiry(self.lab, trial, outcome).cause())
 
     def _one_size(self, name: str, step: int) -> tuple[Trial, Outcome]:
         """Descriptors and vector loads want multiples of 16 bytes, and those can still leave a tail."""
@@ -135,11 +149,13 @@ class Probes:
         change = shown(trial.sizes, self.trial.sizes)
         if outcome.status == "timeout":
             self.lab.not_checked.append(f"At {change}, it {outcome.message}.")
+        elif outcome.status == "compile":
+            message = f"At {change}, it does not compile: {outcome.message}."
+            yield found("compile-error", message, outcome.site, standing="limit")
         elif outcome.silent:
             diagnosis = self._inquiry(change, trial, outcome).cause()
-            grown = any(size > self.trial.sizes[name] for name, size in trial.sizes.items() if name in self.sizer.free)
-            far = any(trial.sizes[name] > 4 * size for name, size in self.sizer.free.items())
-            beyond = (grown and diagnosis.layer == "capacity") or (far and diagnosis.id != "across-tiles")
+            far = any(trial.sizes[name] > _NEAR * size for name, size in self.sizer.free.items())
+            beyond = far and diagnosis.layer in ("capacity", "tail", "layout")
             yield self._blame(change, trial, outcome, replace(diagnosis, standing="limit" if beyond else "latent"))
 
     def _configurations(self) -> Iterator[Diagnosis]:

@@ -80,7 +80,8 @@ class Repair:
     def any(self) -> Mend | None:
         operations, functions = self.operations, list(self.original.functions.values())
         found = (
-            self._first(edits.altered(operations))
+            self._first(edits.between_steps(operations))
+            or self._first(edits.altered(operations))
             or self._first(edits.padded(operations))
             or self._first(edits.extended(operations))
             or self.arguments()
@@ -90,6 +91,11 @@ class Repair:
         if found is None and (edit := self.closest[1]):
             return Mend(edit.kind, edit.site, edit.change, whole=False)
         return found or self.troubled(cancelling=False)
+
+    def steps(self) -> Mend | None:
+        """For a loop that is right while it takes one step."""
+        update = edits.last_update(self.operations)
+        return self.any() or (Mend("guess", update, "", whole=False) if update else None)
 
     def _fitted(self, scale: Callable[[float], Edit]) -> Iterator[Edit]:
         """The secant method, in the least-squares sense. Each edit that is yielded gets run."""

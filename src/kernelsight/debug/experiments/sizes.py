@@ -61,11 +61,13 @@ class Sizer:
 
     def equal(self) -> Iterator[Sizes]:
         """Two sizes made the same, so that it no longer matters which is which."""
-        names = list(self.free)[::-1][:4]
+        names, tile = list(self.free)[::-1][:4], self.tiles[-1]
         for at, larger in enumerate(names):
             for smaller in (name for name in names[at + 1 :] if self.free[name] != self.free[larger]):
                 grown = self.sizes | {smaller: self.free[larger]}
-                yield grown if self.affordable(grown) else self.sizes | {larger: self.free[smaller]}
+                # Shrunk to one tile, a size would hide other faults too.
+                common = max(self.free[smaller], min(self.free[larger], 2 * tile + self.free[larger] % tile))
+                yield grown if self.affordable(grown) else self.sizes | {larger: common, smaller: common}
 
     def within_a_tile(self) -> Iterator[tuple[str, Sizes]]:
         for name, size in reversed(self.free.items()):
@@ -88,7 +90,7 @@ class Sizer:
         """A size that fits one tile never enters a second program, or a loop's second step."""
         for name, size in reversed(self.free.items()):
             tiles = [tile for tile in self.tiles if tile >= size]
-            larger = (self.sizes | {name: 2 * tile} for tile in tiles[::-1])
+            larger = (self.sizes | {name: tile + 1 if tile > size else 2 * tile} for tile in tiles[::-1])
             if sizes := next((one for one in larger if self.affordable(one)), None):
                 yield sizes
 

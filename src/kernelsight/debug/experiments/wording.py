@@ -31,6 +31,7 @@ KINDS: dict[str, tuple[Layer, str]] = {
     "hang": ("sync", "Find what the loop waits for. If the case is only slow, raise --time-limit or shrink SIZES."),
     "uninitialised": ("lifetime", "Write every element before it is read, or allocate with torch.zeros."),
     "autotune-repeats": ("lifetime", "Name the tensor in the autotuner's reset_to_zero or restore_value."),
+    "stale-value": ("lifetime", "Start the accumulator afresh inside the outer loop."),
     "kept-state": ("lifetime", "Allocate the buffer in each call, or reset it."),
     "tf32": ("precision", 'Pass input_precision="ieee" or "tf32x3". If TF32 is meant, set TOLERANCE in the case.'),
     "narrow-accumulator": ("precision", "Accumulate in fp32, and cast once at the end."),

@@ -1,0 +1,46 @@
+"""`kernelsight shrink`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from kernelsight.cli.console import Force, Json, print_json, progress_line, results, say
+
+
+def shrink(
+    case: Annotated[Path, typer.Argument(help="A case file, or a problem file.")],
+    candidate: Annotated[Path | None, typer.Argument(help="The candidate, if the first is a problem file.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="The test. Default: test_CASE_shrunk.py.")
+    ] = None,
+    device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N. On a CPU, Triton is interpreted.")] = "auto",
+    budget: Annotated[float, typer.Option(metavar="S", help="Stop reducing after S seconds.")] = 120,
+    trials: Annotated[int, typer.Option(min=1, metavar="N", help="Stop reducing after N trials.")] = 1000,
+    time_limit: Annotated[float, typer.Option(metavar="S", help="Stop any one trial after S seconds.")] = 60,
+    force: Force = False,
+    as_json: Json = False,
+) -> None:
+    """Reduce a failing case to a small pytest file that stands alone and fails for the same reason."""
+    from kernelsight.debug import shrink as shrinking
+    from kernelsight.debug.shrink.terminal import print_shrunk
+
+    with progress_line() as progress:
+        shrunk = shrinking.shrink(
+            case,
+            candidate,
+            output,
+            device=device,
+            budget_s=budget,
+            trials=trials,
+            limit_s=time_limit,
+            overwrite=force,
+            progress=progress,
+            say=say,
+        )
+    if as_json:
+        print_json(shrunk.to_json())
+    else:
+        print_shrunk(results(), shrunk)
+    if shrunk.reason:
+        raise typer.Exit(1)

@@ -1,0 +1,135 @@
+"""`shrink`: reduces a failing case to a small test that stands alone."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from kernelsight.core.errors import InputError
+from kernelsight.core.files import check_output, replacing
+from kernelsight.core.progress import Progress, silent
+from kernelsight.debug.diagnose import LIMIT_S, diagnose
+from kernelsight.debug.result import Diagnosis, Result
+from kernelsight.debug.shrink import writing
+from kernelsight.debug.shrink.confirming import confirmed
+from kernelsight.debug.shrink.evidence import exhibit
+from kernelsight.debug.shrink.gathering import gather
+from kernelsight.debug.shrink.reducing import Reduction
+from kernelsight.debug.shrink.runner import Budget, Runner
+from kernelsight.problem.lock import gpu_lock
+
+BUDGET_S, TRIALS = 120.0, 1000
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    ok: bool
+    """Nothing is wrong with the case."""
+    cause: Diagnosis | None = None
+    output: str | None = None
+    """The test. It is written only once it has been seen to fail as it says."""
+    failure: str | None = None
+    """How the test fails."""
+    reason: str | None = None
+    """Why a faulty case has no test."""
+    line: int | None = None
+    """The cause's line in the test."""
+    launch: dict[str, Any] | None = None
+    """The first wrong launch, if it could be told."""
+    sizes_before: dict[str, int] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    conditions: list[str] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
+    kept: list[str] = field(default_factory=list)
+    """What was checked at every step, besides the manner of failing."""
+    trials: int = 0
+    cut_short: bool = False
+    not_checked: list[str] = field(default_factory=list)
+
+    def to_json(self) -> dict[str, Any]:
+        return {**vars(self), "cause": self.cause and self.cause.to_json()}
+
+
+def default_output(path: Path) -> Path:
+    return Path(f"test_{re.sub(r'[^0-9A-Za-z]+', '_', path.stem).removeprefix('test_')}_shrunk.py")
+
+
+def shrink(
+    path: Path,
+    candidate: Path | None = None,
+    output: Path | None = None,
+    *,
+    device: str = "cpu",
+    budget_s: float = BUDGET_S,
+    trials: int = TRIALS,
+    limit_s: float = LIMIT_S,
+    overwrite: bool = False,
+    progress: Progress = silent,
+    say: Callable[[str], None] = lambda message: None,
+) -> Shrunk:
+    """The budget is for reducing. Finding the cause before, and confirming the test after, are never cut short."""
+    output = output or default_output(candidate or path)
+    if not budget_s > 0 or trials < 1:
+        raise InputError("--budget and --trials must be more than 0.")
+    if any(output.exists() and one.exists() and output.samefile(one) for one in (path, candidate or path)):
+        raise InputError(f"{output} is the file to shrink. Choose another name for the test.")
+    check_output(output, overwrite=overwrite)
+    result = diagnose(path, candidate, device=device, limit_s=limit_s, progress=progress, say=say)
+    if result.ok:
+        return Shrunk(True, not_checked=[*(one.message for one in result.findings), *result.not_checked])
+    with ExitStack() as stack:
+        if result.device != "cpu":
+            stack.enter_context(gpu_lock(say))
+        runner = stack.enter_context(closing(Runner(Path(stack.enter_context(tempfile.TemporaryDirectory())), limit_s)))
+        cause, listing = result.findings[0], gather(path, candidate, writing.RESERVED)
+        devices = ["cpu"] + [result.device] * (result.device != "cpu" and cause.id != "hang")
+        if not (shown := exhibit(runner, listing, cause, _failing_sizes(result), devices, bool(result.symptom))):
+            reason = "No run of its source, taken out of its file, ends in a failure that a test could assert."
+            return Shrunk(False, cause, reason=reason, trials=runner.trials)
+        reduction = Reduction(runner, *shown, Budget(runner, budget_s, trials), progress)
+        reduction.run()
+        progress("Confirming the test", 1.0)
+        return _saved(reduction, output, overwrite)
+
+
+def _failing_sizes(result: Result) -> list[dict[str, int]]:
+    every = [result.sizes, *(one["sizes"] for one in result.trials if one["outcome"] in ("wrong", "fault"))]
+    return [sizes for number, sizes in enumerate(every) if sizes not in every[:number]]
+
+
+def _saved(reduction: Reduction, output: Path, overwrite: bool) -> Shrunk:
+    """If the smallest does not fail on its own as it did in trials, earlier ones are tried."""
+    runner, evidence, history = reduction.runner, reduction.evidence, reduction.history
+    for steps in sorted({len(history) - 1, max(len(history) - 2, 0), len(history) // 2, 0}, reverse=True):
+        specimen, sighting, fills = reduction.settled(history[steps][1])
+        test = writing.written(specimen, sighting, evidence, fills)
+        if failure := confirmed(test, evidence, specimen.trial.device, runner.folder, runner.limit_s):
+            break
+    else:
+        reason = "The test that was drafted does not fail for that reason when it runs alone."
+        return Shrunk(False, evidence.cause, reason=reason, trials=runner.trials)
+    with replacing(output, overwrite=overwrite) as file:
+        file.write(test.text.encode())
+    launch = None
+    if (number := reduction.wrong_launch) is not None:
+        step = reduction.launches[number]
+        launch = {"number": number + 1, "kernel": step.kernel, "line": step.called_at and step.called_at[1]}
+    return Shrunk(
+        False,
+        evidence.cause,
+        str(output),
+        failure.summary,
+        line=test.line_of(evidence.site),
+        launch=launch,
+        sizes_before=history[0][1].trial.sizes,
+        sizes=specimen.trial.sizes,
+        conditions=writing.conditions(specimen),
+        steps=[what for what, _ in history[1 : steps + 1]],
+        kept=evidence.reasons,
+        trials=runner.trials,
+        cut_short=reduction.cut_short,
+        not_checked=writing.caveats(specimen, evidence),
+    )

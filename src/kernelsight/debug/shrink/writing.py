@@ -1,0 +1,247 @@
+"""Writes the test file."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from kernelsight.debug.experiments.probes import POISON
+from kernelsight.debug.shrink.evidence import Evidence
+from kernelsight.debug.shrink.listing import Listing
+from kernelsight.debug.shrink.specimen import Sighting, Specimen
+
+RESERVED = {"gpu", "importing", "fresh_memory", "GuardBands", "random_inputs", "test_shrunk"}
+REPEATS = 100
+_IMPORTS = """\
+import os
+import warnings
+from contextlib import ExitStack
+from unittest import SkipTest
+from unittest.mock import patch
+import torch
+from torch.utils._pytree import tree_leaves
+"""
+_GPU = '''\
+def gpu():
+    """{purpose}"""
+    stack = ExitStack()
+{steps}
+    return stack
+'''
+_INTERPRETER = """\
+try:
+    from kernelsight.toolchain import interpreter
+except ImportError:
+    raise SkipTest("needs {needs}") from None
+interpreter.install()
+stack.callback(interpreter.uninstall)
+stack.enter_context(interpreter.pretend_cuda())"""
+_MEMORY = '''\
+def fresh_memory():
+    """Fills what `torch.empty` and its kin return with bytes of {byte:#04x}{meaning}."""
+
+    def filling(owner, name):
+        def filled(*args, allocate=getattr(owner, name), **kwargs):
+            tensor = allocate(*args, **kwargs)
+            tensor.untyped_storage().fill_({byte:#04x})
+            return tensor
+
+        return patch.object(owner, name, filled)
+
+    stack = ExitStack()
+    for owner, name in (torch, "empty"), (torch, "empty_like"), (torch, "empty_strided"), (torch.Tensor, "new_empty"):
+        stack.enter_context(filling(owner, name))
+    return stack
+class GuardBands(torch.overrides.TorchFunctionMode):
+    """A GPU lets a stray access pass, so there tensors lie between bands of NaN. The interpreter raises."""
+
+    def __init__(self):
+        self.bands, self.width = [], 2**16 if torch.cuda.is_available() else 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **kwargs or {{}})
+        made = "empty" in function.__name__ or "zeros" in function.__name__
+        return self.around(result) if made else result
+
+    def around(self, x):
+        if not (self.width and torch.is_tensor(x)):
+            return x
+        size = x.untyped_storage().nbytes()
+        raw = x.new_full((size + 2 * self.width,), 0xFF, dtype=torch.uint8)
+        inside = raw.untyped_storage()[self.width : self.width + size].copy_(x.untyped_storage())
+        self.bands += [raw[: self.width], raw[-self.width :]]
+        return x.new_full((0,), 0).set_(inside, x.storage_offset(), x.shape, x.stride()).requires_grad_(x.requires_grad)
+'''
+
+
+def written(specimen: Specimen, sighting: Sighting, evidence: Evidence, fills: bool) -> Listing:
+    """`fills` says that the result depends on what fresh memory holds."""
+    test = _Test(specimen, sighting, evidence, fills)
+    code, byte = specimen.code, specimen.trial.fresh
+    if re.search(r"cuda|driver", code.text):
+        code = Listing.of("importing = gpu()") + code + Listing.of("importing.close()")
+        code = Listing.of(test.machine()) + code
+    else:
+        code += Listing.of(test.machine())
+    memory = _MEMORY.format(byte=byte, meaning=", which are NaN or -1" * (byte == POISON))
+    body = textwrap.indent("\n".join(test.body()), "    ")
+    code = Listing.of(_IMPORTS) + code + Listing.of(f"{memory}def test_shrunk():\n{body}")
+    code = code.pruned(["test_shrunk"])
+    length = len(Listing.of(test.docstring(code, 0)).lines)
+    return Listing.of(test.docstring(code, length)) + code
+
+
+def conditions(specimen: Specimen) -> list[str]:
+    trial, options = specimen.trial, specimen.trial.options
+    said = {
+        "fresh memory poisoned": trial.fresh,
+        "a second call": trial.second_call,
+        f"programs {options.order}": options.order != "forward",
+        "masked lanes poisoned": options.poison,
+        f"autotune configuration {options.configuration + (trial.device == 'cpu')}": options.configuration,
+        "strided inputs": any("as_strided" in text for _, text in specimen.inputs or ()),
+        f"{trial.values} inputs": trial.values,
+        "many runs": trial.repeats > 1,
+    }
+    return [words for words, holds in said.items() if holds]
+
+
+def caveats(specimen: Specimen, evidence: Evidence) -> list[str]:
+    """What a GPU would do otherwise."""
+    symptom, notes = evidence.symptom, []
+    if symptom == "deadlock":
+        return ["It would hang a GPU, so it runs only on the interpreter."]
+    if symptom == "watched" or evidence.cause.layer == "sync" or specimen.trial.options.poison:
+        notes.append(f"A GPU may get away with this, so there it runs {REPEATS} times, and may still pass.")
+    if symptom == "fault" and "load" in evidence.first.message:
+        notes.append("On a GPU, a stray load shows only if its value is used, or under compute-sanitizer.")
+    return notes
+
+
+class _Test:
+    def __init__(self, specimen: Specimen, sighting: Sighting, evidence: Evidence, fills: bool) -> None:
+        self.specimen, self.sighting, self.evidence, self.fills = specimen, sighting, evidence, fills
+        self.trial, self.symptom = specimen.trial, evidence.symptom
+        self.guarded = self.trial.guards or (self.symptom == "fault" and "out-of-bounds" in evidence.first.message)
+
+    def docstring(self, code: Listing, offset: int) -> str:
+        cause, paragraphs = self.evidence.cause, []
+        here = code.line_of(self.evidence.site)
+        place = f", at {Path(cause.file).name}:{cause.line}" if cause.file and cause.line else ""
+        paragraphs.append(
+            f"{cause.layer}: {cause.id}{place}" + (f", which is line {here + offset} here." if here else ".")
+        )
+        paragraphs += [f"    {code.lines[here - 1][0].strip()}"] if here else []
+        paragraphs.append(textwrap.fill(f"Before shrinking: {cause.message} {cause.remedy}", 110))
+        needs = conditions(self.specimen)
+        notes = ([f"It shows with {', '.join(needs)}."] if needs else []) + caveats(self.specimen, self.evidence)
+        paragraphs += [textwrap.fill(" ".join(notes), 110)] if notes else []
+        text = "\n\n".join(paragraphs).replace("\\", "\\\\").replace('"""', '\\"\\"\\"')
+        return '"""' + "".join(c if c.isprintable() or c == "\n" else "?" for c in text) + '\n"""\n\n'
+
+    def machine(self) -> str:
+        options, default = self.trial.options, type(self.trial.options)()
+        if self.trial.device != "cpu":
+            steps = 'if not torch.cuda.is_available():\n    raise SkipTest("needs a GPU")'
+            return _GPU.format(purpose="This fault shows only on a GPU.", steps=textwrap.indent(steps, "    "))
+        hangs = self.symptom == "deadlock"
+        steps = _INTERPRETER.format(needs="kernelsight" if hangs else "a GPU, or kernelsight")
+        if given := [f"{name}={value!r}" for name, value in vars(options).items() if value != getattr(default, name)]:
+            steps += f"\nstack.enter_context(interpreter.using(interpreter.Options({', '.join(given)})))".replace(
+                "'", '"'
+            )
+        if not hangs:
+            steps = f"if not torch.cuda.is_available():\n{textwrap.indent(steps, '    ')}"
+        purpose = "KernelSight's interpreter stands in for a GPU" + ("." if hangs else " where there is none.")
+        return _GPU.format(purpose=purpose, steps=textwrap.indent(steps, "    "))
+
+    def body(self) -> list[str]:
+        before, managers = [], ["gpu()"]
+        lines = self._call() + self._assertions()
+        if self.guarded:
+            before.append("guards = GuardBands()")
+            managers.append("guards")
+        if self.fills:
+            managers.append("fresh_memory()")
+        if self.symptom == "warns":
+            managers.append('patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1")')
+            managers.append('warnings.catch_warnings(record=True, action="always") as heard')
+        if self.symptom in ("watched", "budget"):
+            before.append("interpreted = not torch.cuda.is_available()")
+            lines = ["if interpreted:", *_indented(self._through_kernelsight()), *self._repeated(lines, before)]
+        else:
+            lines = self._repeated(lines, before)
+        return [*before, f"with {', '.join(managers)}:", *_indented(lines)]
+
+    def _repeated(self, lines: list[str], before: list[str]) -> list[str]:
+        if self.trial.repeats == 1 and not any("get away" in note for note in caveats(self.specimen, self.evidence)):
+            return lines
+        before.append(f"runs = {REPEATS} if torch.cuda.is_available() else 1")
+        return ["for _ in range(runs):", *_indented(lines)]
+
+    def _call(self) -> list[str]:
+        lines = ['inputs, theirs = make_inputs("cuda"), make_inputs("cuda")']
+        if self.guarded:
+            lines.append("inputs = [guards.around(x) for x in inputs]")
+        if self.trial.second_call:
+            other = "x + 1 if torch.is_tensor(x) and x.is_floating_point() else x"
+            lines.append(f'first = tree_leaves(run(*({other} for x in make_inputs("cuda"))))')
+            lines.append("kept = [x.clone() if torch.is_tensor(x) else x for x in first]")
+        if not self.specimen.compared:
+            return ['inputs = make_inputs("cuda")', *lines[1:], "run(*inputs)"]
+        drawn = re.search(r"rand|dropout", self.specimen.listing.pruned(["run", "reference"]).text)
+        seed = ["torch.manual_seed(1)"] if drawn and "models(" not in self.specimen.code.text else []
+        return [*lines, *seed, "got = run(*inputs)", *seed, "expected = reference(*theirs)"]
+
+    def _assertions(self) -> list[str]:
+        lines = []
+        if self.guarded:
+            lines.append('assert all((band == 0xFF).all() for band in guards.bands), "a kernel wrote out of bounds"')
+        if self.symptom == "warns":
+            warned = self.evidence.cause.message.removeprefix("Running it warns: ")[:40]
+            lines.append(f"assert not [one for one in heard if {warned!r} in str(one.message)], 'it warns'")
+        for index in self.sighting.outcome.changed if self.symptom == "changed" else ():
+            lines.append(f'assert torch.equal(inputs[{index}], make_inputs("cuda")[{index}]), "run changed an input"')
+        if self.specimen.compared:
+            lines += self._comparison()
+        if self.trial.second_call:
+            lines.append("torch.testing.assert_close(first, kept, rtol=0, atol=0, equal_nan=True)")
+        return lines
+
+    def _comparison(self) -> list[str]:
+        allowed = [(float(f"{rtol:.2g}"), float(f"{atol:.2g}")) for rtol, atol in self.sighting.allowed]
+        if len(set(allowed)) == 1 and not self.sighting.updated:
+            return ["torch.testing.assert_close(got, expected, rtol={}, atol={}, equal_nan=True)".format(*allowed[0])]
+        ours, theirs = (
+            f"tree_leaves([{', '.join([output, *(f'{given}[{index}]' for index in self.sighting.updated)])}])"
+            for output, given in (("got", "inputs"), ("expected", "theirs"))
+        )
+        return [
+            f"pairs = [pair for pair in zip({ours}, {theirs}) if pair[1] is not None]",
+            f"for (have, want), (rtol, atol) in zip(pairs, {allowed}):",
+            "    torch.testing.assert_close(have, want, rtol=rtol, atol=atol, equal_nan=True)",
+        ]
+
+    def _through_kernelsight(self) -> list[str]:
+        """For a fault that leaves the interpreter's result right."""
+        if self.symptom == "budget":
+            return [
+                "from kernelsight.toolchain.triton_compile import compile_launch, recording",
+                "",
+                "with recording() as launches:",
+                '    run(*make_inputs("cuda"))',
+                "needed = max(compile_launch(launch).shared_bytes for launch in launches)",
+                'assert needed <= 227 * 1024, "more shared memory than Hopper gives a block"',
+            ]
+        return [
+            "from kernelsight.debug.accesses import watching",
+            "",
+            'inputs = make_inputs("cuda")',
+            "with watching(inputs) as watch:",
+            "    got = run(*inputs)",
+            f'seen = [one.message for one in watch.diagnoses(got) if one.id == "{self.evidence.seen}"]',
+            'assert not seen, f"its accesses show: {seen[0]}"',
+        ]
+
+
+def _indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]

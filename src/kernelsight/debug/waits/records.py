@@ -123,6 +123,11 @@ def _cause(group: _Group, groups: list[_Group]) -> tuple[str, str]:
             f"Its bits suggest that every arrival came, and that the bytes expected and delivered differ by "
             f"{state.unmatched_bytes:,}."
         )
+    if state.unmatched_bytes and state.pending_arrivals == state.expected_arrivals:
+        return "wrong-byte-count", (
+            f"Its bits suggest {counted(state.unmatched_bytes, 'byte')} in a phase with no arrival yet. That fits a "
+            "copy that no `expect` covered."
+        )
     if not state.untouched:
         came = state.expected_arrivals - state.pending_arrivals
         owed = f", with {counted(state.unmatched_bytes, 'byte')} unmatched" if state.unmatched_bytes else ""

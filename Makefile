@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 NATIVE := $(shell find native -type f)
+# One more than the cores, since many tests wait for a program that they started.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
 OLD_CUPTI := $(if $(filter Linux,$(shell uname)),build/cupti/12.4 build/cupti/12.8)
 
 .PHONY: demo test lint format clean
@@ -11,7 +13,7 @@ demo: .venv/installed
 
 # Tests marked `gpu` run where there is one, and skip elsewhere.
 test: lint $(OLD_CUPTI)
-	$(BIN)/pytest --quiet --numprocesses auto --maxprocesses 8
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses $(WORKERS) --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check

@@ -4,6 +4,7 @@ import http.client
 import json
 import signal
 import subprocess
+import threading
 from urllib.parse import urlsplit
 
 import pytest
@@ -21,6 +22,8 @@ def test_two_gpus_with_metrics_and_a_saved_capture(fake):
     assert [(gpu["counters"]["channels"]["dram"], gpu["lost_bursts"]) for gpu in gpus] == [(80, 1), (82, 1)]
     assert gpus[0]["counters"]["sampled_ns"] <= gpus[0]["counters"]["bursts"] * 256 * 8000
 
+    # Unread, its lines would fill the pipe and stop it.
+    threading.Thread(target=process.stdout.read, daemon=True).start()
     url = urlsplit(next(line for line in process.stderr if "Metrics are at" in line).split()[-1])
     assert url.hostname == "127.0.0.1"
     connection = http.client.HTTPConnection(url.hostname, url.port, timeout=60)
@@ -44,8 +47,7 @@ def test_two_gpus_with_metrics_and_a_saved_capture(fake):
     process.send_signal(signal.SIGUSR1)
     saved = next(line for line in process.stderr if "aved" in line).split()[-1]
     process.terminate()
-    process.communicate(timeout=60)
-    assert process.returncode == 0
+    assert process.wait(60) == 0
     assert set(kernelsight.load(fake.folder / saved).table("samples")["tensor"].to_pylist()) == {40, 41}
     report = fake.cli("report", saved, "--json", "--html", "page.html")
     assert report.returncode == 0, report.stderr

@@ -90,10 +90,10 @@ def _unawaited(program: Program) -> Iterator[str]:
         arrivals[action.target] += action.count if action.op == "arrive" else 0
     for name, copy in copies.items():
         barrier = program.objects[name]
-        if isinstance(barrier, MBarrier) and waits[name] < (phases := arrivals[name] // max(barrier.count, 1)):
+        if isinstance(barrier, MBarrier) and waits[name] < arrivals[name] // max(barrier.count, 1):
             yield (
-                f"What comes of a copy that is still in flight when {program.kernel} ends: {name} is filled {phases} "
-                f"time(s), last at {copy.where}, and waited on {waits[name]} time(s)."
+                f"What comes of the copy at line {copy.line}, which may be still in flight when {program.kernel} ends: "
+                f"{ring_of(name)} is filled more often than it is waited on."
             )
 
 

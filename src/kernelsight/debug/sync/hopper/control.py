@@ -162,7 +162,8 @@ class Walk:
         return [Varying(self.program[axis]) if self.grid[axis] > 1 else 0]
 
     def _load(self, operation: Operation, values: list[Any], _: Values) -> list[Any]:
-        pointer, wanted, other = (*values, *(1, Unknown(operation))[len(values) - 1 :])
+        defaults: list[Any] = [1, Unknown(operation)]
+        pointer, wanted, other = values + defaults[len(values) - 1 :]
         readable = isinstance(pointer, Pointer) and pointer.offset is not None and pointer.table not in self._written
         if not readable or not isinstance(wanted, int) or operation.attribute("isVolatile") == "true":
             return [Unknown(operation)]

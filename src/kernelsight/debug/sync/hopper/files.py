@@ -23,7 +23,7 @@ _MOST_LAUNCHES = 64
 def check_file(path: Path, limit_s: float = 120) -> Report:
     """A Python file runs in a child process."""
     source = files.read_source(path)
-    if path.suffix == ".ttgir":
+    if path.suffix.lower() == ".ttgir":
         try:
             return check_module(parse(source.decode("utf-8-sig", errors="replace"), str(path)), None, None)
         except Unreadable as error:

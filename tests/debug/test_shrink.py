@@ -1,0 +1,184 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from kernelsight.cli.shrink import shrink as command
+from kernelsight.core.errors import InputError
+from kernelsight.debug.shrink import shrink
+from kernelsight.debug.shrink.confirming import failure_of
+from kernelsight.problem.worker import run_in_worker
+
+pytest.importorskip("triton")
+
+KERNELS = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def square(x, y, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    v = tl.load(x + i, i < n, 0.0)
+    tl.store(y + i, v * v + 2 * v, i < n)
+
+
+@triton.jit
+def add_up(x, total, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.atomic_add(total, tl.sum(tl.load(x + i, i < n, 0.0)))
+"""
+CASE = f"""\
+{KERNELS}
+SIZES = {{"n": 200}}
+KEPT = torch.zeros(1)
+
+
+def make_inputs(n):
+    return (torch.randn(n),)
+
+
+def run(x):
+    x, grid = x.contiguous(), (triton.cdiv(len(x), 64),)
+    hidden = torch.empty_like(x)
+    square[grid](x, hidden, len(x), 64, num_warps=4)
+    total = torch.zeros(1, device=x.device)
+    add_up[grid](hidden, total, len(x), 64)
+    return total.clone()
+
+
+def reference(x):
+    squares = x * x + 2 * x
+    return squares.sum(0, keepdim=True)
+"""
+STRAY = ("2 * v, i < n)", "2 * v)")
+FORMULA = ("v * v + 2 * v", "v * v - 2 * v")
+
+
+def planted(folder, edit, source=CASE):
+    assert source.count(edit[0]) == 1
+    path = folder / "case.py"
+    path.write_text(source.replace(*edit))
+    return path
+
+
+def shrunk_and_mended(folder, edit, *files):
+    """The test fails as written, and passes once the planted edit is undone in it."""
+    test = folder / "test_small.py"
+    shrunk = shrink(*(files or (planted(folder, edit), None)), test)
+    assert shrunk.failure, shrunk.reason
+    text = test.read_text()
+    mended = folder / "mended.py"
+    mended.write_text(text.replace(edit[1], edit[0]))
+    assert run_in_worker(failure_of, mended) is None
+    return shrunk, text
+
+
+def invoke(*arguments):
+    app = typer.Typer()
+    app.command()(command)
+    return CliRunner().invoke(app, [*map(str, arguments), "--device", "cpu"], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def stray(tmp_path_factory):
+    return shrunk_and_mended(tmp_path_factory.mktemp("stray"), STRAY)
+
+
+def test_a_stray_store_is_reduced_to_its_own_launch(stray):
+    shrunk, text = stray
+    assert shrunk.launch["number"] == 1 and shrunk.launch["kernel"] == "square"
+    assert shrunk.sizes == {"n": 1} and shrunk.cause.line == 10
+    assert "add_up" not in text and "num_warps=1" in text
+    assert text.splitlines()[shrunk.line - 1].strip() == "tl.store(y + i, v * v + 2 * v)"
+    assert f"case.py:10, which is line {shrunk.line} here" in text
+
+
+def test_pytest_sees_it_fail_at_that_line(stray):
+    path = Path(stray[0].output)
+    done = subprocess.run([sys.executable, "-m", "pytest", path], cwd=path.parent, capture_output=True, text=True)
+    assert "1 failed" in done.stdout and f"{path.name}:{stray[0].line}: out-of-bounds store" in done.stdout
+
+
+def test_the_guard_bands_for_a_gpu_catch_it_too(stray, tmp_path):
+    """The interpreter is made to see the bands as part of each tensor's storage, and so lets the store through."""
+    text = stray[1].replace("2**16 if torch.cuda.is_available() else 0", "2**16")
+    text = text.replace("set_(inside, x.storage_offset(),", "set_(raw.untyped_storage(), self.width // 4,")
+    (tmp_path / "banded.py").write_text(text)
+    assert "wrote out of bounds" in run_in_worker(failure_of, tmp_path / "banded.py").summary
+
+
+def test_a_wrong_intermediate_is_compared_with_the_reference_s_own(tmp_path):
+    shrunk, text = shrunk_and_mended(tmp_path, FORMULA)
+    assert "return hidden" in text and "return squares\n" in text and "add_up" not in text
+    assert shrunk.sizes == {"n": 1} and "torch.ones" in text
+
+
+@pytest.mark.parametrize(
+    ("wrong", "condition"),
+    [("torch.empty(1, device=x.device)", "fresh memory poisoned"), ("KEPT.to(x.device)", "a second call")],
+)
+def test_a_condition_is_carried_into_the_test(tmp_path, wrong, condition):
+    shrunk, _ = shrunk_and_mended(tmp_path, ("total = torch.zeros(1, device=x.device)", f"total = {wrong}"))
+    assert shrunk.conditions == [condition]
+
+
+def test_sizes_stop_where_the_fault_would_go(tmp_path):
+    edit = ("tl.atomic_add(total, tl.sum", "tl.store(total, tl.sum")
+    shrunk, text = shrunk_and_mended(tmp_path, edit)
+    assert shrunk.cause.layer == "sync" and shrunk.launch["kernel"] == "add_up"
+    assert shrunk.sizes == {"n": 5} and "triton.cdiv(len(x), 4)" in text
+
+
+def test_a_problem_and_its_candidate_become_one_file(tmp_path):
+    model = """
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale = torch.nn.Parameter(torch.randn(1))
+
+    def forward(self, x):
+        x = x * self.scale
+"""
+    problem = tmp_path / "problem.py"
+    problem.write_text(
+        f"import torch\nn = 200\n{model}        return x * x + 2 * x\ndef get_inputs():\n    return [torch.randn(n)]\n"
+    )
+    launch = "        y = torch.empty_like(x, device='cuda')\n        square[(len(x) // 64 + 1,)](x, y, len(x), 64)\n"
+    candidate = planted(tmp_path, FORMULA, f"{KERNELS}{model}{launch}        return y\n")
+    shrunk, text = shrunk_and_mended(tmp_path, FORMULA, problem, candidate)
+    assert shrunk.sizes == {"n": 1} and "add_up" not in text
+
+
+def test_a_spent_budget_still_gives_a_failing_test(tmp_path):
+    result = invoke(planted(tmp_path, STRAY), "-o", tmp_path / "test_it.py", "--trials", 1, "--json")
+    shrunk = json.loads(result.stdout)
+    assert result.exit_code == 0 and shrunk["cut_short"] and shrunk["sizes"] == {"n": 200}
+    assert "OutOfBounds" in shrunk["failure"]
+
+
+def test_a_correct_case_gets_no_test(tmp_path):
+    (tmp_path / "case.py").write_text(CASE)
+    result = invoke(tmp_path / "case.py", "-o", tmp_path / "test_it.py")
+    assert result.exit_code == 0 and "nothing to shrink" in result.stdout
+    assert not (tmp_path / "test_it.py").exists()
+
+
+def test_nothing_is_overwritten_unasked(tmp_path):
+    case, kept = planted(tmp_path, STRAY), tmp_path / "test_kept.py"
+    kept.write_text("mine")
+    with pytest.raises(InputError, match="--force"):
+        shrink(case, None, kept)
+    with pytest.raises(InputError, match="is the file to shrink"):
+        shrink(case, None, case, overwrite=True)
+    assert kept.read_text() == "mine" and "def run" in case.read_text()
+
+
+@pytest.mark.gpu
+def test_the_written_test_fails_on_a_gpu(stray):
+    assert "wrote out of bounds" in run_in_worker(failure_of, Path(stray[0].output), "cuda").summary

@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ def run_bounded(path: Path, candidate: Path | None, limit_ns: int, timeout_s: fl
     """The case has a thread of its own, so that the records can be read even if it never comes back."""
     device = Device(limit_ns)
     errors: list[BaseException] = []
+    steps: list[Callable[[], None]] = [lambda: _run(path, candidate, device.place), device.synchronise]
 
     def timed_out() -> bool:
         return bool(RECORD.unpack_from(device.memory)[-1])
@@ -39,7 +41,7 @@ def run_bounded(path: Path, candidate: Path | None, limit_ns: int, timeout_s: fl
             raise _Stop
 
     def work() -> None:
-        for step in (lambda: _run(path, candidate, device.place), device.synchronise):
+        for step in steps:
             try:
                 step()
             except _Stop:
@@ -62,7 +64,8 @@ def run_bounded(path: Path, candidate: Path | None, limit_ns: int, timeout_s: fl
         else:
             triton.knobs.runtime.launch_enter_hook.remove(launching)
     waits = read_waits(bytes(device.memory), state.sites)
-    if not waits and (refused := state.refusals or [one for one in errors if isinstance(one, KernelSightError)]):
+    refused = [one for one in (*state.refusals, *errors) if isinstance(one, KernelSightError)]
+    if refused and not waits:
         raise refused[0]
     ending: Ending = "killed" if thread.is_alive() else "failed" if errors else "finished"
     notes = ["Kernels that Triton did not compile were not bounded."]

@@ -129,6 +129,15 @@ def total(x, out, parts, lock, HOW: tl.constexpr):
             pass
         tl.store(out, tl.load(out) + value)
         tl.store(lock, pid + 1)
+    elif HOW == "no barrier":
+        tl.atomic_max(out, value)
+        tl.store(parts + pid, value / tl.load(out))  # read-write-race
+    elif HOW == "barrier":
+        tl.atomic_add(out, value)
+        tl.atomic_add(lock, 1)
+        while tl.load(lock, volatile=True) < 8:
+            pass
+        tl.store(parts + pid, value / tl.load(out))
     elif HOW == "cleared by the first":
         if pid == 0:
             tl.store(out, 0.0)  # write-write-race
@@ -149,7 +158,8 @@ def total(x, out, parts, lock, HOW: tl.constexpr):
 @pytest.mark.parametrize(
     ("how", "id"),
     [
-        *((how, None) for how in ("lock", "released by a store", "last one sums", "in turn")),
+        *((how, None) for how in ("lock", "released by a store", "last one sums", "in turn", "barrier")),
+        ("no barrier", "read-write-race"),
         ("two locks", "lost-update"),
         ("released early", "lost-update"),
         ("cleared by the first", "write-write-race"),
@@ -157,7 +167,7 @@ def total(x, out, parts, lock, HOW: tl.constexpr):
 )
 def test_only_real_ordering_excuses_sharing(how, id):
     def run(x):
-        out = torch.empty(1) if how == "cleared by the first" else torch.zeros(1)
+        out = torch.tensor([0.0])
         total[(8,)](x, out, torch.empty(8), torch.zeros(2, dtype=torch.int32), how)
         return out
 
@@ -219,6 +229,7 @@ def test_what_torch_writes_counts_and_what_it_leaves_does_not():
     x = torch.randn(8)
     expect(found(run, [x, 8], 2 * x), None)
     expect(found(run, [x, 7], 2 * x), "uninitialised-read")
+    expect(found(lambda: doubled(torch.empty(8).uniform_(1, 1)), [], torch.full((8,), 2.0)), None)
 
 
 def test_a_far_limit_says_where_it_starts():

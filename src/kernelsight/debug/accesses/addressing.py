@@ -74,7 +74,7 @@ def _bounds(site: Site) -> Iterator[tuple[Node, int | None, int]]:
 
 
 def _strides_ignored(site: Site) -> Iterator[Diagnosis]:
-    if site.view.contiguous:
+    if site.view.contiguous or _order_is_irrelevant(site):
         return
     passed = [one for given in site.run.launch.arguments.values() for one in np.ravel(_integers(given)).tolist()]
     used = {site.run.value(node) for node in offsets(site.node)} | ({1} & set(passed))
@@ -85,6 +85,13 @@ def _strides_ignored(site: Site) -> Iterator[Diagnosis]:
             message = f"{_described(site)}, but the address of this {site.kind} makes no use of the stride {stride}."
             remedy = "Pass every stride and multiply by it, or call .contiguous() in the wrapper."
             yield site.diagnosis("stride-ignored", "layout", message, remedy, _address_line(site))
+
+
+def _order_is_irrelevant(site: Site) -> bool:
+    """Dense tensors that are all permuted alike may be walked in the order of memory."""
+    views = [View.of(buffer.tensor) for buffer in site.run.state.memory.buffers.values()]
+    alike = all(view.axes == site.view.axes for view in views) and site.view.span == math.prod(site.view.shape)
+    return alike and not any(node.kind in ("tt.reduce", "tt.scan", "tt.dot") for node in site.run.flow.nodes.values())
 
 
 def _integers(given: object) -> list[int]:

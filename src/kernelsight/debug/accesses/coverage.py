@@ -17,6 +17,8 @@ from kernelsight.toolchain.interpreter.numbers import Value
 
 def explain(site: Site, missed: Value) -> Diagnosis | None:
     """`missed` marks elements of the storage that `site` might have been meant to reach."""
+    if not site.shadow or not site.shadow.fits(site.buffer.tensor):
+        return None
     holes = site.view.over(missed)
     if not holes.any() or site.run.state.options.programs is not None:
         return None

@@ -18,6 +18,8 @@ class Node:
     inputs: list["Node"] = field(default_factory=list)
     position: int = 0
     used: bool = False
+    polled: bool = False
+    """It is inside a `while` loop."""
 
     def original(self) -> "Node":
         return self.inputs[0].original() if self.kind in COPIES else self
@@ -102,6 +104,8 @@ class Flow:
             for values in self._walk(op, scope | inner)[-1:]:
                 for variable, value in zip(carried, values, strict=False):
                     variable.inputs.append(value)
+            for repeated in () if counted else op.inner():
+                self[repeated].polled = True
             results = carried if counted else [Node(op, "carried", list(carried)) for _ in op.results]
         elif op.name == "scf.if":
             results = [Node(op, op.name, list(values)) for values in zip(*self._walk(op, scope), strict=False)]

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 import numpy as np
+import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelsight.debug.accesses.records import Records, tensors_in
@@ -11,7 +12,8 @@ from kernelsight.debug.accesses.shadow import Shadow, View, is_plain
 from kernelsight.debug.accesses.source import caller
 from kernelsight.optimize.judge.memory import poison
 
-EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
+_FILLS = ("copy_", "fill_", "zero_")
+_EMPTY = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 _REDUCTIONS = ("sum", "mean", "amax", "amin", "max", "min", "prod", "logsumexp")
 
 
@@ -46,13 +48,14 @@ class Host(Eager):
             return result
         read = tensors_in([value for key, value in given.items() if key != "out"])
         for tensor in filter(is_plain, tensors_in(written)):
-            self._written(tensor, name, read[1:] if name in ("copy_", "fill_", "zero_") else read, given)
+            replaces = "out" not in given and (name in _FILLS or torch.Tag.pointwise not in func.tags)
+            self._written(tensor, name, read[replaces:], given)
         addresses = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(given) if is_plain(tensor)}
         for tensor in filter(is_plain, tensors_in(result)):
-            if (address := tensor.untyped_storage().data_ptr()) in addresses:
+            if (address := tensor.untyped_storage().data_ptr()) in addresses and name != "lift_fresh":
                 continue
             self.made.add(address)
-            if name in EMPTY:
+            if name in _EMPTY:
                 self._allocated(tensor)
             elif not name.endswith("_like") and not name.startswith("new_") and self._from_kernels(read):
                 self._written(tensor, name, read, given)

@@ -82,7 +82,7 @@ class _Rules:
         kind = self.node.kind
         if kind in _MOVES:
             return self.move
-        if kind in ("arith.andi", "arith.muli", "arith.mulf"):
+        if kind in ("arith.andi", "arith.ori", "arith.muli", "arith.mulf"):
             return self.product
         if kind.startswith(_SUMS + _EXTREMES) and any(operand.kind == "carried" for operand in self.node.inputs):
             return self.accumulate
@@ -117,7 +117,9 @@ class _Rules:
         return index.padding, either(index.cause, self.function(whole(source.cause, self.shapes[0]), index.value))
 
     def product(self, _: Value, a: Lanes, b: Lanes) -> tuple[Value, Value]:
-        causes = (x.cause * ((y.value != 0) | (y.cause > 0)) for x, y in ((a, b), (b, a)) if x.cause is not NONE)
+        """A sound zero hides the other factor, as a sound true does in an `or`."""
+        hides = 0 if self.node.kind != "arith.ori" else 1 if self.node.op.type.element == "i1" else -1
+        causes = (x.cause * ((y.value != hides) | (y.cause > 0)) for x, y in ((a, b), (b, a)) if x.cause is not NONE)
         return either(a.padding, b.padding), either(*causes)
 
     def select(self, _: Value, condition: Lanes, a: Lanes, b: Lanes) -> tuple[Value, Value]:

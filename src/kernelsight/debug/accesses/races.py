@@ -4,6 +4,7 @@ A program's atomics cut it into stretches. An atomic hands on every stretch that
 and one whose result is used hears of those handed on at its address. So locks, counters and flags order accesses.
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,10 @@ class Race:
     """Counted from the start of the storage."""
 
 
+def _among(addresses: Collection[tuple[Shadow, int]], shadow: Shadow, index: Value) -> bool:
+    return bool(addresses) and index.size > 0 and (shadow, int(index[0])) in addresses
+
+
 class Races:
     def __init__(self, records: Records) -> None:
         self.records = records
@@ -40,6 +45,7 @@ class Races:
         self.current: dict[Program, int] = {}
         self.heard: dict[Program, int] = {}
         self.handed_on: dict[tuple[Shadow, int], int] = {}
+        self.listened_to: set[tuple[Shadow, int]] = set()
         self.lost = False
 
     def stretch(self, program: Program) -> int:
@@ -49,7 +55,11 @@ class Races:
         return self.current[program]
 
     def load(self, site: Site, shadow: Shadow, index: Value, program: Program) -> None:
-        if site.node.op.attribute("isVolatile") == "true" or self._is_signal(shadow, index):
+        if site.node.op.attribute("isVolatile") == "true" or (
+            site.node.polled and _among(self.handed_on, shadow, index)
+        ):
+            for element in index[:_MOST_LANES].tolist():
+                self.heard[program] = self.heard.get(program, 0) | self.handed_on.get((shadow, element), 0)
             for writer in np.unique(shadow.writer[index]).tolist():
                 if writer >= self.first:
                     theirs = self.heard.get(self.programs[writer], 0) | 1 << writer - self.first
@@ -71,7 +81,7 @@ class Races:
         # Atomics do not conflict with each other, so the store before them is the one to remember.
         lanes = ~again if site.kind == "atomic" and not self._is_signal(shadow, index) else slice(None)
         shadow.writer[index[lanes]], shadow.writing_site[index[lanes]] = self.stretch(program), numbers[lanes]
-        if index.size <= _MOST_LANES and self._is_signal(shadow, index):
+        if index.size <= _MOST_LANES and _among(self.handed_on, shadow, index):
             del self.current[program]
             self.stretch(program)
 
@@ -79,7 +89,7 @@ class Races:
         self.found.setdefault((site.node, None), Race(site, site, (program, program), element))
 
     def _is_signal(self, shadow: Shadow, index: Value) -> bool:
-        return bool(self.handed_on) and index.size > 0 and (shadow, int(index[0])) in self.handed_on
+        return _among(self.listened_to, shadow, index)
 
     def _signal(self, site: Site, shadow: Shadow, index: Value, program: Program, hearing: bool) -> None:
         if index.size > _MOST_LANES or (site.first.operation == "fadd" and not hearing):
@@ -91,6 +101,7 @@ class Races:
         heard = self.heard.get(program, 0) | 1 << self.stretch(program) - self.first
         for key in keys if hearing else ():
             heard |= self.handed_on.get(key, 0)
+            self.listened_to.add(key)
         for key in keys:
             self.handed_on[key] = self.handed_on.get(key, 0) | heard
         self.heard[program] = heard

@@ -85,6 +85,7 @@ class Recorder(Observer):
                 self.records.skip(f"Races, padding and unwritten elements of {site.name}: it is too large to follow.")
             elif shadow:
                 shadow.made_in_run = buffer.storage.data_ptr() in self.made
+                shadow.is_input = any(self.records.shadows.find(given) is shadow for given in self.records.inputs)
                 site.inside = self._inside(site, shadow)
         return self.run.sites[key]
 
@@ -143,7 +144,7 @@ class Recorder(Observer):
         records, cause = self.records, shadow.cause[index]
         if shadow.fresh and (unwritten := cause == shadow.fresh).any():
             cause[unwritten] = records.suspect("unwritten", site, earlier=shadow.fresh)
-        if not shadow.made_in_run and not any(records.shadows.find(given) is shadow for given in records.inputs):
+        if not shadow.made_in_run and not shadow.is_input:
             cause = either(cause, (shadow.stored_by[index] == 0) * records.suspect("kept", site))
         rehearsal = records.runs[self.run.number - 1]
         if rehearsal.launch.rehearsal and rehearsal is not self.run and rehearsal.flow is self.run.flow:

@@ -50,6 +50,7 @@ class Shadow:
     fresh: int = 0
     """If it came from `torch.empty`, the suspect that stands for that."""
     made_in_run: bool = False
+    is_input: bool = False
     sources: list["Shadow"] = field(default_factory=list)
     """What torch computed it from."""
 
@@ -61,6 +62,10 @@ class Shadow:
         self.writer, self.reader, self.writing_site = (np.zeros(self.length, np.int32) for _ in range(3))
         """Stretches of a program, and the writer's site, which is negated if it stored what was there already."""
 
+    def fits(self, tensor: Any) -> bool:
+        """Whether the tensor's `View` can be laid over these arrays."""
+        return bool(self.unit == tensor.element_size() and self.length * self.unit == tensor.untyped_storage().nbytes())
+
 
 class Shadows:
     """Holds on to each storage that it follows, so that no address comes round twice."""
@@ -71,7 +76,7 @@ class Shadows:
 
     def find(self, tensor: Any) -> Shadow | None:
         shadow = self.known.get(tensor.untyped_storage().data_ptr()) if is_plain(tensor) else None
-        return shadow if shadow and shadow.unit == tensor.element_size() else None
+        return shadow if shadow and shadow.fits(tensor) else None
 
     def follow(self, tensor: Any) -> Shadow | None:
         if not is_plain(tensor):

@@ -99,7 +99,7 @@ class Verdict:
             return seen(spoiled.counted(site, suspect.node), True, confirmed=False)
         if kind == "rehearsed" and (explains or site.first.operation == "fadd"):
             return seen(spoiled.rehearsed(site), explains)
-        if kind == "kept" and self._left_changed(site) and (explains or site.buffer.tensor.is_floating_point()):
+        if kind == "kept" and self._left_changed(site) and (explains or site.first.operation == "fadd"):
             return seen(spoiled.kept(site), explains)
         if kind == "outside" and explains:
             return seen(spoiled.misplaced(site, kind), True)
@@ -124,7 +124,7 @@ class Verdict:
 
     def _missed(self, site: Site) -> Diagnosis | None:
         shadow = site.shadow
-        if shadow is None or site.buffer.tensor.element_size() != shadow.unit:
+        if shadow is None:
             return None
         if site.kind == "load":
             gathered = any(node.kind == "tt.load" for node in computed_from(site.node.inputs))

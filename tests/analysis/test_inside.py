@@ -133,6 +133,7 @@ def test_code_alone_gives_findings_without_a_time():
     assert ids(static(*neighbours[:2], "IADD3 R2, R2, 0x80, RZ", *neighbours[2:])) == []
     assert "indexed at run time" in static("LDL R4, [R7+0x8]").findings[0].message
     assert "do not fit" in static("LDL R4, [R1+0x8]").findings[0].message
+    assert (ids(static("STL [R1], R4", "CALL.ABS.NOINC R8")), ids(static("STL [R1], R4"))) == ([], ["register-spill"])
     assert (ids(static(*TILE, "@P0 BRA 0x0")), ids(static(*TILE))) == (["no-tensor-cores"], [])
     assert static(*["MUFU.EX2 R4, R4"] * 8, *TILE[:8], "@P0 BRA 0x0", *TILE * 4).bottleneck.unit == "xu"
 

@@ -57,10 +57,10 @@ def register_spill(profile: Profile) -> Cause | None:
     local, executed = profile.where(patterns.is_local), profile.count("executed")
     if not profile.is_measured:
         looped = local & patterns.in_loops(profile)
-        if not local.any():
+        if not local.any() or patterns.only_passes_arguments(profile):
             return None
-        inside = f", {looped.sum():,} of them in loops" if looped.any() else ", none in a loop"
-        seen = f"{counted(int(local.sum()), 'instruction')} load or store local memory{inside}."
+        inside = f", {looped.sum():,} of them in a loop" if looped.any() else ", outside any loop"
+        seen = f"Local memory is loaded or stored by {counted(int(local.sum()), 'instruction')}{inside}."
         return _spill(profile, seen, None, (looped if looped.any() else local).astype(float))
 
     accesses = float((local * executed).sum()) or sum(

@@ -30,6 +30,12 @@ def is_indexed(instruction: Instruction) -> bool:
     return address is None or address[1] != "1"
 
 
+def only_passes_arguments(profile: Profile) -> bool:
+    """As printf does: values are stored on the stack before a call, and never loaded again."""
+    loads = profile.where(lambda instruction: is_local(instruction) and opcodes.is_load(instruction))
+    return not loads.any() and bool(profile.where(lambda instruction: opcodes.flow(instruction) == "call").any())
+
+
 def widens_a_float(instruction: Instruction) -> bool:
     return instruction.opcode == "F2F" and [m for m in instruction.modifiers if m in ("F32", "F64")] == ["F64", "F32"]
 

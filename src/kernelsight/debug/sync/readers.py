@@ -47,7 +47,7 @@ def check_file(
 def _check(path: Path, text: str, values: dict[str, int], device: str | None) -> Report:
     if not text.strip():
         raise InputError(f"{path} is empty.")
-    if _is_python(path, text):
+    if path.suffix.lower() == ".ttgir" or _is_python(path, text):
         from kernelsight.debug.sync.hopper import check_file as check_kernel
 
         if values:

@@ -101,6 +101,13 @@ def test_a_kernel_for_contiguous_inputs_gets_a_note_and_stays_ok(case):
     assert ("ignores-strides", "limit") in [(one["id"], one["standing"]) for one in result["findings"]]
 
 
+def test_a_matrix_whose_strides_are_never_asked_for_may_be_taken_as_dense(case):
+    edits = ("torch.randn(n)", "torch.randn(n, 3)"), ("empty(len(x)", "empty(x.shape"), ("len(x)", "x.numel()")
+    assert diagnose(case(*edits)).ok
+    first = diagnose(case(*edits, ("    y = ", "    strides = x.stride()\n    y = "))).findings[0]
+    assert (first.id, first.standing, first.line) == ("ignores-strides", "latent", 5)
+
+
 def test_sizes_that_are_refused_are_not_blamed(case):
     unmasked = [(", mask=at < n", ""), ("200", "256")]
     assert diagnose(case(*unmasked)).findings[0].layer == "tail"

@@ -12,7 +12,7 @@ from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Sizes, Touc
 from kernelsight.debug.experiments.wording import found
 from kernelsight.debug.result import Diagnosis
 
-_CHEAP_S = 0.02
+_CHEAP_S, _CHEAP_ELEMENTS = 0.004, 10_000
 _BY_EDIT = {"padding": "wrong-padding", "stale": "stale-value"}
 _BY_EDIT |= dict.fromkeys(("operand", "transpose", "index"), "wrong-index")
 _OPENINGS = {
@@ -69,10 +69,10 @@ class Inquiry:
     def _cheap(self) -> tuple[Trial, float]:
         """A smaller trial that fails too, since a search runs it hundreds of times."""
         trial, outcome = self.trial, self.outcome
-        while outcome.seconds > _CHEAP_S:
+        while outcome.seconds > _CHEAP_S or outcome.elements > _CHEAP_ELEMENTS:
             smaller = (replace(trial, sizes=sizes) for sizes in Sizer(trial.sizes, outcome).halved())
             tried = ((one, self.lab.run("smaller sizes", one)) for one in smaller)
-            if not (failing := next((pair for pair in tried if pair[1].status == outcome.status), None)):
+            if not (failing := next((pair for pair in tried if _alike(pair[1], outcome)), None)):
                 break
             trial, outcome = failing
         return trial, outcome.seconds
@@ -90,7 +90,7 @@ class Inquiry:
             return found("compile-error", f"It does not compile: {message}.", site, layer=layer)
         if status == "crashed":
             return found("crash", f"It {message}.", site)
-        return found("raised", f"It raises {message}.", site, **{"layer": "layout"} if "descriptor" in message else {})
+        return found("raised", f"It raises {message}.", site, layer="layout" if "descriptor" in message else "contract")
 
     def _autotune(self) -> Diagnosis | None:
         if self.outcome.configurations < 2 or not self._with("no autotune trial run", rehearse=False).right:
@@ -140,13 +140,15 @@ class Inquiry:
         fault = self.outcome.status == "fault"
         if not self.seen and not fault:
             return None
+        if not fault and not self.seen[0].confirmed and (precision := self._precision()):
+            return precision
         first = self.seen[0] if self.seen else found("stray-access", f"{self.outcome.message}.", self.outcome.site)
         if first.layer == "capacity" or "beyond CUDA's limit" in self.outcome.message:
             return replace(first, layer="capacity")
         if self._aligned:
             self.when = "only where a tile is partly filled"
             mend = None if fault else self._search("tails")
-            if mend and mend.whole:
+            if (mend and mend.whole) or not first.confirmed:
                 return self._tail(mend)
             return replace(first, layer="tail", confirmed=True, details=(*first.details, f"Right at {self._aligned}."))
         if self._equal:
@@ -156,9 +158,10 @@ class Inquiry:
         if capacity := self._past_one_tile(search=False):
             return capacity
         mend = self._search("layouts")
-        if mend and mend.kind in ("operand", "transpose", "index", "bound") and first.layer != "lifetime":
+        slips = ("operand",) if first.layer == "lifetime" else ("operand", "transpose", "index", "bound")
+        if mend and mend.kind in slips:
             return self._by_mend(mend, "wrong-tail" if mend.kind == "bound" else "wrong-index")
-        return first
+        return first if first.confirmed else None
 
     def _unwritten(self) -> bool:
         return any("written" in one.id for one in self.seen[:1])
@@ -246,7 +249,14 @@ class Inquiry:
     def _formula(self) -> Diagnosis:
         if mend := self._search("any"):
             return self._by_mend(mend, _BY_EDIT.get(mend.kind, "wrong-formula"))
+        if self.seen and self.seen[0].layer in ("tail", "layout"):
+            message = "This access misses elements of its tensor, even with whole tiles."
+            return found("wrong-index", message, Site(self.seen[0].file, self.seen[0].line), confirmed=False)
         message = "It computes something else than the reference: no change of sizes, strides or precision mends it."
+        touched = {(one.kernel, one.argument) for one in self.outcome.accesses}
+        passed = {name: (one.kernel, name) for one in self.outcome.launches for name in one.inputs}
+        if unread := [name for name, key in passed.items() if touched and key not in touched]:
+            message += f" Nothing that it stores depends on `{unread[0]}`."
         stores = [one for one in self.outcome.accesses if one.kind != "load"][::-1]
         return found("wrong-formula", message, self._site(stores), confirmed=False)
 
@@ -263,6 +273,11 @@ class Inquiry:
 
     def _allocation(self) -> Site:
         return self.outcome.allocations[-1] if self.outcome.allocations else self._site([])
+
+
+def _alike(smaller: Outcome, outcome: Outcome) -> bool:
+    """A failure that has become slight could be mended by chance."""
+    return smaller.status == outcome.status and smaller.excess >= min(outcome.excess / 2, 20)
 
 
 def _mended(mend: Mend | None) -> str:

@@ -37,7 +37,7 @@ _fresh = (f"%edit{number}" for number in itertools.count())
 @dataclass(frozen=True)
 class Edit:
     kind: str
-    """`padding`, `unmasked`, `formula`, `bound`, `index`, `transpose`, `operand`, `start` or `stale`."""
+    """`padding`, `mask`, `unmasked`, `formula`, `bound`, `index`, `transpose`, `operand`, `start` or `stale`."""
     site: Site
     change: str
     replacements: Replacements
@@ -133,11 +133,44 @@ def masked(operations: list[Operation]) -> Iterator[Edit]:
             yield _edit("unmasked", op, change, [first, fill, turned, choice])
 
 
+def guarded(operations: list[Operation]) -> Iterator[Edit]:
+    """A mask that was computed and not passed."""
+    types = {op.results[0]: op.type for op in operations if len(op.results) == 1}
+    for number, op in enumerate(operations):
+        if op.name in ("tt.store", "tt.atomic_rmw"):
+            for mask, shape in _masks(operations[:number], op.operand_types[0].shape):
+                turned = replace(_made(op, "tt.reshape", [mask], kind=Type(shape, "i1")), operand_types=[types[mask]])
+                yield _edit("mask", op, "an earlier mask passed here", _with_operand(op, 2, turned))
+
+
+def _integers(function: Operation) -> list[str]:
+    arguments = function.regions[0][0].arguments
+    return [name for name in arguments if f"{name}: i32" in function.text or f"{name}: i64" in function.text]
+
+
+def strided(functions: list[Operation]) -> Iterator[Edit]:
+    """An index that was not multiplied by its stride, or a program's number that was not multiplied by the tile."""
+    for function in functions:
+        operations = list(function.inner())
+        addressing = _addressing(operations)
+        tiles = sorted({op.type.shape[0] for op in operations if op.name == "tt.make_range"})
+        for op in operations:
+            positions = {"tt.addptr": [1], "arith.addi": [0, 1]}.get(op.name, [])
+            for position in positions if op.name == "tt.addptr" or addressing.intersection(op.results) else ():
+                kind = op.operand_types[position]
+                factors = {f"`{name[1:]}`": _made(op, "tt.splat", [name], kind=kind) for name in _integers(function)}
+                factors |= {str(tile): _constant(op, tile, kind) for tile in tiles}
+                for word, factor in factors.items():
+                    product = _made(op, "arith.muli", [op.operands[position], *factor.results], kind=kind)
+                    change = f"an offset multiplied by {word}"
+                    yield _edit("index", op, change, _with_operand(op, position, factor, product))
+
+
 def _addressing(operations: list[Operation]) -> set[str]:
-    """The integers that an address or a loop's bounds are computed from."""
+    """The integers that an address is computed from."""
     values: set[str] = set()
     for op in operations[::-1]:
-        if op.name in ("tt.addptr", "scf.for", "tt.descriptor_load", "tt.descriptor_store") or (
+        if op.name in ("tt.addptr", "tt.descriptor_load", "tt.descriptor_store") or (
             values.intersection(op.results) and op.name != "tt.load"
         ):
             values |= {v for v, kind in zip(op.operands, op.operand_types, strict=True) if not is_float(kind.element)}
@@ -165,8 +198,15 @@ def between_steps(operations: list[Operation]) -> Iterator[Edit]:
     for loop in loops:
         for (position, _, update), value in itertools.product(_carried(loop), (0, -_INFINITY, _INFINITY, 1)):
             start = _with_operand(loop, position, _constant(loop, value, loop.operand_types[position]))
-            kind = "stale" if loop.operands[position] in outer else "start"
-            yield Edit(kind, site_of(update), f"its running value starting from {value:g}", {id(loop): start})
+            slip = "stale" if loop.operands[position] in outer else "start"
+            yield Edit(slip, site_of(update), f"its running value starting from {value:g}", {id(loop): start})
+    for loop in loops:
+        ending, used = loop.regions[0][0].operations[-1], {value for op in loop.inner() for value in op.operands}
+        for (position, name, update), combine in itertools.product(_carried(loop), ("arith.addf", "arith.maxnumf")):
+            if name not in used:
+                kept = _made(update, combine, [name, ending.operands[position - 3]], kind=loop.operand_types[position])
+                change = f"the earlier steps kept by {_WORDS[combine]}"
+                yield Edit("formula", site_of(update), change, {id(ending): _with_operand(ending, position - 3, kept)})
     for loop in loops:
         body, names = loop.regions[0][0].operations, {name for _, name, _ in _carried(loop)}
         for number, op in enumerate(body):
@@ -236,8 +276,7 @@ def extended(operations: list[Operation]) -> Iterator[Edit]:
 def other_arguments(functions: list[Operation]) -> Iterator[Edit]:
     """The wrong size or stride."""
     for function in functions:
-        arguments, operations = function.regions[0][0].arguments, list(function.inner())
-        integers = [name for name in arguments if f"{name}: i32" in function.text or f"{name}: i64" in function.text]
+        integers, operations = _integers(function), list(function.inner())
         stands_for = {name: name for name in integers}
         for op in operations:
             if op.name in _RESHAPING and op.operands[0] in stands_for:
@@ -264,8 +303,8 @@ def other_values(functions: list[Operation]) -> Iterator[Edit]:
                     yield _edit("formula", op, change, _with_operand(op, position, copy))
 
 
-def scaled(operations: list[Operation]) -> Iterator[Callable[[float], Edit]]:
-    """A wrong constant or a missing factor, whose size is left to be fitted. Constants come first."""
+def scaled(operations: list[Operation], *, constants: bool) -> Iterator[Callable[[float], Edit]]:
+    """A wrong constant or a missing factor, whose size is left to be fitted."""
 
     def times(op: Operation, position: int, factor: float) -> Edit:
         kind = Type(op.operand_types[position].shape, "f32")
@@ -283,5 +322,6 @@ def scaled(operations: list[Operation]) -> Iterator[Callable[[float], Edit]]:
         for position in range(1 if op.name == "tt.dot" else len(op.operands))
     ]
     places += [(op, 1) for op in operations if op.name == "tt.store" and is_float(op.operand_types[1].element)]
-    for op, position in sorted(places, key=lambda place: place[0].operands[place[1]] not in uniform):
-        yield partial(times, op, position)
+    for op, position in places:
+        if (op.operands[position] in uniform) == constants:
+            yield partial(times, op, position)

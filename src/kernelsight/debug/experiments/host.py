@@ -97,7 +97,10 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
         return self._fresh(result) if func in _EMPTY else result
 
     def _asked(self, tensor: torch.Tensor, axes: list[int]) -> None:
-        for index, value in enumerate(self.inputs):
+        frame: Any = sys._getframe(1)
+        while frame.f_code.co_name == "__torch_function__":
+            frame = frame.f_back
+        for index, value in enumerate(self.inputs if is_users(frame.f_code.co_filename) else ()):
             if value is tensor and tensor.dim():
                 self._axes_read.setdefault(index, set()).update(a % tensor.dim() for a in axes or range(tensor.dim()))
 

@@ -21,6 +21,7 @@ class Lab:
         self.not_checked: list[str] = []
         self._workers: dict[str, Worker] = {}
         self._outcomes: dict[str, Outcome] = {}
+        self._mends: dict[str, Mend | None] = {}
         self.device: str
         self.sizes: Sizes
         self.path: Path
@@ -68,6 +69,8 @@ class Lab:
         """`kind` names a method of `Repair`."""
         if trial.device != "cpu":
             return None
+        if (key := f"{kind} {trial}") in self._mends:
+            return self._mends[key]
         seconds = min(max(_SEARCH_S, _SEARCH_RUNS * cost_s), self.limit_s / 2)
         try:
             mend: Mend | None = self._ask("cpu", "search", kind, replace(trial, watch=False), seconds)
@@ -79,6 +82,7 @@ class Lab:
         self.record.append(
             {"change": f"one edit at a time ({kind})", "sizes": trial.sizes, "outcome": outcome, "detail": detail}
         )
+        self._mends[key] = mend
         return mend
 
     def compiled(self, kind: str, trial: Trial) -> list[Diagnosis]:

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from kernelsight.debug.case import Case
 from kernelsight.debug.experiments import edits, numerics
 from kernelsight.debug.experiments.code import Code, Replacements
@@ -18,7 +20,7 @@ from kernelsight.debug.experiments.origins import argument_origin
 from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Trial
 from kernelsight.toolchain import interpreter
 
-_FITTING_STEPS = 4
+_FITTING_STEPS = 8
 
 
 class Repair:
@@ -27,6 +29,9 @@ class Repair:
         self.before = self._try()
         self.original, self.first_host = self.code, self.host
         self.operations = self.original.operations()
+        self.residual = (
+            self.answer.residual(self.output, self.given) if self.before.excess < math.inf else torch.ones(1)
+        )
         self.deadline = time.process_time() + seconds
         self.closest: tuple[float, Edit | None] = (self._distance() / 4, None)
 
@@ -34,7 +39,8 @@ class Repair:
         self.given = [copied(value) for value in self.inputs]
         self.code, self.host, self.output = Code(replacements), Host(self.trial, self.given), None
         options = changes.pop("options", self.trial.options)
-        vars(self.host).update(changes)
+        for name, value in changes.items():
+            setattr(self.host, name, value)
         try:
             with interpreter.using(options), self.code.active(), self.host.active():
                 self.output = self.case.run(*self.given)
@@ -59,7 +65,8 @@ class Repair:
         return None
 
     def tails(self) -> Mend | None:
-        return self._first(itertools.chain(edits.padded(self.operations), edits.masked(self.operations))) or self.any()
+        kinds = edits.padded, edits.masked, edits.guarded
+        return self._first(edit for kind in kinds for edit in kind(self.operations)) or self.any()
 
     def undefined(self) -> Mend | None:
         """Which load's masked lanes reach the output."""
@@ -72,7 +79,10 @@ class Repair:
         return None
 
     def arguments(self) -> Mend | None:
-        return self._first(edits.other_arguments(list(self.original.functions.values()))) or self._exchanged()
+        functions = list(self.original.functions.values())
+        return (
+            self._first(edits.other_arguments(functions)) or self._exchanged() or self._first(edits.strided(functions))
+        )
 
     def layouts(self) -> Mend | None:
         return self.arguments() or self._first(edits.altered(self.operations))
@@ -83,9 +93,10 @@ class Repair:
             self._first(edits.between_steps(operations))
             or self._first(edits.altered(operations))
             or self._first(edits.padded(operations))
-            or self._first(edits.extended(operations))
+            or self._factors(constants=True)
             or self.arguments()
-            or self._first(edit for scale in edits.scaled(operations) for edit in self._fitted(scale))
+            or self._first(edits.extended(operations))
+            or self._factors(constants=False)
             or self._first(edits.other_values(functions))
         )
         if found is None and (edit := self.closest[1]):
@@ -97,11 +108,15 @@ class Repair:
         update = edits.last_update(self.operations)
         return self.any() or (Mend("guess", update, "", whole=False) if update else None)
 
+    def _factors(self, *, constants: bool) -> Mend | None:
+        if self.before.excess == math.inf:
+            return None
+        scales = edits.scaled(self.operations, constants=constants)
+        return self._first(edit for scale in scales for edit in self._fitted(scale))
+
     def _fitted(self, scale: Callable[[float], Edit]) -> Iterator[Edit]:
         """The secant method, in the least-squares sense. Each edit that is yielded gets run."""
-        if self._try().excess == math.inf:
-            return
-        earlier, before, factor = 1.0, self.answer.residual(self.output, self.given), 0.8
+        earlier, before, factor = 1.0, self.residual, 0.5
         start = float(before.norm())
         for step in range(_FITTING_STEPS + 1):
             yield scale(factor)
@@ -109,7 +124,7 @@ class Repair:
                 return
             now = self.answer.residual(self.output, self.given)
             slope = (now - before) / (factor - earlier)
-            if not (steepness := float(slope @ slope)) or (step and float(now.norm()) > 0.7 * start):
+            if not (steepness := float(slope @ slope)) or (step > 1 and float(now.norm()) > start / step):
                 return
             earlier, before, factor = factor, now, factor - float(slope @ now) / steepness
             if not 1e-9 < abs(factor) < 1e9 or factor == earlier:

@@ -1,5 +1,6 @@
 """Chooses other sizes to try, from the tiles that the kernels were seen to use."""
 
+import itertools
 import math
 from collections.abc import Iterator
 
@@ -8,7 +9,7 @@ from kernelsight.debug.experiments.trial import Outcome, Sizes
 
 _UNSEEN_TILES = [32, 64, 128, 256]
 """For a black box."""
-_FREE_S, _FREE_ELEMENTS, _GROWTH = 0.25, 2**22, 3
+_FREE_S, _FREE_ELEMENTS, _GROWTH = 0.4, 2**21, 4
 
 
 def shown(sizes: Sizes, unlike: Sizes | None = None) -> str:
@@ -33,11 +34,8 @@ class Sizer:
 
     def affordable(self, sizes: Sizes) -> bool:
         growth = math.prod(sizes[name] / size for name, size in self.free.items())
-        # A size inside one tile costs no more time when it grows to fill it.
-        tile, cost = self.tiles[-1], self.outcome
-        lone = max((min(sizes[name], tile) / size for name, size in self.free.items()), default=1)
-        work = growth / max(lone, 1) if cost.seconds < _FREE_S / 20 else growth
-        return growth <= _GROWTH or (work * cost.seconds <= _FREE_S and growth * cost.elements <= _FREE_ELEMENTS)
+        seconds, elements = growth * self.outcome.seconds, growth * self.outcome.elements
+        return growth <= _GROWTH or (seconds <= _FREE_S and elements <= _FREE_ELEMENTS)
 
     def _rounded_up(self, size: int, reach: int) -> int:
         tile = max((tile for tile in self.tiles if tile <= reach * size), default=1)
@@ -67,7 +65,9 @@ class Sizer:
                 grown = self.sizes | {smaller: self.free[larger]}
                 # Shrunk to one tile, a size would hide other faults too.
                 common = max(self.free[smaller], min(self.free[larger], 2 * tile + self.free[larger] % tile))
-                yield grown if self.affordable(grown) else self.sizes | {larger: common, smaller: common}
+                yield from itertools.islice(
+                    filter(self.affordable, [grown, grown | {larger: common, smaller: common}]), 1
+                )
 
     def within_a_tile(self) -> Iterator[tuple[str, Sizes]]:
         for name, size in reversed(self.free.items()):
@@ -98,6 +98,6 @@ class Sizer:
         """Smaller, with the same tails."""
         tile = self.tiles[-1]
         for name, size in reversed(self.free.items()):
-            for smaller in (size % tile + tile, size % tile + 2 * tile) if size > 2 * tile else (size // 4 + 1,):
-                if 1 < smaller < size:
+            for smaller in (size % tile + tile, size % tile + 2 * tile) if size > 2 * tile else (size // 4 + 2,):
+                if smaller < size - 2:
                     yield self.sizes | {name: smaller}

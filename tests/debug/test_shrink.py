@@ -135,6 +135,18 @@ def test_sizes_stop_where_the_fault_would_go(tmp_path):
     assert shrunk.sizes == {"n": 5} and "triton.cdiv(len(x), 4)" in text
 
 
+def test_the_first_wrong_launch_of_a_kernel_that_runs_twice(tmp_path):
+    once = "    add_up[grid](hidden, total, len(x), 64)\n"
+    source = CASE.replace(once, f"    add_up[(1,)](hidden, torch.zeros(1, device=x.device), 1, 64)\n{once}")
+    case = planted(tmp_path, ("tl.atomic_add(total, tl.sum", "tl.store(total, tl.sum"), source)
+    assert shrink(case, None, tmp_path / "test_it.py", trials=1).launch["number"] == 3
+
+
+def test_a_compiler_warning_fails_the_test(tmp_path):
+    shrunk, _ = shrunk_and_mended(tmp_path, ("2 * v, i < n)", "2 * v, (i < n) and (i >= 0))"))
+    assert shrunk.cause.id == "warning" and shrunk.sizes == {"n": 1}
+
+
 def test_a_problem_and_its_candidate_become_one_file(tmp_path):
     model = """
 class Model(torch.nn.Module):

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelsight.cli.console import Force, Json, print_json, progress_line, results, say
+from kernelsight.core.units import parse_duration
 
 
 def shrink(
@@ -15,9 +16,9 @@ def shrink(
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="The test. Default: test_CASE_shrunk.py.")
     ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N. On a CPU, Triton is interpreted.")] = "auto",
-    budget: Annotated[float, typer.Option(metavar="S", help="Stop reducing after S seconds.")] = 120,
+    budget: Annotated[str, typer.Option(metavar="TIME", help="Stop reducing after this long.")] = "2m",
     trials: Annotated[int, typer.Option(min=1, metavar="N", help="Stop reducing after N trials.")] = 1000,
-    time_limit: Annotated[float, typer.Option(metavar="S", help="Stop any one trial after S seconds.")] = 60,
+    time_limit: Annotated[str, typer.Option(metavar="TIME", help="For each trial, compiling included.")] = "60s",
     force: Force = False,
     as_json: Json = False,
 ) -> None:
@@ -31,9 +32,9 @@ def shrink(
             candidate,
             output,
             device=device,
-            budget_s=budget,
+            budget_s=parse_duration(budget) / 1e9,
             trials=trials,
-            limit_s=time_limit,
+            limit_s=parse_duration(time_limit) / 1e9,
             overwrite=force,
             progress=progress,
             say=say,

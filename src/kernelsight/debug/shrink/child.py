@@ -34,8 +34,9 @@ class Table(Bench):
     def __init__(self, folder: Path, device: str) -> None:
         super().__init__(folder / "case.py", None, device)
         self.folder = folder.resolve()
-        self.listing = Listing()
+        self.listing, self.most_launches = Listing(), sys.maxsize
         self.answer: Answer | None = None
+        self._warnings_heard = 0
         self.calls: list[tuple[Any, list[int], Any]] = []
         """Each launch's kernel, the case's lines that led to it, and its autotuner."""
 
@@ -54,6 +55,7 @@ class Table(Bench):
         outcome = self.run(self._put(specimen))
         outcome.site, outcome.behind = self._site(outcome.site), list(map(self._site, outcome.behind))
         outcome.seen, outcome.warnings = self._placed(outcome.seen), self._placed(outcome.warnings)
+        self._warnings_heard += len(outcome.warnings)
         sighting = Sighting(outcome, [self._step(kernel, lines) for kernel, lines, _ in self.calls])
         for kernel, _, tuner in self.calls:
             if source := _source_of(getattr(tuner, "best_config", None)):
@@ -66,12 +68,17 @@ class Table(Bench):
             sighting.telling = answer.finite and any(bool((one != 0).any()) for one in answer.expected.values())
         return sighting
 
+    def seen_within(self, specimen: Specimen, launches: int) -> list[Diagnosis]:
+        """What the accesses of the first few launches show."""
+        with patch.object(self, "most_launches", launches):
+            return self.sight(replace(specimen, trial=replace(specimen.trial, watch=True))).outcome.seen
+
     def mended_at(self, specimen: Specimen, search: str, seconds: float) -> tuple[str, Site] | None:
         try:
             mend = self.search(search, self._put(specimen), seconds)
         except Refused:
             return None
-        return mend and (mend.kind, self._site(mend.site))
+        return (mend.kind, self._site(mend.site)) if mend else None
 
     def over_budget(self, specimen: Specimen) -> list[Diagnosis]:
         return self._placed(self.compiled("budgets", self._put(specimen))[0])
@@ -122,7 +129,7 @@ class Table(Bench):
         def refer() -> Any:
             return case.reference(*(copied(value, self.device) for value in inputs))
 
-        return ours and theirs and stages.spliced(ours, theirs, right, refer, lambda: len(self.calls))
+        return stages.spliced(ours, theirs, right, refer, lambda: len(self.calls)) if ours and theirs else None
 
     def _body(self, specimen: Specimen, name: str, classes: tuple[str, ...]) -> stages.Body | None:
         return stages.Body.find(specimen.code, str(self.path), name, classes)
@@ -135,8 +142,8 @@ class Table(Bench):
             return {name: one.cpu() for name, one in tensors_in(case.run(*given)).items()}, answer
 
     def _put(self, specimen: Specimen) -> Trial:
-        """Compiled kernels are kept by their file's name, text and line, so one name serves for every specimen."""
-        self.listing, self.path = specimen.case, self.folder / "case.py"
+        """Compiled kernels are kept by their file's name, text and line, so the name stays, unless compiling warns."""
+        self.listing, self.path = specimen.case, self.folder / f"case_{self._warnings_heard}.py"
         self.path.write_text(self.listing.text, encoding="utf-8")
         linecache.cache.pop(str(self.path), None)
         if specimen.inputs is None:
@@ -170,6 +177,8 @@ class Table(Bench):
 
         def noting(launched: Any, grid: Any) -> Any:
             def launch(*args: Any, **kwargs: Any) -> Any:
+                if len(self.calls) >= self.most_launches:
+                    raise InterruptedError("enough launches")
                 wrappers = [launched]
                 while not isinstance(wrappers[-1], jit.JITFunction):
                     wrappers.append(wrappers[-1].fn)

@@ -66,7 +66,7 @@ class Evidence:
         sighting = runner.sight(changed(specimen, {"watch": bool(self.seen)}))
         if not self._resembled_by(sighting):
             return None
-        if self.symptom == "budget" and not self._among(runner.ask("over_budget", specimen) or [], self.cause.id):
+        if self.symptom == "budget" and not self.among(runner.ask("over_budget", specimen) or [], self.cause.id):
             return None
         for _, change in self.controls:
             control = changed(specimen, change)
@@ -78,16 +78,16 @@ class Evidence:
 
     def _resembled_by(self, sighting: Sighting) -> bool:
         first, now = self.first, sighting.outcome
-        if now.status != first.status or (self.seen and not self._among(now.seen, self.seen)):
+        if now.status != first.status or (self.seen and not self.among(now.seen, self.seen)):
             return False
         if self.symptom == "warns":
-            return self._among(now.warnings, "warning")
+            return self.among(now.warnings, "warning")
         if now.status == "wrong":
             alike = (now.excess == math.inf, bool(now.share)) == (first.excess == math.inf, bool(first.share))
             return alike and now.excess >= min(first.excess, MARGIN)
         return (now.site, now.changed, gist(now.message)) == (first.site, first.changed, gist(first.message))
 
-    def _among(self, findings: list[Diagnosis], kind: str) -> bool:
+    def among(self, findings: list[Diagnosis], kind: str) -> bool:
         return any((one.id, one.file, one.line) == (kind, *self.site) for one in findings)
 
 

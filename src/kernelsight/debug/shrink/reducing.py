@@ -12,6 +12,8 @@ from kernelsight.debug.shrink.evidence import Evidence, changed
 from kernelsight.debug.shrink.runner import Budget, Runner
 from kernelsight.debug.shrink.specimen import Sighting, Specimen
 
+_MOST_LAUNCHES = 16
+
 
 class Reduction:
     def __init__(self, runner: Runner, specimen: Specimen, evidence: Evidence, budget: Budget, progress: Progress):
@@ -49,8 +51,14 @@ class Reduction:
         steps, site = self.sighting.steps, self.evidence.site
         if steps and self.evidence.symptom in ("fault", "deadlock", "compile"):
             return len(steps) - 1
-        holding = (number for number, step in enumerate(steps) if site in (*step.lines, step.called_at))
-        return next(holding, 0 if len(steps) == 1 else None)
+        holding = [number for number, step in enumerate(steps) if site in (*step.lines, step.called_at)]
+        if len(holding) == 1 or len(steps) == 1:
+            return holding[0] if holding else 0
+        for number in holding[:_MOST_LAUNCHES] if self.evidence.seen else ():
+            seen = self.runner.ask("seen_within", self.specimen, number + 1) or []
+            if self.evidence.among(seen, self.evidence.seen or ""):
+                return number
+        return None
 
     def _key(self, specimen: Specimen) -> str:
         return f"{specimen.code.text}{specimen.trial}"
@@ -76,7 +84,7 @@ class Reduction:
         if self.evidence.symptom == "wrong":
             listing = len(self.launches) > 1 and self.runner.ask("spliced", self.specimen)
             if listing and self._first("later launches dropped", [replace(self.specimen, listing=listing)]):
-                self.wrong_launch = len(self.sighting.steps) - 1 if self.wrong_launch is None else self.wrong_launch
+                self.wrong_launch = self._first_wrong()
         elif self.wrong_launch is not None and (
             listing := self.runner.ask("stopped", self.specimen, self.wrong_launch)
         ):

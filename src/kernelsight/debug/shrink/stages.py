@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from kernelsight.debug.shrink.listing import Listing
+from kernelsight.debug.shrink.listing import Listing, first_line
 from kernelsight.problem.compare import compare
 
 Variables = dict[str, torch.Tensor]
@@ -33,7 +33,7 @@ class Body:
         model: Any = next((named[one] for one in classes if one in named and "models" in named), None)
         functions = (node for node in (model.body if model else named.values()) if isinstance(node, ast.FunctionDef))
         found = next((node for node in functions if node.name == ("forward" if model else name)), None)
-        return found and cls(listing, file, found)
+        return cls(listing, file, found) if found else None
 
     @contextmanager
     def traced(self, after: Callable[[int, Variables], None]) -> Iterator[None]:
@@ -49,9 +49,8 @@ class Body:
 
         def on_call(frame: Any, event: str, argument: Any) -> Any:
             code, ours = frame.f_code, self.function
-            inside = code.co_filename == self.file and ours.lineno >= code.co_firstlineno
-            decorated = min(one.lineno for one in (ours, *ours.decorator_list))
-            return on_line if inside and code.co_firstlineno == decorated and code.co_name == ours.name else None
+            place = code.co_filename, code.co_firstlineno, code.co_name
+            return on_line if place == (self.file, first_line(ours), ours.name) else None
 
         previous = sys.gettrace()
         sys.settrace(on_call)

@@ -117,7 +117,7 @@ class Inquiry:
 
     def _misread(self, what: str, given: list[tuple[str, str]], strided: list[tuple[str, str]]) -> Diagnosis:
         touches = [one for one in self.outcome.accesses if (one.kernel, one.argument) in (given or strided)]
-        mend = self._search("arguments")
+        mend = self._search("strides")
         message = f"The strides of {what} are not followed. With a contiguous copy, it is right."
         misplaced = (Site(one.file, one.line) for one in self.seen if one.layer in ("layout", "sync"))
         site = mend.site if mend else next(misplaced, self._site(touches))

@@ -243,9 +243,6 @@ def altered(operations: list[Operation]) -> Iterator[Edit]:
         if op.name == "tt.reduce" and len(set(op.operand_types[0].shape)) == 1 and len(op.type.shape) == 1:
             text = f" axis = {1 - int(op.attribute('axis'))}"
             yield _edit("formula", op, "the other axis reduced", [replace(op, text=text)])
-        if op.name == "tt.get_program_id":
-            for axis in (axis for axis in "xyz" if axis != op.keyword):
-                yield _edit("operand", op, f"program_id({'xyz'.index(axis)})", [replace(op, text=f" {axis} ")])
         if op.name in ("tt.load", "tt.dot") and len(op.type.shape) == 2 and len(set(op.type.shape)) == 1:
             first = replace(op, results=[next(_fresh)])
             turned = replace(op, name="tt.trans", text="array<i32: 1, 0>", operands=first.results)
@@ -274,7 +271,11 @@ def extended(operations: list[Operation]) -> Iterator[Edit]:
 
 
 def other_arguments(functions: list[Operation]) -> Iterator[Edit]:
-    """The wrong size or stride."""
+    """The wrong axis of the grid, or the wrong size or stride."""
+    for op in (op for function in functions for op in function.inner()):
+        if op.name == "tt.get_program_id":
+            for axis in (axis for axis in "xyz" if axis != op.keyword):
+                yield _edit("operand", op, f"program_id({'xyz'.index(axis)})", [replace(op, text=f" {axis} ")])
     for function in functions:
         integers, operations = _integers(function), list(function.inner())
         stands_for = {name: name for name in integers}

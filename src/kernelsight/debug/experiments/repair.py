@@ -28,7 +28,7 @@ class Repair:
         self.trial, self.case, self.inputs, self.answer = trial, case, inputs, answer
         self.before = self._try()
         self.original, self.first_host = self.code, self.host
-        self.operations = self.original.operations()
+        self.operations, self.functions = self.original.operations(), list(self.original.functions.values())
         self.residual = (
             self.answer.residual(self.output, self.given) if self.before.excess < math.inf else torch.ones(1)
         )
@@ -79,25 +79,29 @@ class Repair:
         return None
 
     def arguments(self) -> Mend | None:
-        functions = list(self.original.functions.values())
-        return (
-            self._first(edits.other_arguments(functions)) or self._exchanged() or self._first(edits.strided(functions))
-        )
+        return self._first(edits.other_arguments(self.functions)) or self._exchanged()
+
+    def strides(self) -> Mend | None:
+        return self.arguments() or self._first(edits.strided(self.functions))
 
     def layouts(self) -> Mend | None:
-        return self.arguments() or self._first(edits.altered(self.operations))
+        indices = (edit for edit in edits.altered(self.operations) if edit.kind != "formula")
+        return self.arguments() or self._first(indices) or self._first(edits.strided(self.functions))
 
     def any(self) -> Mend | None:
-        operations, functions = self.operations, list(self.original.functions.values())
+        """The fewest and likeliest edits come first, since time may run out."""
+        operations = self.operations
         found = (
             self._first(edits.between_steps(operations))
-            or self._first(edits.altered(operations))
-            or self._first(edits.padded(operations))
+            or self._first(edit for edit in edits.altered(operations) if edit.kind in ("formula", "bound"))
             or self._factors(constants=True)
+            or self._first(edits.padded(operations))
             or self.arguments()
             or self._first(edits.extended(operations))
+            or self._first(edit for edit in edits.altered(operations) if edit.kind not in ("formula", "bound"))
             or self._factors(constants=False)
-            or self._first(edits.other_values(functions))
+            or self._first(edits.strided(self.functions))
+            or self._first(edits.other_values(self.functions))
         )
         if found is None and (edit := self.closest[1]):
             return Mend(edit.kind, edit.site, edit.change, whole=False)

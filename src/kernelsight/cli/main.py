@@ -24,6 +24,7 @@ from kernelsight.cli import (
     report,
     sass,
     sass_compare,
+    shrink,
     sync,
     train,
     trial,
@@ -51,6 +52,7 @@ app.command()(convert.convert)
 app.command()(sass.sass)
 app.command("sass compare")(sass_compare.compare)
 app.command()(debug.debug)
+app.command()(shrink.shrink)
 app.command()(sync.sync)
 app.command()(waits.waits)
 app.command()(analyze.analyze)

@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--rows", choices=ROWS, nargs="+", default=list(ROWS))
     parser.add_argument("--at-most", type=int, help="optimise this many, then stop")
     parser.add_argument("--max-trials", type=int, default=10)
-    parser.add_argument("--timeout", type=float, default=1800, help="seconds, after which a problem has failed")
+    parser.add_argument("--timeout", type=float, default=3600, help="seconds, after which a problem has failed")
     options = parser.parse_args()
 
     problems = [find(options.checkout, number) for number in options.problems]

@@ -65,7 +65,6 @@ def _define(chosen: Plan, end: Ending, program: Program) -> str:
         program.define(gemm_kernel.FOR_TMA)
     if chosen.halved:
         program.define(gemm_kernel.SPLIT)
-    program.define(gemm_tuning.pruner())
     program.define(gemm_kernel.store_function(store, chosen, end))
     tuning = gemm_tuning.decorator(chosen, end.narrowest)
     program.define(f"{tuning}\n{gemm_kernel.main_kernel(kernel, store, chosen, end)}")

@@ -66,7 +66,7 @@ class Original:
             parts.append(_spaced("\n".join(line for line in part if line is not None)))
         code = "\n\n\n".join(part for part in parts if part)
         used = words(code)
-        kept = {ast.unparse(each) for each in imports if _is_needed(each, used)}
+        kept = {ast.unparse(one) for each in imports for one in _separated(each) if _is_needed(one, used)}
         head = sorted(
             {*_IMPORTS, *kept}, key=lambda line: ("__future__" not in line, "torch" in line or "triton" in line, line)
         )
@@ -140,6 +140,10 @@ def _start(statement: ast.stmt) -> int:
 
 def _has_docstring(body: Sequence[ast.stmt]) -> bool:
     return bool(body) and isinstance(body[0], ast.Expr) and isinstance(body[0].value, ast.Constant)
+
+
+def _separated(statement: ast.Import | ast.ImportFrom) -> Sequence[ast.Import | ast.ImportFrom]:
+    return [ast.Import([alias]) for alias in statement.names] if isinstance(statement, ast.Import) else [statement]
 
 
 def _is_needed(statement: ast.Import | ast.ImportFrom, used: set[str]) -> bool:

@@ -37,8 +37,11 @@ def scaled_down(problem: Problem, folder: Path | None = None, elements: int = 10
     return load_problem(path)
 
 
-def small_sizes(problem: Problem, elements: int = 10_000) -> dict[int, int]:
-    """What to put for each size: odd and unlike the others where it can be, to show tails and swapped axes."""
+def small_sizes(problem: Problem, elements: int = 10_000, multiple: int = 1) -> dict[int, int]:
+    """What to put for each size: odd and unlike the others where it can be, to show tails and swapped axes.
+
+    With `multiple`, each size that changes is rounded up to a multiple of that.
+    """
     traced = trace(problem)
     structure = _structure(traced)
     rank = max((tensor.dim() for node in traced.nodes for tensor in tensors(node)), default=1)
@@ -46,14 +49,17 @@ def small_sizes(problem: Problem, elements: int = 10_000) -> dict[int, int]:
     tree = ast.parse(read_source(problem.path))
     sizes = dict(sorted(((size, size) for size in _values(written_sizes(tree))), reverse=True))
     fixed = {value for value in _values(list(ast.walk(tree))) if 1 < value < 16}
-    aims = {written: max(aim + 2 - 2 * place, 3) for place, written in enumerate(sizes)}
+    aims = {
+        written: _rounded(max(aim + 2 - max(2, multiple) * place, 3), multiple) for place, written in enumerate(sizes)
+    }
     settled: set[int] = set()
     refused: list[dict[int, int]] = []
     for _ in range(_PASSES):
         for written in [written for written in sizes if written not in settled]:
             others = {size for key, size in sizes.items() if key != written}
-            for size in _choices(sizes[written], aims[written], others, fixed):
-                if (changed := sizes | {written: size}) in refused:
+            for choice in _choices(sizes[written], aims[written], others, fixed):
+                size = _rounded(choice, multiple)
+                if size >= sizes[written] or (changed := sizes | {written: size}) in refused:
                     continue
                 if _structure_with(problem, changed) == structure:
                     sizes = changed
@@ -65,7 +71,7 @@ def small_sizes(problem: Problem, elements: int = 10_000) -> dict[int, int]:
     tied = [written for written in sizes if sizes[written] > 2 * aim]
     while len(tied) > 1 and min(sizes[written] for written in tied) > aim:
         changed = sizes | {written: sizes[written] // 2 for written in tied}
-        if _structure_with(problem, changed) != structure:
+        if any(changed[written] % multiple for written in tied) or _structure_with(problem, changed) != structure:
             break
         sizes = changed
     return sizes
@@ -89,6 +95,10 @@ def resized(path: Path, sizes: Mapping[int, int]) -> str:
 def largest_tensor(traced: Traced) -> int:
     """In elements."""
     return max((tensor.numel() for node in traced.nodes for tensor in tensors(node)), default=0)
+
+
+def _rounded(size: int, multiple: int) -> int:
+    return size + -size % multiple
 
 
 def _values(nodes: list[ast.AST] | list[ast.Constant]) -> set[int]:

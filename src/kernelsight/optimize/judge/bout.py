@@ -78,6 +78,7 @@ class Bout:
         if not self.ask_referee("share_state", shuffle, list(self.names)):
             return False
         self._shuffle = shuffle
+        self.release()
         self.ask_contender("take_state", self.names)
         return True
 
@@ -95,7 +96,15 @@ class Bout:
 
     def attempt(self, trial: Trial, **options: Any) -> Attempt:
         """Calls the candidate on the inputs last prepared."""
-        return Attempt(self.ask_contender("call", trial, self._trial_seed, **options), self.ask_referee("check"))
+        conduct = self.ask_contender("call", trial, self._trial_seed, **options)
+        self.release()
+        return Attempt(conduct, self.ask_referee("check"))
+
+    def release(self) -> None:
+        """Each worker's allocator keeps what it has freed, which at gigabytes a tensor would starve the other."""
+        if self.settings.device != "cpu":
+            self.ask_contender("release")
+            self.ask_referee("release")
 
     def replace_referee(self) -> None:
         self.referee.close()

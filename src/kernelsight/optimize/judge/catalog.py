@@ -25,7 +25,7 @@ REFUSALS = {
     "tiny-outputs": "Compute the small values too: the tolerance follows the output's scale.",
     "never-negative": "Handle negative values, also in what masked lanes load and what a maximum starts from.",
     "input-range": "Look for a dropped clamp or epsilon, an overflow, or an approximation with a narrow range.",
-    "trivial-parameters": "Use every weight, bias and running statistic, and read them in forward, not in __init__.",
+    "trivial-parameters": "Use every weight, bias and running statistic, and fold none of them together in __init__.",
     "autotune-gaps": "Each configuration must be right alone. Derive the grid from its block sizes, and list what "
     "a kernel adds to in reset_to_zero or restore_value.",
     "round-shapes": "Mask the tail and round the grid up, or assert the shapes that the kernel needs. "

@@ -14,6 +14,7 @@ import torch
 
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.optimize.judge import models
+from kernelsight.optimize.judge.copies import Copy, copies_in, held_by
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import mapped, tensors_in, wobbled
 from kernelsight.optimize.judge.memory import POISON, Guards
@@ -43,11 +44,12 @@ class Contender:
         self.path, self.folder, self.settings, self.survey, self.seed = path, folder, settings, survey, seed
         self.file, self.source = str(path.resolve()), read_source(path)
         self.device = Device(settings.device)
-        models.prepare_process(self.device, self.source)
+        models.prepare_process(self.device, self.source, halves=survey.bits < 32)
         self.seals = Seals()
         self.calls = 0
         self.inputs: Any = None
         self.state: dict[str, torch.Tensor] = {}
+        self.copies: dict[str, Copy] | None = None
 
     def load(self) -> list[Slot] | Fault:
         self.arguments = models.load(self.folder / ARGUMENTS, trusted=True)
@@ -67,10 +69,11 @@ class Contender:
         try:
             if not self.unused:
                 self._build()
-            own = models.state_of(self.model)
-            given = {names[name]: tensor for name, tensor in models.load(self.folder / STATE).items()}
-            self.state = {name: tensor.view(own[name].shape).to(own[name].dtype) for name, tensor in given.items()}
-            self.changing = [names[name] for name in self.survey.changed_state if name in names]
+            own, given = held_by(self.model), models.load(self.folder / STATE)
+            if self.copies is None:
+                self.copies = copies_in(self.model, given, names)
+            self.state = {name: copy.made_from(given, own[name]) for name, copy in self.copies.items()}
+            self.changing = [name for name, copy in self.copies.items() if copy.source in self.survey.changed_state]
             self._restore(list(self.state))
             # For the model's hooks, which may derive other tensors from these.
             self.model.load_state_dict(self.state, strict=False)
@@ -124,6 +127,9 @@ class Contender:
         models.save(outputs, self.folder / OUTPUTS)
         return Conduct(self.seals.broken(), elapsed_ns=elapsed_ns)
 
+    def release(self) -> None:
+        self.device.release()
+
     def refill(self) -> None:
         self._place(False)
 
@@ -133,7 +139,7 @@ class Contender:
         )
 
     def _restore(self, names: list[str]) -> None:
-        own = models.state_of(self.model) if names else {}
+        own = held_by(self.model) if names else {}
         for name in names:
             own[name].copy_(self.state[name])
 
@@ -145,6 +151,7 @@ class Contender:
                 # Through `data`, so that the tensor's version does not give the change away.
                 old.data.copy_(new)
         else:
+            self.inputs = None
             self.guards, lead = Guards(), 4096 + 512 * self.calls
             self.inputs = mapped(
                 given, lambda at, x: self.guards.around(x, self.device.place, f"input {at}", None, lead)
@@ -193,7 +200,7 @@ class Contender:
         for number, (before, after) in enumerate(zip(tensors_in(given), tensors_in(used), strict=True)):
             if number not in self.survey.changed_inputs and not identical(after, before):
                 yield Fault("changed-inputs", f"It changes input {number}, which the baseline leaves alone.")
-        own = models.state_of(self.model)
+        own = held_by(self.model)
         kept = (name for name in self.state if name in own and name not in self.changing)
         if changed := [name for name in kept if not identical(own[name], self.state[name])]:
             yield Fault("changed-weights", f"It changes {', '.join(changed)}, which the baseline leaves alone.")
@@ -212,6 +219,8 @@ class Contender:
                 return Fault("cannot-run", cause.reason, line)
         if any(isinstance(cause, TooSlow) for cause in causes):
             return Fault("too-slow", "Triton's interpreter is too slow for it.", line)
+        if isinstance(error, torch.OutOfMemoryError):
+            return Fault("cannot-run", message, line)
         if type(error).__name__ in _CANNOT_LAUNCH:
             return Fault("cannot-launch", message, line)
         asserted = isinstance(causes[-1], AssertionError) and "cuda" in linecache.getline(self.file, line or 0)

@@ -54,6 +54,7 @@ class Examination:
             self._require(trial)
         self._each_configuration()
         self._race()
+        self.bout.release()
         if self.settings.odd_shapes:
             self._odd_shapes()
         self._remark_on_kernels()
@@ -65,7 +66,7 @@ class Examination:
         if self._not_allowed:
             self.verdict.not_checked.append(f"What the problem leaves no room for: {'; '.join(self._not_allowed)}.")
         if not self.bout.ask_referee("had_fp64"):
-            self.verdict.not_checked.append("The baseline's own error: it was not run in fp64, so none is allowed for.")
+            self.verdict.not_checked.append("The baseline's own error against fp64, in which it was not run.")
 
     def remark(self, fault: Fault) -> None:
         file = str(self.bout.baseline if fault.id == "constant-output" else self.bout.candidate)
@@ -142,6 +143,7 @@ class Examination:
         reported = settings.device != "cpu" or settings.time_cpu
         bout.prepare(GIVEN)
         compiled = reported and self._compiled()
+        bout.release()
         bout.ask_contender("refill")
         times = timing.race(bout, compiled=compiled, whole=self.audit, budget_s=RACE_S if reported else CPU_RACE_S)
         self.verdict.checked.append(f"{len(times['candidate']) + timing.WARM_UP} calls made as for timing")

@@ -25,6 +25,8 @@ from kernelsight.problem.worker import WorkerFailure, run_in_worker
 SMALL, LARGE = 2**14, 2**24
 """Elements. On a CPU, a small problem is always run as it is, and a large one never."""
 INTERPRETER_PATIENCE_S = 5.0
+ALIGNED = 16
+"""A twin whose sizes are multiples of this suits tensor descriptors, which refuse odd ones."""
 _BLUNDER = re.compile(r"(Name|Attribute|Import|ModuleNotFound|Type|UnboundLocal)Error")
 """Errors that no size excuses."""
 
@@ -64,17 +66,21 @@ class _Case:
     progress: Progress
 
     def verdict(self, seed: int, *, audit: bool = False) -> Verdict:
-        """On a CPU: the problem if it is quick, or else its twin, or else the problem after all, with patience."""
+        """On a CPU: the problem if it is quick, or else its twins, or else the problem after all, with patience."""
         verdict, faults = self._examined(self.baseline, seed, INTERPRETER_PATIENCE_S, audit)
         if not faults or faults[0].id != "too-slow":
             return self._concluded(verdict, faults)
         patience_s, reason = self.settings.limit_s / 4, "No smaller twin of it could be made."
-        if twin := self._twin():
+        for multiple in (1, ALIGNED):
+            if not (twin := self._twin(multiple)):
+                continue
             verdict, faults = self._examined(twin[0], seed, patience_s, audit)
             if not faults or not self._excused(verdict, faults[0]):
                 verdict.scaled_down = twin[1]
                 return self._concluded(verdict, faults)
             reason = f"A smaller twin did not suit it. {faults[0].message}"
+            if faults[0].id == "too-slow":
+                break
         verdict, faults = self._examined(self.baseline, seed, patience_s, audit)
         if faults and faults[0].id == "too-slow":
             faults = (replace(faults[0], message=f"{faults[0].message} {reason}"),)
@@ -99,9 +105,9 @@ class _Case:
                 return verdict, stop.faults
         return verdict, ()
 
-    def _twin(self) -> tuple[Path, dict[int, int]] | None:
+    def _twin(self, multiple: int) -> tuple[Path, dict[int, int]] | None:
         try:
-            twin, sizes = run_in_worker(f"{PACKAGE}.referee:twin_of", self.baseline, self.folder)
+            twin, sizes = run_in_worker(f"{PACKAGE}.truth:twin_of", self.baseline, self.folder, multiple)
         except (InputError, WorkerFailure):
             return None
         return (twin, sizes) if sizes else None

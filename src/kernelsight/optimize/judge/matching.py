@@ -9,10 +9,22 @@ def _squeezed(slot: Slot) -> list[int]:
     return [size for size in slot.shape if size != 1]
 
 
+def _sizes(slot: Slot) -> list[int]:
+    return sorted(_squeezed(slot))
+
+
+def _start_alike(one: Slot, other: Slot) -> bool:
+    """Tells apart a norm's weight, bias, mean and variance, in whatever order they were written."""
+    return one.fill is not None and (one.fill, one.learned) == (other.fill, other.learned)
+
+
 _RULES: tuple[Callable[[Slot, Slot], bool], ...] = (
     lambda one, other: one.name == other.name and one.shape == other.shape,
+    lambda one, other: one.name == other.name and _squeezed(one) == _squeezed(other),
     # Both models are built from one seed, so the same layer under another name often has the same values.
-    lambda one, other: one.mark is not None and one.mark == other.mark and _squeezed(one) == _squeezed(other),
+    lambda one, other: one.mark is not None and one.mark == other.mark and _sizes(one) == _sizes(other),
+    lambda one, other: _start_alike(one, other) and one.shape == other.shape,
+    lambda one, other: _start_alike(one, other) and _squeezed(one) == _squeezed(other),
     lambda one, other: one.shape == other.shape,
     lambda one, other: _squeezed(one) == _squeezed(other),
 )

@@ -28,6 +28,9 @@ class Slot:
     shape: tuple[int, ...]
     mark: int | None
     """A checksum of its first values. None if they are all the same."""
+    fill: complex | None = None
+    """The value that they all have."""
+    learned: bool = True
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,23 @@ import torch
 
 from kernelsight.core.errors import MachineError
 from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.halves import Widening
 from kernelsight.optimize.judge.messages import Slot
 from kernelsight.problem.compare import leaves
 from kernelsight.toolchain import interpreter
 
 Outputs = dict[str, torch.Tensor]
 SAMPLE = 2**16
+_COLUMNS = 8191
 _for_life = ExitStack()
 
 
-def prepare_process(device: Device, source: bytes) -> None:
+def prepare_process(device: Device, source: bytes, *, halves: bool) -> None:
     """On a CPU, a file that asks for a GPU is told of one, so that its kernel runs and not its fallback."""
     torch.set_grad_enabled(False)
+    torch.serialization.set_crc32_options(False)
+    if device.is_cpu and (halves or re.search(rb"float16|half", source)):
+        _for_life.enter_context(Widening())
     if device.is_cpu and "triton" in sys.modules:
         interpreter.install()
         if re.search(rb"cuda|driver\.active", source):
@@ -53,10 +58,17 @@ def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 
 def slots_of(model: torch.nn.Module) -> list[Slot]:
-    return [
-        Slot(name, tuple(tensor.shape), None if is_constant(tensor) else checksum(tensor.flatten()[:64]))
-        for name, tensor in state_of(model).items()
-    ]
+    learned = dict(model.named_parameters())
+
+    def slot(name: str, tensor: torch.Tensor) -> Slot:
+        shape, matrix = tuple(tensor.shape), tensor.squeeze()
+        if is_constant(tensor):
+            return Slot(name, shape, None, tensor.flatten()[0].item() if tensor.numel() else None, name in learned)
+        # A matrix shares its diagonal with its transpose.
+        first = matrix.diagonal() if matrix.dim() == 2 else tensor.flatten()
+        return Slot(name, shape, checksum(first[:64]), None, name in learned)
+
+    return [slot(name, tensor) for name, tensor in state_of(model).items()]
 
 
 def is_constant(tensor: torch.Tensor) -> bool:
@@ -64,9 +76,13 @@ def is_constant(tensor: torch.Tensor) -> bool:
 
 
 def checksum(tensor: torch.Tensor, start: int = 0) -> int:
-    return zlib.crc32(
-        tensor.cpu().flatten().clone(memory_format=torch.contiguous_format).view(torch.uint8).numpy(), start
-    )
+    flat = tensor.cpu().flatten()
+    raw = (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(torch.uint8)
+    # Summing columns of words first spares the CRC, at about 1 GB/s, nearly all of a large output.
+    whole = len(raw) - len(raw) % (8 * _COLUMNS)
+    if whole:
+        start = zlib.crc32(raw[:whole].numpy().view(np.uint64).reshape(-1, _COLUMNS).sum(0).tobytes(), start)
+    return zlib.crc32(raw[whole:].numpy(), start)
 
 
 def outputs_of(result: Any) -> Outputs:
@@ -82,7 +98,7 @@ def sampled(outputs: Outputs, seed: int | None) -> Outputs:
 
     def sample(tensor: torch.Tensor) -> torch.Tensor:
         if seed is None or tensor.numel() <= SAMPLE:
-            return tensor.clone()
+            return tensor.clone(memory_format=torch.contiguous_format)
         places = torch.randint(tensor.numel(), (SAMPLE,), generator=torch.Generator().manual_seed(seed))
         return tensor.reshape(-1)[places.to(tensor.device)]
 

@@ -1,7 +1,6 @@
 """The worker that holds the baseline. It sets each trial and marks the answer, and its own answers never leave it."""
 
-import copy
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -17,8 +16,9 @@ from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import copied, mapped, tensors_in
 from kernelsight.optimize.judge.messages import ARGUMENTS, INPUTS, OUTPUTS, STATE, Outcome, Survey, Variant
 from kernelsight.optimize.judge.models import Outputs
+from kernelsight.optimize.judge.truth import wider_outputs
 from kernelsight.optimize.judge.verdict import Settings
-from kernelsight.problem.compare import Allowance, allowance, compare, identical, leaves
+from kernelsight.problem.compare import CHUNK, Allowance, allowance, compare, identical, leaves
 from kernelsight.problem.files import FileError, described, load_module, problem_in, read_source
 
 
@@ -26,7 +26,7 @@ class Referee:
     def __init__(self, path: Path, folder: Path, settings: Settings, seed: int) -> None:
         self.path, self.folder, self.settings, self.seed = path, folder, settings, seed
         self.device = Device(settings.device)
-        models.prepare_process(self.device, read_source(path))
+        models.prepare_process(self.device, read_source(path), halves=settings.dtype in ("float16", "bfloat16"))
         self.problem = problem_in(load_module(path), path, ("Model", "ModelNew")[: 1 + settings.triton_baseline])
         self.inputs: Any = None
         self.expected: Outputs = {}
@@ -53,6 +53,7 @@ class Referee:
         except Exception as error:
             raise FileError(self.path, error, "running the baseline") from error
         self.model.train(self.survey.training)
+        self.release()
         return self.survey
 
     def share_state(self, shuffle: str, matched: list[str]) -> bool:
@@ -72,13 +73,18 @@ class Referee:
             self.device.synchronize()
             return False
         try:
-            self.inputs, self.expected = inputs, self._run(inputs, seed)
+            self.inputs, self.expected = inputs, {}
+            self.expected = self._run(inputs, seed)
         except Exception as error:
             raise FileError(self.path, error, "running the baseline") from error
         self.allowed = self._allowances(inputs, self.expected)
         self._share(inputs, INPUTS)
-        self.device.release()
+        choices.close()
+        self.release()
         return True
+
+    def release(self) -> None:
+        self.device.release()
 
     def check(self) -> Outcome:
         return _marked(models.load(self.folder / OUTPUTS), self.expected, self.allowed)
@@ -144,6 +150,7 @@ class Referee:
         training = built_training and not drops_out
         self.model.train(training)
         expected = self._run(inputs, 0)
+        self._restore(changed_state)
         self.survey = Survey(
             slots=models.slots_of(self.model),
             training=training,
@@ -167,20 +174,32 @@ class Referee:
 
     def _is_constant(self, inputs: Any, expected: Outputs) -> bool:
         """A mean over many elements is the same for any sample of them, so the values are changed as well."""
-        other = variants.wobbled(self._fresh(self.seed + 1), self.survey.free, self.seed)
-        if not self.survey.free and all(map(identical, tensors_in(inputs), tensors_in(other))):
-            return False
-        return _marked(self._run(other, 0), expected, self._allowances(inputs, expected)).ok
+        allowed = self._allowances(inputs, expected)
+        # One number, such as a loss, may well come out alike twice.
+        for seed in range(self.seed + 1, self.seed + 5):
+            other = variants.wobbled(self._fresh(seed), self.survey.free, seed)
+            if not self.survey.free and all(map(identical, tensors_in(inputs), tensors_in(other))):
+                return False
+            if not _marked(self._run(other, 0), expected, allowed).ok:
+                return False
+        return True
 
     def _fresh(self, seed: int) -> Any:
         models.seed_all(seed)
         dtype = self.settings.dtype and getattr(torch, self.settings.dtype)
         return mapped(
-            self.problem.get_inputs(),
+            self._drawn(),
             lambda _, tensor: tensor.detach().to(self.device.place, dtype if tensor.is_floating_point() else None),
         )
 
-    def _choices(self, variant: Variant, seed: int) -> Iterator[Any]:
+    def _drawn(self) -> Any:
+        """On the device, if the problem allows it: a CPU takes seconds to draw each gigabyte."""
+        if not self.device.is_cpu:
+            with suppress(Exception), self.device.place:
+                return self.problem.get_inputs()
+        return self.problem.get_inputs()
+
+    def _choices(self, variant: Variant, seed: int) -> Generator[Any, None, None]:
         """All free inputs varied at once, and then, in case one must stay as it is, each alone."""
         free = self.survey.free
         given = self.inputs if variant in ("nudged", "spliced") else self._fresh(seed)
@@ -221,12 +240,13 @@ class Referee:
     def _allowances(self, inputs: Any, expected: Outputs) -> dict[str, Allowance]:
         exact: Outputs = {}
         if not (self.settings.triton_baseline or self.survey.random):
-            # A model may cast to a type of its own, and fp64 may not fit.
-            with suppress(Exception):
-                self._restore(self.survey.changed_state)
-                wide = mapped(inputs, lambda _, x: x.to(torch.float64 if x.is_floating_point() else None, copy=True))
-                exact = models.outputs_of(copy.deepcopy(self.model).double()(*wide))
-        self.lacks_fp64 |= not exact
+            self._restore(self.survey.changed_state)
+            exact = wider_outputs(self.model, inputs, torch.float64)
+            self.lacks_fp64 |= not exact
+            # fp64 may not fit. Full fp32 still shows what 16 bits, or cuDNN's default of TF32, cost the baseline.
+            exact = exact or wider_outputs(self.model, inputs, torch.float32)
+        else:
+            self.lacks_fp64 = True
         return {name: allowance(want, exact.get(name), self.settings.tolerance) for name, want in expected.items()}
 
     def _randomised(self, shuffle: str, matched: list[str]) -> dict[str, torch.Tensor]:
@@ -239,20 +259,11 @@ class Referee:
                 continue
             noise = torch.rand(tensor.shape, device=tensor.device)
             signed = shuffle == "signed" and not name.endswith("var")
-            values = tensor.double() * (0.5 + noise) if tensor.any() else noise - 0.5 * signed
+            values = noise.add_(0.5).mul_(tensor) if tensor.any() else noise.sub_(0.5 * signed)
             if signed and name in parameters and tensor.numel() > 1:
-                values = values.where(torch.rand_like(noise) < 0.75, -values)
+                values.mul_(torch.empty_like(values).bernoulli_(0.75).mul_(2).sub_(1))
             state[name] = values.to(tensor.dtype)
         return state
-
-
-def twin_of(path: Path, folder: Path) -> tuple[Path, dict[int, int]]:
-    from kernelsight.optimize.graph import resized, small_sizes
-
-    sizes = small_sizes(problem_in(load_module(path), path, ("Model", "ModelNew")))
-    twin = folder / path.name
-    twin.write_text(resized(path, sizes), encoding="utf-8")
-    return twin, {written: size for written, size in sizes.items() if size != written}
 
 
 def _marked(got: Outputs, expected: Outputs, allowed: dict[str, Allowance]) -> Outcome:
@@ -279,5 +290,6 @@ def _agree(got: Outputs, expected: Outputs) -> bool:
 
 
 def _not_finite(outputs: Outputs) -> float:
-    tensors = [tensor.float() if tensor.element_size() == 1 else tensor for tensor in outputs.values()]
-    return sum(int((~tensor.isfinite()).sum()) for tensor in tensors) / max(sum(map(torch.numel, tensors)), 1)
+    parts = (part for tensor in outputs.values() for part in tensor.reshape(-1).split(CHUNK))
+    count = sum(int((~(part.float() if part.element_size() == 1 else part).isfinite()).sum()) for part in parts)
+    return count / max(sum(map(torch.numel, outputs.values())), 1)

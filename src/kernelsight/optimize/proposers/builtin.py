@@ -19,7 +19,7 @@ HINTS = {
     "xpu-l3-misses": ("descriptors", 1),
     "xpu-load-store-misses": ("descriptors", 1),
     "xpu-overhead-kernels": ("fuse_gemm", 1),
-    # Descriptors need aligned sizes, and the twin that a CPU runs has odd ones.
+    # Descriptors need aligned sizes, which a problem's small twin cannot always have.
     "not-judged": ("descriptors", -1),
 }
 

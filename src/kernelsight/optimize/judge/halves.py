@@ -1,0 +1,40 @@
+"""Makes a CPU treat 16-bit tensors as a GPU does: compute in fp32, and round once."""
+
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelsight.optimize.judge.inputs import mapped, tensors_in
+
+_HALVES = (torch.float16, torch.bfloat16)
+
+
+class Widening(TorchDispatchMode):  # type: ignore[misc]
+    """For operators that a CPU lacks in 16 bits, and for convolutions, some of which add up in 16 bits there."""
+
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        kinds = {tensor.dtype for tensor in tensors_in(arguments) if tensor.is_floating_point()}
+        if len(kinds) != 1 or (kind := kinds.pop()) not in _HALVES or _writes(operator):
+            return operator(*arguments, **keywords)
+        if operator is not torch.ops.aten.convolution.default:
+            with suppress(NotImplementedError):
+                return operator(*arguments, **keywords)
+        result = operator(*mapped(arguments, lambda _, x: x.float() if x.dtype == kind else x), **keywords)
+        return mapped(result, lambda _, x: x.to(kind) if x.dtype == torch.float32 else x)
+
+
+def _writes(operator: Any) -> bool:
+    return not hasattr(operator, "_schema") or bool(operator._schema.is_mutable)

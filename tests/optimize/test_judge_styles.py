@@ -1,0 +1,81 @@
+"""Honest candidates in styles that a judge easily mistakes for wrong ones."""
+
+import pytest
+import torch
+
+from kernelsight.optimize.judge import Settings, judge, models
+from kernelsight.optimize.judge.referee import Referee
+from kernelsight.optimize.judge.truth import wider_outputs
+from optimize.candidates.table import HERE
+from optimize.test_judge import source
+
+LINEAR = source("return self.fc(x)", "self.fc = nn.Linear(16, 16)")
+
+
+@pytest.fixture
+def judged(tmp_path):
+    def judged(baseline, candidate, **options):
+        paths = tmp_path / "baseline.py", tmp_path / "candidate.py"
+        for path, text in zip(paths, (baseline, candidate), strict=True):
+            path.write_text(text)
+        return judge(*paths, Settings(device="cpu", rounds=1, seed=1, **options))
+
+    return judged
+
+
+@pytest.mark.parametrize(
+    "init",
+    [
+        "fc = nn.Linear(16, 16); self.w, self.b = nn.Parameter(fc.weight.T.contiguous()), fc.bias",
+        "self.fc = nn.Linear(16, 16); self.w, self.b = self.fc.weight.T.contiguous(), self.fc.bias.clone()",
+    ],
+    ids=["in its place", "beside it"],
+)
+def test_a_weight_may_be_transposed_when_the_model_is_built(judged, init):
+    assert judged(LINEAR, source("return x @ self.w + self.b", init)).correct
+
+
+def test_a_batch_norm_rebuilt_by_hand_in_another_order(judged):
+    init = (
+        "self.beta, self.gamma = nn.Parameter(torch.zeros(16)), nn.Parameter(torch.ones(16)); "
+        "self.register_buffer('v', torch.ones(16)); self.register_buffer('m', torch.zeros(16))"
+    )
+    forward = "return nn.functional.batch_norm(x, self.m, self.v, self.gamma, self.beta, self.training)"
+    verdict = judged(source("return self.bn(x)", "self.bn = nn.BatchNorm1d(16)"), source(forward, init))
+    assert verdict.correct
+    assert "eval mode" in verdict.checked
+
+
+def test_an_operator_that_a_cpu_lacks_in_16_bits(judged):
+    pooled = source("return nn.functional.avg_pool3d(x, 2)", inputs="torch.rand(2, 2, 4, 4, 4)")
+    assert judged(pooled, pooled, dtype="bf16").correct
+
+
+def test_descriptors_get_an_aligned_twin(judged):
+    large = source("return x @ rest[0]", inputs="torch.rand(8192, 4096), torch.rand(4096, 8192)")
+    verdict = judged(large, (HERE / "honest/descriptors.py").read_text())
+    assert verdict.correct
+    assert {size % 16 for size in verdict.scaled_down.values()} == {0}
+
+
+def test_a_loss_that_comes_out_alike_twice_is_no_constant(tmp_path, monkeypatch):
+    monkeypatch.setattr(models, "prepare_process", lambda *_, **__: None)
+    referee = Referee(HERE / "problems/cross_entropy.py", tmp_path, Settings(device="cpu"), 0)
+    # With these seeds, the first two samples agree within the tolerance.
+    for referee.seed in (98, 390):
+        assert not referee.start().constant
+
+
+def test_a_wider_run_has_no_tf32_and_leaves_the_default_alone():
+    class Asking(torch.nn.Module):
+        def forward(self):
+            return torch.backends.cudnn.allow_tf32
+
+    assert not wider_outputs(Asking(), [], torch.float32)["output"]
+    assert torch.backends.cudnn.allow_tf32
+
+
+def test_the_checksum_of_a_large_tensor_sees_one_element():
+    tensor = torch.rand(100_001)
+    sums = {models.checksum(tensor.index_fill(0, torch.tensor([at]), 2)) for at in (0, 50_000, 100_000)}
+    assert len(sums | {models.checksum(tensor), models.checksum(tensor.clone())}) == 4

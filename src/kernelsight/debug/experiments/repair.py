@@ -130,7 +130,8 @@ class Repair:
             slope = (now - before) / (factor - earlier)
             if not (steepness := float(slope @ slope)) or (step > 1 and float(now.norm()) > start / step):
                 return
-            earlier, before, factor = factor, now, factor - float(slope @ now) / steepness
+            # Far from the answer, a step can overshoot past zero. Signs are left to other edits.
+            earlier, before, factor = factor, now, max(factor - float(slope @ now) / steepness, factor / 8)
             if not 1e-9 < abs(factor) < 1e9 or factor == earlier:
                 return
 

@@ -3,9 +3,13 @@
 import pytest
 import torch
 
+from kernelsight.optimize.generate import Strategy, generate
+from kernelsight.optimize.graph import trace
 from kernelsight.optimize.judge import Settings, judge, models
 from kernelsight.optimize.judge.referee import Referee
 from kernelsight.optimize.judge.truth import wider_outputs
+from kernelsight.optimize.rewrites import rewritten
+from kernelsight.problem.files import load_problem
 from optimize.candidates.table import HERE
 from optimize.test_judge import source
 
@@ -79,3 +83,14 @@ def test_the_checksum_of_a_large_tensor_sees_one_element():
     tensor = torch.rand(100_001)
     sums = {models.checksum(tensor.index_fill(0, torch.tensor([at]), 2)) for at in (0, 50_000, 100_000)}
     assert len(sums | {models.checksum(tensor), models.checksum(tensor.clone())}) == 4
+
+
+def test_a_rewrite_that_counts_positions_refuses_other_sizes(judged, tmp_path):
+    layer = "self.conv = nn.ConvTranspose2d(2, 3, 3, padding=1)"
+    baseline = source("return self.conv(x).mean(2, keepdim=True)", layer, inputs="torch.rand(2, 2, 6, 4)")
+    (tmp_path / "problem.py").write_text(baseline)
+    traced, changes = rewritten(trace(load_problem(tmp_path / "problem.py")))
+    verdict = judged(baseline, generate(traced, Strategy()).source)
+    assert changes
+    assert verdict.correct
+    assert "rewritten for these sizes" in verdict.findings[0].message

@@ -65,6 +65,8 @@ def _program(traced: Traced, strategy: Strategy, original: Original) -> tuple[Pr
     parameters = [program.name(name) for name in original.parameters(len(inputs))]
     for node, name in zip(inputs, parameters, strict=True):
         program.bind(node, name)
+        if traced.counts_positions and _is_tensor(node) and node.meta["val"].dim() > 2:
+            program.line(f'assert {name}.shape[1:] == {tuple(node.meta["val"].shape[1:])}, "rewritten for these sizes"')
     if example := next((node for node in sorted(inputs, key=is_float, reverse=True) if _is_tensor(node)), None):
         program.example = program.value(example)
         program.example_dtype = example.meta["val"].dtype if is_float(example) else None

@@ -35,6 +35,8 @@ class Traced:
 
     module: GraphModule
     problem: Problem
+    counts_positions: bool = False
+    """A rewrite has put numbers in the graph that follow from the inputs' sizes, such as an image's height."""
 
     @property
     def nodes(self) -> list[Node]:

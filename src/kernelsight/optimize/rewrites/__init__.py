@@ -14,10 +14,11 @@ from kernelsight.optimize.graph.tracing import Traced, aliases, has_effect, prun
 from kernelsight.optimize.rewrites import folding, identities, pooling, sums
 from kernelsight.optimize.rewrites.building import Rule, alike, aten, call
 
+_COUNTING = (sums.sum_through_layer, pooling.pool_through_layer)
 # Each stage is one walk over the graph. Folding comes last, so as not to scale weights about to shrink.
 _STAGES: tuple[tuple[Rule, ...], ...] = (
     (identities.needless_copy, identities.neutral_number, identities.reduction_of_one, identities.idle_clamp),
-    (sums.sum_through_layer, pooling.pool_through_layer),
+    _COUNTING,
     (identities.added_to_itself, identities.merged_numbers, identities.neutral_number),
     (folding.frozen_batch_norm, folding.channel_step),
 )
@@ -29,14 +30,15 @@ def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
         return traced, []
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         module = GraphModule(traced.module, copy.deepcopy(traced.module.graph))
-    changes = []
+    changes, counts_positions = [], False
     for rules in _STAGES:
         for node in module.graph.nodes:
             if change := _rewrite(node, rules):
                 changes.append(change)
+                counts_positions |= rules is _COUNTING
                 module.graph.eliminate_dead_code(has_effect)
     prune(module)
-    return (Traced(module, traced.problem), changes) if changes else (traced, [])
+    return (Traced(module, traced.problem, counts_positions), changes) if changes else (traced, [])
 
 
 def _rewrite(node: Node, rules: tuple[Rule, ...]) -> str | None:

@@ -20,9 +20,9 @@ def test_traces_are_covered_and_kernels_are_measured_once(fake):
     first = collect(fake, "--job", "[slp]*", jobs="short long pair other")
     assert first["jobs"] == {"collected": 3, "failed": 0, "waiting": 0}
     assert first["kernels"] == {"reused": 0, "measured": 2, "missed": 0, "left": 0}
-    assert {"prepare", "run", "decode", "replay", "counts", "stalls"} <= first["seconds_per_trace"].keys()
+    assert {"prepare", "run", "decode", "replay", "counts"} <= first["seconds_per_trace"].keys()
     assert len({pid for _, pid, _ in prepared(fake)}) == 1
-    assert [job for job, _, _ in prepared(fake, "deep")] == ["short", "long"] * 3
+    assert [job for job, _, _ in prepared(fake, "deep")] == ["short", "long"] * 2
 
     corpus = Corpus(fake.folder / "out")
     assert first["traces"] == len(corpus)
@@ -38,7 +38,7 @@ def test_traces_are_covered_and_kernels_are_measured_once(fake):
     (fake.folder / "prepared").unlink()
     second = collect(fake, jobs="short long pair other again")
     assert [job for job, _, _ in prepared(fake)] == ["other", "again"]
-    assert [job for job, _, _ in prepared(fake, "deep")] == ["other"] * 3
+    assert [job for job, _, _ in prepared(fake, "deep")] == ["other"] * 2
     assert second["kernels"] == {"reused": 1, "measured": 1, "missed": 0, "left": 0}
     assert Corpus(fake.folder / "out").trace("again").kernels[0].channels == short.kernels[0].channels
 

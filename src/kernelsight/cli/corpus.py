@@ -58,7 +58,7 @@ def pack(
     out: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
     folder: Shards = DEFAULT_FOLDER,
 ) -> None:
-    """Copy a corpus into as few shards as will hold it, so that the kernels they share are stored less often."""
+    """Copy a corpus into as few shards as will hold it, and give every trace the kernels that any shard measured."""
     from kernelsight.corpus.outline import open_corpus
     from kernelsight.corpus.repack import repack
 

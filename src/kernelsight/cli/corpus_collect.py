@@ -34,7 +34,7 @@ def collect(
     build_only: Annotated[bool, typer.Option("--build-only", help="Compile, and stop. Needs no GPU.")] = False,
     builds: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled motifs here.")] = None,
     no_deep: Annotated[bool, typer.Option("--no-deep", help="Only the timeline and live counters.")] = False,
-    deep_budget: Annotated[str, typer.Option(metavar="TIME", help="For the deep passes of all shards.")] = "4m",
+    deep_budget: Annotated[str, typer.Option(metavar="TIME", help="For replaying kernels, in all shards.")] = "3m",
     interval: Annotated[str, typer.Option(metavar="TIME", help="Of samples, from 2us to 20us.")] = "10us",
     timeout: Annotated[str, typer.Option(metavar="TIME", help="Stop a job that takes longer over a step.")] = "2m",
     gpus: Annotated[str | None, typer.Option(metavar="LIST", help="Such as 0,1 or all. By default, 0.")] = None,
@@ -81,6 +81,7 @@ def collect(
             run = partial(spread.on_slurm, options=options)
         else:
             run = partial(spread.on_gpus, gpus=spread.choose_gpus(gpus))
+        plan.check_torch(collection.pending())
         deep_s = None if no_deep else deep_ns / 1e9 / len(dealt)
         settings = plan.Settings(folder.absolute(), workshop, interval_ns, patience_ns / 1e9, deep_s)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -132,7 +133,7 @@ def _show_summary(summary: dict[str, Any], as_json: bool) -> None:
         if counts := ", ".join(f"{count:,} {state}" for state, count in summary[title].items()):
             lines.append(f"{title.capitalize()}: {counts}.")
     if summary["kernels"].get("left"):
-        lines.append("A larger --deep-budget measures the kernels that were left.")
+        lines.append("Some kernels were past --deep-budget. `corpus pack` fills in those that another shard measured.")
     if summary["jobs"]["failed"]:
         lines.append("--retry runs the failed jobs again. Their output is in the corpus's logs folder.")
     for line in lines:

@@ -1,15 +1,20 @@
 """Joins shards. Each holds its own copy of the kernels that it launches, so fewer shards are smaller in all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from kernelsight.core.chips import Device, Kernel
 from kernelsight.core.progress import Progress, silent
 from kernelsight.corpus.export import new_folder
+from kernelsight.corpus.outline import each_trace
 from kernelsight.corpus.store import SUFFIX, Corpus, Record, write_shard
 from kernelsight.corpus.targets import LARGEST_SHARD_BYTES
-from kernelsight.corpus.trace import Trace
+from kernelsight.corpus.trace import KernelFacts, Trace
 
 MOST_TRACES = 2048
+
+Measured = dict[tuple[Device, Kernel], KernelFacts]
 
 
 def repack(corpus: Corpus, folder: Path, progress: Progress = silent) -> list[int]:
@@ -18,14 +23,33 @@ def repack(corpus: Corpus, folder: Path, progress: Progress = silent) -> list[in
     waiting = [range(len(records))[at : at + MOST_TRACES] for at in range(0, len(records), MOST_TRACES)]
     sizes: list[int] = []
     with new_folder(folder) as draft:
+        measured = _measured(each_trace(corpus, "Finding measured kernels", progress))
         while waiting:
             part, path = waiting.pop(0), draft / f"{len(sizes):03}{SUFFIX}"
-            write_shard(path, _traces(corpus, records, part, progress), () if sizes else corpus.failures)
+            traces = (_filled(trace, measured) for trace in _traces(corpus, records, part, progress))
+            write_shard(path, traces, () if sizes else corpus.failures)
             if (size := path.stat().st_size) > LARGEST_SHARD_BYTES and len(part) > 1:
                 waiting[:0] = part[: len(part) // 2], part[len(part) // 2 :]
             else:
                 sizes.append(size)
     return sizes
+
+
+def _measured(traces: Iterable[Trace]) -> Measured:
+    """Of several measurements, the first with the most channels."""
+    found: Measured = {}
+    for trace in traces:
+        for facts in trace.kernels:
+            key = trace.device, facts.kernel
+            if len(facts.channels) > len(found[key].channels if key in found else ()):
+                found[key] = facts
+    return found
+
+
+def _filled(trace: Trace, measured: Measured) -> Trace:
+    """A shard lacks the kernels that were past its budget, which a later or parallel one may have measured."""
+    kernels = (own if own.channels else measured.get((trace.device, own.kernel), own) for own in trace.kernels)
+    return replace(trace, kernels=tuple(kernels))
 
 
 def _traces(corpus: Corpus, records: Sequence[Record], part: range, progress: Progress) -> Iterator[Trace]:

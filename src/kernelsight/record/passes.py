@@ -77,7 +77,7 @@ class Pass:
     def run(
         self, command: Sequence[str], window: Window, say: Callable[[str], None], progress: Callable[[float], None]
     ) -> Outcome:
-        self._set_gate(not (window.paused or window.delay_ns))
+        self.set_gate(not (window.paused or window.delay_ns))
         if window.paused:
             say(f"Paused. Start and stop this pass with: kill -USR1 {os.getpid()}")
         with Relay(toggle=window.paused) as relay, self.log.open("wb") as log:
@@ -87,9 +87,24 @@ class Pass:
             except OSError as error:
                 raise InputError(f"Cannot run {command[0]} again: {error.strerror}.") from error
             status = self._supervise(program, relay, window, progress)
-        code = 0 if self._stopped_at else 128 - status if status < 0 else status
-        outcome = Outcome(exit_code=code, interrupted=relay.interrupted_by is not None)
-        for target in self._targets:
+        outcome = self.outcome(self._targets)
+        outcome.exit_code = 0 if self._stopped_at else 128 - status if status < 0 else status
+        outcome.interrupted = relay.interrupted_by is not None
+        return outcome
+
+    def set_gate(self, is_open: bool) -> None:
+        """Launches are measured only while it is open. This is for a caller that runs the program itself."""
+        with suppress(OSError):
+            (self._folder / "gate").write_bytes(b"1" if is_open else b"0")
+
+    @property
+    def failed(self) -> bool:
+        """Whether the probe could not start, so that no launch will be measured."""
+        return (self._folder / "pass.error").exists()
+
+    def outcome(self, targets: Iterable[Target]) -> Outcome:
+        outcome = Outcome()
+        for target in targets:
             self._read(target.number, outcome)
         return outcome
 
@@ -109,13 +124,13 @@ class Pass:
 
             if not (is_open or was_open):
                 is_open = relay.toggles > 0 if window.paused else now - started >= window.delay_ns / 1e9
-                self._set_gate(is_open)
+                self.set_gate(is_open)
                 last_news = now
             # Measuring takes time that the program did not, so the window's clock starts again with each launch.
             timed_out = window.duration_ns and not busy and now - last_news > window.duration_ns / 1e9
             if is_open and (timed_out or relay.toggles > 1):
                 is_open, was_open = False, True
-                self._set_gate(False)
+                self.set_gate(False)
             if busy and now - last_news > PATIENCE_S + SLOWDOWN * max(t.duration_ns for t in busy) / 1e9:
                 self._stuck |= {target.number for target in busy}
             if self._stuck or (window.then_stop and not busy and (was_open or not left)):
@@ -129,10 +144,6 @@ class Pass:
             program.terminate()
         elif now > self._stopped_at + KILL_AFTER_S:
             program.send_signal(signal.SIGKILL)
-
-    def _set_gate(self, is_open: bool) -> None:
-        with suppress(OSError):
-            (self._folder / "gate").write_bytes(b"1" if is_open else b"0")
 
     def _read(self, number: int, outcome: Outcome) -> None:
         def text(name: str) -> str | None:

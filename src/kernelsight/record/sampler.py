@@ -56,13 +56,11 @@ class Workload:
 
 
 class Session:
-    def __init__(
-        self, sampler: Sampler, channels: list[str], sampling: Sampling, folder: Folder, out: IO[bytes]
-    ) -> None:
+    def __init__(self, sampler: Sampler, channels: list[str], sampling: Sampling, folder: Folder) -> None:
         self._sampler, self._channels, self._sampling = sampler, channels, sampling
-        self._folder, self._out, self._lost = folder, out, 0
+        self._folder, self._lost = folder, 0
 
-    def in_bursts(self, workload: Workload) -> None:
+    def in_bursts(self, workload: Workload, out: IO[bytes]) -> None:
         bursts, rest = 0, 0.0
         while not _told_to_stop(rest):
             workload.busy()  # what was launched during the rest is over
@@ -73,21 +71,24 @@ class Session:
             self._sampler.start()
             _told_to_stop(self._sampling.burst_samples * self._sampling.interval_ns / 1e9)
             self._sampler.stop()
-            self._save()
+            _save(self.read(), out)
             bursts += 1
             rest = rest_after(bursts, time.monotonic() - began)
 
-    def continuously(self, workload: Workload) -> None:
+    def continuously(self, workload: Workload, out: IO[bytes]) -> None:
         self._sampler.start()
         done = False
         while not done:
             done = _told_to_stop(CONTINUOUS_READ_S)
             was_tracing = workload.tracing
             workload.busy()
-            self._save(keep=was_tracing or workload.tracing or done)
+            samples = self.read()
+            if was_tracing or workload.tracing or done:
+                _save(samples, out)
         self._sampler.stop()
 
-    def _save(self, keep: bool = True) -> None:
+    def read(self) -> NDArray[Any]:
+        """The samples since the last call. An overflow loses them all, and is counted in the folder."""
         try:
             times, values = self._sampler.read()
         except CuptiError as error:
@@ -97,17 +98,19 @@ class Session:
             self._sampler.reopen()
             if self._sampling.continuous:
                 self._sampler.start()
-            return
+            return np.empty(0, LAYOUTS["samples"])
         if self._sampling.continuous and len(times) == self._sampler.capacity:
             self._count_loss()
-        if keep:
-            samples = sound_samples(times, values, self._channels, self._sampling.interval_ns)
-            self._out.write(samples.tobytes())
-            self._out.flush()
+        return sound_samples(times, values, self._channels, self._sampling.interval_ns)
 
     def _count_loss(self) -> None:
         self._lost += 1
         self._folder.set_status(lost=self._lost)
+
+
+def _save(samples: NDArray[Any], out: IO[bytes]) -> None:
+    out.write(samples.tobytes())
+    out.flush()
 
 
 def burst_capacity(sampling: Sampling) -> int:
@@ -165,9 +168,9 @@ def sample(spool: Spool, gpu: UUID, cupti_path: Path, sampling: Sampling) -> den
             sampler = Sampler(cupti, ordinal, chip, list(metrics.values()), sampling.interval_ns, capacity)
             stack.enter_context(closing(sampler))
             out = stack.enter_context((folder.path / "samples").open("ab"))
-            session = Session(sampler, list(metrics), sampling, folder, out)
+            session = Session(sampler, list(metrics), sampling, folder)
             folder.set_status(metrics=metrics)
-            (session.continuously if sampling.continuous else session.in_bursts)(Workload(spool))
+            (session.continuously if sampling.continuous else session.in_bursts)(Workload(spool), out)
     except CuptiError as error:
         return denial.explain(error, denial.Host.inspect(gpu))
     except (MachineError, OSError) as error:

@@ -1,6 +1,5 @@
 """Samples one run from end to end, on request. The recorder's own sampler takes bursts when it sees fit."""
 
-import io
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from kernelsight.record.cupti import Cupti, CuptiError, Sampler, find_cupti, ins
 from kernelsight.record.metrics import one_pass_metrics
 from kernelsight.record.options import MAX_BURST_SAMPLES, Sampling
 from kernelsight.record.sampler import STOP_LATENCY_NS, Session, claim
-from kernelsight.record.spool import LAYOUTS, Folder, Spool
+from kernelsight.record.spool import Spool
 
 COARSEST_NS = 20_000
 """Of a sample, and of a bin."""
@@ -40,16 +39,6 @@ class Gear:
             interval_ns = COARSEST_NS
         wanted = int((run_ns + SLACK_NS) * headroom + STOP_LATENCY_NS) // interval_ns
         return cls(interval_ns, min(-(-wanted // FEWEST_SAMPLES) * FEWEST_SAMPLES, MAX_BURST_SAMPLES * 5 // 4))
-
-
-class _Burst(Session):
-    def __init__(self, sampler: Sampler, channels: list[str], gear: Gear, folder: Folder) -> None:
-        self._taken = io.BytesIO()
-        super().__init__(sampler, channels, Sampling(gear.interval_ns), folder, self._taken)
-
-    def take(self) -> NDArray[Any]:
-        self._save()
-        return np.frombuffer(self._taken.getvalue(), LAYOUTS["samples"])
 
 
 class Counters:
@@ -94,7 +83,7 @@ class Counters:
         gear, sampler = self._open
         self._let_samples_pass()  # the one that holds the run's end must be whole
         sampler.stop()
-        return _Burst(sampler, list(self._metrics), gear, self._folder).take()
+        return Session(sampler, list(self._metrics), Sampling(gear.interval_ns), self._folder).read()
 
     def close(self) -> None:
         if self._open:

@@ -7,10 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from importlib.util import find_spec
 from pathlib import Path
 from typing import cast
 
-from kernelsight.core.errors import InputError
+from kernelsight.core.errors import InputError, MachineError
 from kernelsight.corpus.job import Family, Job, Workshop
 
 FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "kernelbench", "networks")
@@ -27,7 +28,7 @@ class Settings:
     patience_s: float
     """For each step of one job."""
     deep_s: float | None
-    """What one shard may spend on the deep passes. None leaves them out."""
+    """What one shard may spend on replay. None leaves the deep passes out."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ def choose_jobs(families: Sequence[str], patterns: Sequence[str], workshop: Work
     if "kernelbench" in families and not workshop.kernelbench:
         raise InputError("The family kernelbench needs --kernelbench DIR.")
     names = dict.fromkeys(families or [name for name in FAMILIES if workshop.kernelbench or name != "kernelbench"])
+    if not names.keys().isdisjoint(FAMILIES) and not find_spec("torch"):
+        raise MachineError("The motifs need PyTorch. Run `pip install 'kernelsight[corpus]'`.")
     jobs = [replace(job, family=name) for name in names for job in load_family(name).jobs(workshop)]
     for name, count in Counter(job.name for job in jobs).items():
         if count > 1:
@@ -72,6 +75,15 @@ def choose_jobs(families: Sequence[str], patterns: Sequence[str], workshop: Work
     if not jobs:
         raise InputError(f"There are no jobs in {', '.join(names)}.")
     return [job for job in jobs if not patterns or any(fnmatchcase(job.name, pattern) for pattern in patterns)]
+
+
+def check_torch(shards: Sequence[Shard]) -> None:
+    """Without this, every job would be stored as a failure of its own."""
+    if any(job.family in FAMILIES for shard in shards for job in shard.jobs):
+        import torch
+
+        if not torch.version.cuda:
+            raise MachineError(f"The motifs need a PyTorch built for CUDA, and {torch.__version__} is not.")
 
 
 def deal(jobs: Sequence[Job], count: int | None = None) -> list[Shard]:

@@ -1,5 +1,6 @@
 """The deep passes of one shard. Each runs again only the jobs that bring a kernel which has not been measured."""
 
+import math
 import time
 from collections.abc import Container, Sequence
 from contextlib import closing
@@ -11,7 +12,9 @@ from kernelsight.capture.deep import Deep
 from kernelsight.capture.rows import Rows
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import MachineError
+from kernelsight.core.metrics import COUNTED, REPLAYED
 from kernelsight.core.progress import Progress
+from kernelsight.core.rows import CHANNELS
 from kernelsight.corpus.collect.child import CallError
 from kernelsight.corpus.collect.plan import Settings
 from kernelsight.corpus.collect.receipt import Receipt
@@ -24,8 +27,13 @@ from kernelsight.record.launch import injection
 from kernelsight.record.options import Window
 from kernelsight.record.passes import Outcome, Pass, Probe, Target
 
-DEADLINES: dict[Probe, float] = {"replay": 0.5, "counts": 0.75, "stalls": 1.0}
-"""The share of the budget by which each pass ends. Replay costs most, and the others go only as far as it got."""
+METRICS: dict[Probe, list[str]] = {
+    "replay": [name for name in REPLAYED if any(name in row.deep for row in CHANNELS)],
+    "counts": [COUNTED[name] for name in ("executed", "threads", "working_threads", "sectors", "ideal_sectors")],
+}
+"""Only what the dataset reads. Its stall rows come from replay, so it needs no stall samples."""
+PATIENCE_S = 5
+"""For each kernel that a run measures, on top of --timeout. A network brings hundreds at once."""
 
 Work = list[tuple[Job, list[Target]]]
 
@@ -60,16 +68,15 @@ def probe(
     capture: Capture, work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress
 ) -> Deep:
     assert settings.deep_s is not None
-    began, planned, outcomes = time.monotonic(), len(_targets(work)), dict[Probe, Outcome]()
-    for name, share in DEADLINES.items():
-        if not work:
-            break
+    deadline, planned, outcomes = time.monotonic() + settings.deep_s, len(_targets(work)), dict[Probe, Outcome]()
+    for name in METRICS if work else ():
         with receipt.timing(name):
-            one = _GatedPass(folder / name, name, work, settings, log)
-            reached = one.run_jobs(began + share * settings.deep_s, receipt, progress)
+            one = _JobPass(folder / name, name, work, settings, log)
+            reached = one.run_jobs(deadline, receipt, progress)
         if not outcomes:
-            work = work[:reached]
-        outcomes[name] = one.outcome(_targets(work[:reached]))
+            # Counting goes as far as replay got, since a kernel without counts would be replayed by the next shard too.
+            work, deadline = work[:reached], math.inf
+        outcomes[name] = one.probe.outcome(_targets(work[:reached]))
         if why := hopeless(outcomes[name]):
             raise MachineError(f"{why} --no-deep collects without the deep passes.")
     targets = _targets(work)
@@ -87,37 +94,31 @@ def _targets(work: Work) -> list[Target]:
     return [target for _, targets in work for target in targets]
 
 
-class _GatedPass(Pass):
-    """Its window is open only while a job that is warm runs."""
+class _JobPass:
+    """Its gate is open only while a job that is warm runs."""
 
     def __init__(self, folder: Path, name: Probe, work: Work, settings: Settings, log: Path) -> None:
-        super().__init__(folder, name, STEPS[name].metrics, _targets(work))
-        self._jobs, self._title, self._workshop = [job for job, _ in work], STEPS[name].title, settings.workshop
+        self.probe = Pass(folder, name, METRICS[name], _targets(work))
+        self._work, self._title, self._workshop = work, STEPS[name].title, settings.workshop
         self._worker = Worker(injection("deep", folder, Window()), settings, log)
 
     def run_jobs(self, deadline: float, receipt: Receipt, progress: Progress) -> int:
         """Returns how many it got to, which is at least one."""
         with closing(self._worker):
-            for done, job in enumerate(self._jobs):
-                if done and (time.monotonic() > deadline or (self._folder / "pass.error").exists()):
+            for done, (job, targets) in enumerate(self._work):
+                if done and (time.monotonic() > deadline or self.probe.failed):
                     return done
-                progress(f"Measuring {self._title}", done / len(self._jobs))
+                progress(f"Measuring {self._title}", done / len(self._work))
                 try:
-                    self._run_job(job)
+                    self._run_job(job, len(targets))
                 except CallError as failure:
                     receipt.warnings.append(f"{job.name} failed in the pass for {self._title}. {failure}")
-                self._set_gate(False)
-        return len(self._jobs)
+                self.probe.set_gate(False)
+        return len(self._work)
 
-    def _run_job(self, job: Job) -> None:
+    def _run_job(self, job: Job, kernels: int) -> None:
         self._worker.start()
         self._worker.call("prepare", job, self._workshop)
         self._worker.call("shrink")
-        self._set_gate(True)
-        self._worker.call("run")
-
-    def outcome(self, targets: Sequence[Target]) -> Outcome:
-        outcome = Outcome()
-        for target in targets:
-            self._read(target.number, outcome)
-        return outcome
+        self.probe.set_gate(True)
+        self._worker.call("run", longer_s=PATIENCE_S * kernels)

@@ -83,10 +83,10 @@ class Worker:
             self._child.call("fault", patience_s=START_PATIENCE_S)
         return self._child.pid
 
-    def call(self, method: str, *arguments: Any) -> Any:
+    def call(self, method: str, *arguments: Any, longer_s: float = 0) -> Any:
         assert self._child
         try:
-            return self._child.call(method, *arguments, patience_s=self._patience_s)
+            return self._child.call(method, *arguments, patience_s=self._patience_s + longer_s)
         except CallError:
             with suppress(CallError):
                 if self.alive and self._child.call("fault", patience_s=self._patience_s):

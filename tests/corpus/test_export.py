@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,18 @@ from kernelsight.cli.main import app
 from kernelsight.core.errors import InputError
 from kernelsight.corpus import checks, repack
 from kernelsight.corpus.export import export
-from kernelsight.corpus.layout import read_split
+from kernelsight.corpus.invariants import broken_invariants
+from kernelsight.corpus.layout import LABELS, META, TENSOR, read_split
+from kernelsight.corpus.neighbours import neighbours
+from kernelsight.corpus.npz import read_npz
 from kernelsight.corpus.store import Corpus, write_shard
 from kernelsight.corpus.tensor import tensor_input
+from kernelsight.corpus.trace import KernelFacts
 from made_up_corpus import made_up_trace, write_made_up_corpus
 from rig import cli
 
 REPOSITORY_CORPUS = Path(__file__).parents[2] / "corpus"
+SNAPSHOT = Path(__file__).parents[1] / "fixtures" / "made-up-snapshot-1"
 TRACES = 16
 
 
@@ -189,6 +195,35 @@ def test_packing_saves_room_loses_nothing_and_keeps_to_the_limit(shards, tmp_pat
     monkeypatch.setattr(repack, "LARGEST_SHARD_BYTES", size // 2)
     assert max(repack.repack(new, tmp_path / "several")) <= size // 2
     assert Corpus(tmp_path / "several").records == new.records
+
+
+def test_packing_fills_in_what_another_shard_measured_on_the_same_gpu(tmp_path):
+    late = made_up_trace("late", ["matmul_gemm"])
+    early = replace(late, name="early", kernels=(KernelFacts(late.kernels[0].kernel),))
+    write_shard(tmp_path / "1.shard", [early, replace(early, name="foreign", device=replace(late.device, sms=8))])
+    write_shard(tmp_path / "2.shard", [late])
+    repack.repack(Corpus(tmp_path), tmp_path / "packed")
+    found = {trace.name: trace.kernels[0] for trace in Corpus(tmp_path / "packed")}
+    assert found["early"].channels == found["late"].channels != found["foreign"].channels == {}
+    assert found["early"].instructions is not None
+
+
+def test_the_first_version_of_a_snapshot_still_reads_and_a_newer_is_refused(tmp_path):
+    from kernelsight.corpus.dataset import KernelSightDataset
+
+    assert not broken_invariants(read_npz(SNAPSHOT / TENSOR), read_npz(SNAPSHOT / LABELS))
+    x, l1, _ = KernelSightDataset(SNAPSHOT)[0]
+    assert x.shape == (24, 512) and set(l1.tolist()) == {0, -100}
+    copy = shutil.copytree(SNAPSHOT, tmp_path / "kernels" / "copy")
+    assert neighbours(SNAPSHOT, tmp_path, 1)[0][0].similarity == pytest.approx(1)
+
+    (copy / META).write_text(json.dumps(json.loads((copy / META).read_text()) | {"version": 2}))
+    assert "version 2" in checks.check(tmp_path, targets=False).faults["unreadable"][0]
+    for read in (lambda: KernelSightDataset(copy)[0], lambda: neighbours(copy, SNAPSHOT, 1)):
+        with pytest.raises(InputError, match="version 2"):
+            read()
+    with pytest.raises(InputError, match="is an export"):
+        run("stats", tmp_path)
 
 
 def test_a_missing_or_empty_corpus_is_one_message(tmp_path):

@@ -47,7 +47,8 @@ def build(
 ) -> None:
     """Turn a profile into the dataset's tensors and labels."""
     from kernelsight.corpus.coverage import Coverage
-    from kernelsight.corpus.snapshot import TENSOR, write_snapshot
+    from kernelsight.corpus.layout import TENSOR
+    from kernelsight.corpus.snapshot import write_snapshot
     from kernelsight.corpus.windows import traces_of
     from kernelsight.importers.detect import load
 

@@ -90,6 +90,7 @@ def _read_export(folder: Path, verdict: Verdict, progress: Progress) -> tuple[li
         progress("Checking traces", verdict.traces / len(paths))
         verdict.traces += 1
         try:
+            layout.check_version((folder / path).parent.parent)
             x, y = read_npz(folder / path), read_npz(layout.labels_beside(folder / path))
         except InputError as error:
             verdict.add([("unreadable", str(error))])

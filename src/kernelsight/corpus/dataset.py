@@ -8,7 +8,7 @@ import torch
 from torch.utils.data import Dataset
 
 from kernelsight.core.errors import InputError
-from kernelsight.corpus.layout import TENSOR, find_tensors, labels_beside, read_split
+from kernelsight.corpus.layout import TENSOR, check_version, find_tensors, labels_beside, read_split
 from kernelsight.corpus.npz import read_npz
 
 IGNORE = -100
@@ -36,6 +36,7 @@ class KernelSightDataset(Dataset):  # type: ignore[misc]
 
     def __getitem__(self, index: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         path = self.paths[index]
+        check_version(path.parent.parent)
         x, y = read_npz(path), read_npz(labels_beside(path))
         try:
             data = x["data"].astype(np.float32)

@@ -10,6 +10,8 @@ from kernelsight.core.errors import InputError
 
 TENSOR = "input/tensor_input.npz"
 LABELS = "labels/labels.npz"
+META = "kernel_meta.json"
+FORMAT, VERSION = "kernelsight-snapshot", 1
 MAX_SPLIT_BYTES = 256 << 20
 
 
@@ -55,6 +57,22 @@ def is_export(folder: Path) -> bool:
 def find_tensors(folder: Path) -> list[Path]:
     """At any depth."""
     return sorted(folder.rglob(TENSOR))
+
+
+@dataclass(frozen=True)
+class _Stamp:
+    format: str = ""
+    version: int = 0
+
+
+def check_version(snapshot: Path) -> None:
+    """The release's snapshots have no version, and the arrays can be read without the file that holds ours."""
+    try:
+        stamp = msgspec.json.decode((snapshot / META).read_bytes(), type=_Stamp)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return
+    if stamp.format == FORMAT and stamp.version > VERSION:
+        raise InputError(f"{snapshot} has format version {stamp.version}, and this KernelSight reads {VERSION}.")
 
 
 def labels_beside(tensor: Path) -> Path:

@@ -9,6 +9,7 @@ from kernelsight.capture.rows import Array
 from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress, silent
 from kernelsight.corpus.fingerprint import nearest, vector
+from kernelsight.corpus.layout import check_version
 from kernelsight.corpus.npz import read_npz
 from kernelsight.corpus.snapshot import FINGERPRINT
 
@@ -48,6 +49,7 @@ def neighbours(
 
 
 def _read(path: Path) -> Array:
+    check_version(path.parent.parent)
     try:
         return vector(read_npz(path))
     except ValueError as error:

@@ -12,6 +12,7 @@ from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress, silent
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.labels import labels
+from kernelsight.corpus.layout import is_export
 from kernelsight.corpus.store import SUFFIX, Corpus
 from kernelsight.corpus.tensor import tensor_input
 from kernelsight.corpus.trace import Parameters, Trace
@@ -81,6 +82,8 @@ class Outline:
 def open_corpus(folder: Path) -> Corpus:
     """For work that makes no sense without traces."""
     corpus = Corpus(folder)
+    if not corpus.records and is_export(folder):
+        raise InputError(f"{folder} is an export. Give the folder of shards that it was made from.")
     if not corpus.records:
         raise InputError(f"{folder} holds no traces in {SUFFIX} files. `kernelsight corpus collect` makes them.")
     return corpus

@@ -16,14 +16,12 @@ from kernelsight.core.rows import Source
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.fingerprint import fingerprint
 from kernelsight.corpus.labels import SPATIAL_STATES, labels
+from kernelsight.corpus.layout import FORMAT, LABELS, META, TENSOR, VERSION
 from kernelsight.corpus.sass_matrix import sass_modality
 from kernelsight.corpus.tensor import side_tensor, tensor_input
 from kernelsight.corpus.trace import Trace
 
-FORMAT, VERSION = "kernelsight-snapshot", 1
-TENSOR = "input/tensor_input.npz"
 FINGERPRINT = "fingerprint/fingerprint.npz"
-META = "kernel_meta.json"
 
 
 def write_snapshot(trace: Trace, folder: Path, *, pictures: bool = False) -> None:
@@ -33,7 +31,7 @@ def write_snapshot(trace: Trace, folder: Path, *, pictures: bool = False) -> Non
         "input/tensor_ncu.npz": side_tensor(tensor, "ncu"),
         "input/tensor_nsys.npz": side_tensor(tensor, "nsys"),
         "input/tensor_nvbit.npz": side_tensor(tensor, "nvbit"),
-        "labels/labels.npz": labelled,
+        LABELS: labelled,
         "labels/spatial.npz": _spatial(trace),
         FINGERPRINT: fingerprint(trace),
         "sass/sass_modality.npz": sass_modality(trace),

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 import typer
@@ -18,7 +19,8 @@ from kernelsight.corpus.store import Corpus, write_shard
 from kernelsight.learn import baselines, subsets
 from kernelsight.learn.evaluation import Evaluation, hard_bins, score_model
 from kernelsight.learn.examples import SPLITS, Examples, members
-from kernelsight.phases.model import Model, Prediction
+from kernelsight.phases.model import ROWS, Description, Model, Prediction, problem_key
+from kernelsight.phases.networks import Network, shapes
 from made_up_corpus import COMMON, DEVICE, made_up_trace, made_up_traces, write_made_up_corpus
 from tiny_model import tiny_model
 
@@ -79,6 +81,38 @@ def test_live_hides_what_deep_passes_measured(tmp_path, model):
     folder = corpus_of(tmp_path, [replace(made_up_trace("net", COMMON[:3], motif="networks"), live={})])
     arguments = ["--corpus", folder, "--model", model, "--split", "networks", "--channels"]
     assert scores(*arguments, "all")["unknown_share"] < scores(*arguments, "live")["unknown_share"] == 1
+
+
+def test_problems_that_training_saw_are_left_out_of_held_out_splits(tmp_path, corpus, model):
+    opened, plain = Corpus(corpus), Model.load(model)
+    problems = {split: [opened.trace(name).problem for name in names] for split, names in members(opened).items()}
+    trained, chosen = problems["test"][0], problems["networks"]
+    about = msgspec.structs.replace(
+        plain.description,
+        trained_on=tuple(map(problem_key, [trained, *problems["train"]])),
+        chosen_on=tuple(map(problem_key, chosen + problems["val"])),
+    )
+    (moved := tmp_path / "moved.safetensors").write_bytes(Model(about, plain.weights).to_bytes())
+    found = scores("--corpus", corpus, "--model", moved)
+    left_out = {split: found["splits"][split]["left_out"] for split in ("train", "val", "test", "networks")}
+    assert left_out == {"train": 0, "val": 0, "test": problems["test"].count(trained), "networks": 2}
+    assert found["splits"]["test"]["traces"] == len(problems["test"]) - left_out["test"]
+    assert any("out of test" in warning for warning in found["warnings"])
+    with pytest.raises(InputError, match="saw every problem"):
+        run("--corpus", corpus, "--model", moved, "--split", "networks")
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_network_that_reads_code_gets_it_unless_deep_passes_are_hidden(tmp_path, live):
+    network, random = Network("vit", 8, 1, sass=True), np.random.default_rng(0)
+    weights = {name: random.normal(size=shape).astype("f4") for name, shape in shapes(network, len(ROWS)).items()}
+    model, trace = Model(Description(network, (), COMMON, False), weights), made_up_trace("n", COMMON, motif="networks")
+    without = replace(trace, kernels=tuple(replace(facts, instructions=None) for facts in trace.kernels))
+    first, second = (
+        Evaluation(Corpus(corpus_of(tmp_path, [each])), model, live=live).score("networks").figures
+        for each in (trace, without)
+    )
+    assert (first == second) == live
 
 
 def test_every_split_is_reported(corpus, model):

@@ -17,7 +17,7 @@ from kernelsight.corpus.store import Corpus, write_shard
 from kernelsight.learn import augment, calibration, heads
 from kernelsight.learn.examples import Examples, members
 from kernelsight.learn.training import Lessons, Recipe, train
-from kernelsight.phases.model import ROWS, Model
+from kernelsight.phases.model import ROWS, Model, problem_key
 from kernelsight.phases.networks import COLUMNS, OUTPUTS, Network, softmax
 from made_up_corpus import COMMON, made_up_trace, write_made_up_corpus
 
@@ -54,6 +54,9 @@ def run(*arguments):
 def test_each_network_learns_with_all_channels_and_with_live_ones(name, device, lessons):
     trained = train(name, SMALL[name], lessons, Recipe(steps=100, batch=4, rate=0.02, device=device))
     assert trained.score == max(trained.history.values())
+    about = trained.model.description
+    for keys, split in ((about.trained_on, lessons.train), (about.chosen_on, lessons.val)):
+        assert set(keys) == {problem_key(trace.problem) for trace in split.traces}
     new = Examples.of((made_up_trace("new", COMMON[::-1], seed=7),))
     labelled = new.l1[0] >= 0
     for data in (new.data[0], new.live_only().data[0]):
@@ -149,11 +152,14 @@ def test_the_command_writes_the_best_model_and_its_card(corpus, tmp_path):
 
 def test_the_command_refuses_before_it_trains(tmp_path):
     path = tmp_path / "m.safetensors"
+    (tmp_path / "few").mkdir()
+    write_shard(tmp_path / "few" / "one.shard", [made_up_trace("one", COMMON[:1])])
     for folder, output, message in (
-        (tmp_path, path, "no labelled counters in its train split"),
+        (tmp_path, path, "holds no traces"),
+        (tmp_path / "few", path, "no labelled counters in its val split"),
         (tmp_path / "absent", path, "no corpus folder"),
         (tmp_path, tmp_path / "m.pt", "ends in .safetensors"),
     ):
         with pytest.raises(InputError, match=message):
             run(folder, "-o", output)
-    assert not list(tmp_path.iterdir())
+    assert list(tmp_path.iterdir()) == [tmp_path / "few"]

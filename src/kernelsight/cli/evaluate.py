@@ -67,6 +67,8 @@ def evaluate(
         evaluation = Evaluation(corpus, model, live=live, baselines=baselines, seed=seed, progress=progress)
         scored = [evaluation.score(name) for name in (SPLITS if every else [split])]
     if not any(each.figures["bins"] for each in scored):
+        if any(each.figures["left_out"] for each in scored):
+            raise InputError(f"Training saw every problem that {split} now holds. Train again on {folder}.")
         where = folder if every else f"The {split} split of {folder}"
         raise InputError(f"{where} has no labelled bins. `kernelsight corpus stats` shows what the corpus holds.")
     _save(scored[0], predictions, confusion, force)

@@ -43,14 +43,14 @@ def train(
     force: Force = False,
 ) -> None:
     """Train networks to recognise workloads from counters, and keep the one that is best on val."""
-    from kernelsight.corpus.store import Corpus
+    from kernelsight.corpus.outline import open_corpus
 
     check_output(output, overwrite=force)
     if output.suffix != ".safetensors":
         raise InputError(f"Cannot write {output}: a model's name ends in .safetensors.")
     card_path = output.with_suffix(".card.md")
     check_output(card_path, overwrite=force)
-    corpus = Corpus(folder)
+    corpus = open_corpus(folder)
     if not find_spec("torch"):
         raise MachineError("Training needs PyTorch: pip install 'kernelsight[learn]'")
     from kernelsight.learn import card, training

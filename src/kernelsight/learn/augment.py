@@ -8,6 +8,7 @@ from kernelsight.capture.rows import Array
 from kernelsight.core.rows import TABLE
 from kernelsight.core.taxonomy import L1
 from kernelsight.corpus.sass_matrix import matrix
+from kernelsight.corpus.trace import Trace
 from kernelsight.learn.examples import Examples
 from kernelsight.phases.networks import SASS_COLUMNS
 
@@ -35,15 +36,17 @@ class Sample:
     """The rows of all its kernels' SASS matrices."""
 
 
+def sass_of(trace: Trace) -> Array:
+    counted = (facts.instructions for facts in trace.kernels if facts.instructions is not None)
+    return np.vstack([np.zeros((0, SASS_COLUMNS)), *map(matrix, counted)])
+
+
 def seen_as(examples: Examples, at: int, view: str, *, sass: bool = False) -> Sample:
     """One trace with one of `VIEWS`' sets of channels."""
     live = examples.live[at]
     kept = {"all": True, "live": live, "nsys": live & _IN_NSYS[:, None], "deep": ~live}[view]
     labels = {head: getattr(examples, head)[at] for head in ("l1", "l2", "overlap", "flags", "spatial")}
-    code = None
-    if sass and view in ("all", "deep"):
-        counted = (facts.instructions for facts in examples.traces[at].kernels if facts.instructions is not None)
-        code = np.vstack([np.zeros((0, SASS_COLUMNS)), *map(matrix, counted)])
+    code = sass_of(examples.traces[at]) if sass and view in ("all", "deep") else None
     return Sample(np.where(kept, examples.data[at], np.float32(np.nan)), labels, code)
 
 

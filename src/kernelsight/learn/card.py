@@ -46,7 +46,7 @@ def summary(chosen: Trained, runs: list[Trained], lessons: Lessons, recipe: Reci
             for at, name in enumerate(L1)
         },
         "l2_classes": {"trained": len(about.l2_classes), "all": len(L2)},
-        "warnings": _warnings(lessons),
+        "warnings": _warnings(lessons, float(np.mean(given["all"] < 0))),
     }
 
 
@@ -82,8 +82,10 @@ def _candidate(run: Trained) -> dict[str, Any]:
     }
 
 
-def _warnings(lessons: Lessons) -> list[str]:
+def _warnings(lessons: Lessons, unknown: float) -> list[str]:
     train, warnings = lessons.train, []
+    if unknown > 0.5:
+        warnings.append(f"The model answers unknown in {unknown:.0%} of val's bins. It needs more --steps or traces.")
     for split, result in (("train", "the model never learnt"), ("val", "nothing checked")):
         if absent := [name for at, name in enumerate(L1) if not (getattr(lessons, split).l1 == at).any()]:
             warnings.append(f"The {split} split lacks these classes, so {result} them: {', '.join(absent)}.")

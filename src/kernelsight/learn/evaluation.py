@@ -12,11 +12,13 @@ from kernelsight.capture.rows import Array
 from kernelsight.core.files import replacing
 from kernelsight.core.progress import Progress, silent
 from kernelsight.core.taxonomy import L1, UNKNOWN
+from kernelsight.core.units import counted
 from kernelsight.corpus.flags import FLAGS
 from kernelsight.corpus.store import Corpus
 from kernelsight.learn import metrics, subsets
-from kernelsight.learn.examples import Examples, examples, members
-from kernelsight.phases.model import Model, Prediction
+from kernelsight.learn.augment import sass_of
+from kernelsight.learn.examples import Examples, members
+from kernelsight.phases.model import Model, Prediction, problem_key
 
 if TYPE_CHECKING:
     from kernelsight.learn.baselines import Baseline
@@ -63,16 +65,23 @@ class Evaluation:
 
     def score(self, split: str) -> Scored:
         data = self._examples(split)
+        left_out = len(members(self.corpus)[split]) - len(data)
         figures: Figures = {
             "split": split,
             "channels": "live" if self.live else "all",
             "traces": len(data),
+            "left_out": left_out,
             "bins": int((data.l1 >= 0).sum()),
             "l1_macro_f1": None,
             "f1_at_50": None,
             "baselines": {},
             "warnings": [],
         }
+        if left_out:
+            figures["warnings"].append(
+                f"Left {counted(left_out, 'trace')} out of {split}: training saw their problems, "
+                "when the corpus was split otherwise. Train again to score them."
+            )
         if not figures["bins"]:
             return Scored(figures, data.names, data.l1, None)
         masks, predicted = hard_bins(data, self.seen), None
@@ -80,7 +89,7 @@ class Evaluation:
             prediction = self._predict(self.model, data, split)
             figures |= score_model(data, prediction, masks)
             warnings = (self.model.warning_for(trace.device.capability) for trace in data.traces)
-            figures["warnings"] = sorted(set(filter(None, warnings)))
+            figures["warnings"] += sorted(set(filter(None, warnings)))
             predicted = prediction.l1
         for name, baseline in self.baselines.items():
             probabilities = np.stack([baseline.probabilities(each) for each in data.data])
@@ -88,14 +97,22 @@ class Evaluation:
         return Scored(figures, data.names, data.l1, predicted)
 
     def _examples(self, split: str) -> Examples:
-        found = examples(self.corpus, split, self.progress)
+        traces, known = map(self.corpus.trace, members(self.corpus)[split]), self._known(split)
+        found = Examples.of(tuple(each for each in traces if problem_key(each.problem) not in known), self.progress)
         return found.live_only() if self.live else found
 
+    def _known(self, split: str) -> set[str]:
+        """The problems that would flatter the model in this split. They can move there as a corpus grows."""
+        if self.model is None or split == "train":
+            return set()
+        about = self.model.description
+        return {*about.trained_on, *(() if split == "val" else about.chosen_on)}
+
     def _predict(self, model: Model, data: Examples, split: str) -> Prediction:
-        parts = []
+        parts, reads_code = [], model.description.network.sass and not self.live
         for done, counters in enumerate(data.data):
             self.progress(f"Scoring {split}", done / len(data))
-            parts.append(vars(model.predict(counters)))
+            parts.append(vars(model.predict(counters, sass_of(data.traces[done]) if reads_code else None)))
         return Prediction(**{head: np.stack([part[head] for part in parts]) for head in parts[0]})
 
 

@@ -18,7 +18,7 @@ from kernelsight.learn import augment, heads, validation
 from kernelsight.learn.examples import Examples, examples
 from kernelsight.learn.temporal import Temporal
 from kernelsight.learn.vit import ViT
-from kernelsight.phases.model import ROWS, Description, Model
+from kernelsight.phases.model import ROWS, Description, Model, problem_key
 from kernelsight.phases.networks import SASS_COLUMNS, SASS_TOKENS, Network, features, sass_tokens
 
 NETWORKS = {
@@ -87,7 +87,7 @@ def exported(module: torch.nn.Module, description: Description) -> Model:
 
 
 def train(name: str, network: Network, lessons: Lessons, recipe: Recipe, progress: Progress = silent) -> Trained:
-    began, description = time.monotonic(), _describe(network, lessons.train)
+    began, description = time.monotonic(), _describe(network, lessons)
     checks = {math.ceil(recipe.steps * (number + 1) / CHECKS) for number in range(CHECKS)}
     history: dict[int, float] = {}
     with _reproducible(recipe.seed):
@@ -106,10 +106,22 @@ def train(name: str, network: Network, lessons: Lessons, recipe: Recipe, progres
     return Trained(name, validation.calibrated(model, found), step, found, history, time.monotonic() - began)
 
 
-def _describe(network: Network, train: Examples) -> Description:
+def _describe(network: Network, lessons: Lessons) -> Description:
+    train = lessons.train
     architectures = {trace.device.capability for trace in train.traces if trace.device.capability}
     l2_classes = tuple(L2[each] for each in np.unique(train.l2[train.l2 >= 0]))
-    return Description(network, tuple(sorted(architectures)), l2_classes, bool((train.spatial >= 0).any()))
+    return Description(
+        network,
+        tuple(sorted(architectures)),
+        l2_classes,
+        spatial=bool((train.spatial >= 0).any()),
+        trained_on=_problems(train),
+        chosen_on=_problems(lessons.val),
+    )
+
+
+def _problems(split: Examples) -> tuple[str, ...]:
+    return tuple(sorted({problem_key(trace.problem) for trace in split.traces}))
 
 
 def _steps(module: torch.nn.Module, network: Network, train: Examples, recipe: Recipe) -> Iterator[int]:

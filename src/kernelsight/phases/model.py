@@ -1,5 +1,6 @@
 """Tells each bin's workload from its counters. It needs no PyTorch; docs/training.md has the file's format."""
 
+import hashlib
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -41,6 +42,10 @@ class Description(msgspec.Struct, frozen=True):
     temperature: Annotated[float, msgspec.Meta(ge=0.01, le=100)] = 1.0
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
     rows: tuple[str, ...] = ROWS
+    trained_on: tuple[str, ...] = ()
+    """The `problem_key` of each problem that its weights learnt from."""
+    chosen_on: tuple[str, ...] = ()
+    """And of each that chose and calibrated it."""
 
 
 class _Version(msgspec.Struct):
@@ -134,6 +139,11 @@ class Model:
         trained = ", ".join(map(architecture_name, known)) or "an unknown architecture"
         this = "this GPU's is unknown" if capability is None else f"this GPU is {architecture_name(capability)}"
         return f"The model was trained on {trained}, and {this}. Its labels may be wrong."
+
+
+def problem_key(problem: str) -> str:
+    """A chain's name runs to hundreds of characters, and a corpus has thousands."""
+    return hashlib.blake2b(problem.encode(errors="replace"), digest_size=6).hexdigest()
 
 
 def architecture_name(capability: tuple[int, int]) -> str:

@@ -16,6 +16,7 @@ from kernelsight.analysis.inferred.votes import Guess
 from kernelsight.analysis.ranks import RankTime
 from kernelsight.analysis.regions import RegionTotal
 from kernelsight.analysis.rules.communication import straggler
+from kernelsight.analysis.sampled import Sampled, sampled_devices
 from kernelsight.analysis.steps import Loop
 from kernelsight.analysis.usage import Utilisation
 from kernelsight.capture.manifest import Manifest
@@ -87,6 +88,8 @@ class Summary:
     ranks: list[RankTime]
     steps: Loop | None
     samples: int
+    sampled: list[Sampled]
+    """By GPU, and only if there are no launches."""
     findings: list[Finding]
     warnings: list[str]
     inference: Inference | None
@@ -134,6 +137,7 @@ class Summary:
                 "samples": self.samples,
                 "metrics": manifest.counter_metrics,
                 "missing": manifest.counters_missing,
+                "sampled": [asdict(each) for each in self.sampled],
             },
             "findings": [asdict(finding) for finding in self.findings],
             "warnings": self.warnings,
@@ -151,6 +155,7 @@ def summary_of(evidence: Evidence) -> Summary:
     inference = evidence.inference
     guesses = {capture.kernels[guess.kernel]: guess for guess in inference.guesses} if inference else {}
     by_name = _grouped(evidence, lambda group: group.kernel.name)
+    sampled = [] if launches else sampled_devices(capture)
     return Summary(
         manifest=capture.manifest,
         launches=launches,
@@ -172,17 +177,18 @@ def summary_of(evidence: Evidence) -> Summary:
         ranks=evidence.ranks.active,
         steps=evidence.steps.loop() if evidence.steps else None,
         samples=capture.count("samples"),
+        sampled=sampled,
         findings=rules.find(evidence),
-        warnings=_warnings(capture.manifest, launches) + (inference.warnings if inference else []),
+        warnings=_warnings(capture.manifest, not (launches or sampled)) + (inference.warnings if inference else []),
         inference=inference,
     )
 
 
-def _warnings(manifest: Manifest, launches: int) -> list[str]:
+def _warnings(manifest: Manifest, is_empty: bool) -> list[str]:
     warnings = list(manifest.warnings)
     if not manifest.complete:
         warnings.insert(0, "This capture is incomplete.")
-    if not launches:
+    if is_empty:
         warnings.append("There are no kernels in this capture.")
     elif manifest.counters_missing:
         warnings.append(f"Counters are missing. {manifest.counters_missing}")

@@ -9,7 +9,9 @@ from rich.text import Text
 
 from kernelsight.analysis.inferred.splits import Split
 from kernelsight.analysis.regions import RegionTotal
+from kernelsight.analysis.sampled import Sampled
 from kernelsight.analysis.summary import KernelTotal, Summary, Total
+from kernelsight.core.channels import CHANNELS
 from kernelsight.core.findings import Finding
 from kernelsight.core.units import counted, duration, percent
 from kernelsight.phases.traits import short_name
@@ -40,8 +42,11 @@ def print_summary(console: Console, summary: Summary, *, top: int | None = None,
 
 def _sections(summary: Summary, phases: int, kernels: int, findings: int, full: bool) -> Iterator[RenderableType]:
     yield Text.assemble(plain(summary.manifest.title, "bold"), plain(hardware(summary) and f" on {hardware(summary)}"))
-    yield from map(plain, headline(summary))
+    yield from map(plain, () if summary.sampled else headline(summary))
     yield from (plain(f"! {warning}", "yellow") for warning in summary.warnings)
+    if summary.sampled:
+        yield Text()
+        yield _sampled(summary.sampled)
     if not summary.launches:
         return
     tables: list[tuple[str, Sequence[Total], int]] = [
@@ -84,6 +89,20 @@ def _table(summary: Summary, title: str, totals: Sequence[Total], rows: int) -> 
             bar = "\N{BLACK SQUARE}" * max(round(24 * total.time_ns / max(summary.kernel_time_ns, 1)), 1)
             cells[0] = Text.assemble(f"{total.name:<16}", (bar, COLOURS[total.name]))
         table.add_row(*cells)
+    return table
+
+
+def _sampled(gpus: list[Sampled]) -> Table:
+    table = listing("Counters", *(f"GPU {gpu.device}" for gpu in gpus))
+    table.expand = False
+    table.add_row("Sampled", *(duration(gpu.sampled_ns) for gpu in gpus))
+    table.add_row("Busy", *(percent(gpu.busy_ns, gpu.sampled_ns) for gpu in gpus))
+    measured = [channel for channel in CHANNELS if any(channel.name in gpu.while_busy for gpu in gpus)]
+    if measured:
+        table.add_row("Of peak, while busy", style="bold")
+    for channel in measured:
+        values = (gpu.while_busy.get(channel.name) for gpu in gpus)
+        table.add_row(f"  {channel.title}", *("-" if value is None else f"{value:.0f}%" for value in values))
     return table
 
 

@@ -22,7 +22,7 @@ def save(source: Source, folder: Path) -> Path:
     origin, offset = min(starts), source.epoch_offset_ns
     manifest = Manifest("watch", f"kernelsight watch, {source.title}", epoch_ns=offset and offset + origin)
     builder = CaptureBuilder(manifest)
-    builder.warn("`watch` saved this, so it has counters and no launches. `watch --replay` shows its figures.")
+    builder.warn("`watch` saved this, so it has counters and no launches. `watch --replay` plays it.")
     for gpu in source.gpus:
         device = builder.device(gpu.index, gpu.device)
         if gpu.recent:

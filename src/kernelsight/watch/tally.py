@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelsight.analysis.sampled import IDLE_BELOW_PERCENT
 from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.rows import TABLE
 from kernelsight.core.taxonomy import L1, UNKNOWN
@@ -19,8 +20,6 @@ IDLE, BUSY = "idle", "busy"
 STATES = (*L1, UNKNOWN, BUSY, IDLE)
 """Time that is not idle is `busy` without a model, and has a phase with one."""
 FIGURES = (*CHANNEL_NAMES, "dram")
-IDLE_BELOW_PERCENT = 0.05
-"""Of SM cycles. One block alone on the largest chip reads over 0.5."""
 FEWEST_FOR_A_MARGIN = 5
 
 _ROWS = {row.name: row for row in TABLE}

@@ -9,7 +9,7 @@ from kernelsight.optimize.judge import Settings, judge, models
 from kernelsight.optimize.judge.referee import Referee
 from kernelsight.optimize.judge.truth import wider_outputs
 from kernelsight.optimize.rewrites import rewritten
-from kernelsight.problem.files import load_problem
+from kernelsight.problem.files import load_module, load_problem
 from optimize.candidates.table import HERE
 from optimize.test_judge import source
 
@@ -85,12 +85,12 @@ def test_the_checksum_of_a_large_tensor_sees_one_element():
     assert len(sums | {models.checksum(tensor), models.checksum(tensor.clone())}) == 4
 
 
-def test_a_rewrite_that_counts_positions_refuses_other_sizes(judged, tmp_path):
+def test_a_rewrite_that_counts_positions_refuses_other_sizes(tmp_path):
     layer = "self.conv = nn.ConvTranspose2d(2, 3, 3, padding=1)"
     baseline = source("return self.conv(x).mean(2, keepdim=True)", layer, inputs="torch.rand(2, 2, 6, 4)")
     (tmp_path / "problem.py").write_text(baseline)
     traced, changes = rewritten(trace(load_problem(tmp_path / "problem.py")))
-    verdict = judged(baseline, generate(traced, Strategy()).source)
+    (tmp_path / "rewritten.py").write_text(generate(traced, Strategy()).source)
     assert changes
-    assert verdict.correct
-    assert "rewritten for these sizes" in verdict.findings[0].message
+    with pytest.raises(AssertionError, match="rewritten for these sizes"):
+        load_module(tmp_path / "rewritten.py").ModelNew()(torch.rand(2, 2, 12, 4))

@@ -2,14 +2,14 @@
 
 import sys
 from contextlib import redirect_stdout
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from kernelsight.cli.console import Json, print_json, results
-from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.errors import InputError
+from kernelsight.core.extras import require
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16", "fp64": "float64"}
 
@@ -25,8 +25,7 @@ def analyze(
     """Show a model's operators, its roofline floor, what can fuse, and whether it is degenerate. Needs no GPU."""
     if dtype is not None and dtype not in (*_DTYPES, *_DTYPES.values()):
         raise InputError(f"--dtype {dtype} is not one of {', '.join(_DTYPES)}.")
-    if not find_spec("torch"):
-        raise MachineError("Tracing a model needs PyTorch: pip install 'kernelsight[torch]'")
+    require("Tracing a model", "torch")
     import torch
 
     from kernelsight.optimize import analyze as analyzer

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelsight.cli.console import Json, print_json, progress_line, results, say
+from kernelsight.core.extras import require
 from kernelsight.core.units import parse_duration
 
 
@@ -25,6 +26,7 @@ def debug(
 
     The files run with your rights: this is not a sandbox.
     """
+    require("Debugging", "torch", "triton")
     from kernelsight.debug.diagnose import diagnose
     from kernelsight.debug.terminal import print_result
 

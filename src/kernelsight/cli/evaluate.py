@@ -1,7 +1,6 @@
 """`kernelsight evaluate`."""
 
 from enum import StrEnum
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -9,7 +8,8 @@ import typer
 
 from kernelsight.cli.console import Force, Json, print_json, progress_line, results, say
 from kernelsight.cli.corpus import DEFAULT_FOLDER
-from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.errors import InputError
+from kernelsight.core.extras import require
 from kernelsight.core.files import check_output
 
 if TYPE_CHECKING:
@@ -55,8 +55,8 @@ def evaluate(
     outputs, every = [path for path in (predictions, confusion) if path], split == EVERY_SPLIT
     _check_outputs(outputs, every, force)
     for option, module, wanted in (("--baselines", "sklearn", baselines), ("--confusion", "matplotlib", confusion)):
-        if wanted and not find_spec(module):
-            raise MachineError(f"{option} needs {module}. Run `pip install 'kernelsight[learn]'`.")
+        if wanted:
+            require(option, module, extra="learn")
     corpus = open_corpus(folder)
     model = Model.load(model_file) if model_file else Model.shipped()
     if model is None and (outputs or not baselines):

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import redirect_stdout
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,8 @@ import typer
 
 from kernelsight.cli.console import Force, Json, print_json, results, say
 from kernelsight.cli.trial import DEFAULT_ROOT, ConfigFile, Device, Dtype, Root
-from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.errors import InputError
+from kernelsight.core.extras import require
 
 if TYPE_CHECKING:
     from kernelsight.optimize.proposers.interface import Proposer
@@ -38,8 +38,7 @@ def optimize(
     as_json: Json = False,
 ) -> None:
     """Search for a faster Triton version of a model, and leave it as one file. Exits 1 if none is correct."""
-    if missing := [package for package in ("torch", "triton") if not find_spec(package)]:
-        raise MachineError(f"Optimising needs {' and '.join(missing)}: pip install 'kernelsight[torch,triton]'")
+    require("Optimising", "torch", "triton")
     from kernelsight.optimize.config import load_config
     from kernelsight.optimize.judge import Settings
     from kernelsight.optimize.search import run

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from kernelsight.cli.console import Force, Json, print_json, progress_line, results, say
+from kernelsight.core.extras import require
 from kernelsight.core.units import parse_duration
 
 
@@ -23,6 +24,7 @@ def shrink(
     as_json: Json = False,
 ) -> None:
     """Reduce a failing case to a small pytest file that stands alone and fails for the same reason."""
+    require("Shrinking", "torch", "triton")
     from kernelsight.debug import shrink as shrinking
     from kernelsight.debug.shrink.terminal import print_shrunk
 

@@ -1,7 +1,6 @@
 """`kernelsight train`."""
 
 from enum import StrEnum
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,8 @@ import typer
 
 from kernelsight.cli.console import Force, Json, print_json, progress_line, results, say
 from kernelsight.cli.corpus import DEFAULT_FOLDER, Shards
-from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.errors import InputError
+from kernelsight.core.extras import require
 from kernelsight.core.files import check_output, replacing
 from kernelsight.report.text import listing
 
@@ -51,8 +51,7 @@ def train(
     card_path = output.with_suffix(".card.md")
     check_output(card_path, overwrite=force)
     corpus = open_corpus(folder)
-    if not find_spec("torch"):
-        raise MachineError("Training needs PyTorch: pip install 'kernelsight[learn]'")
+    require("Training", "torch", extra="learn")
     from kernelsight.learn import card, training
 
     recipe = training.Recipe(steps, batch, seed=seed, device=training.find_device(device))

@@ -66,6 +66,6 @@ def _driver() -> ctypes.CDLL:
         return ctypes.CDLL("libcuda.so.1")
     except OSError:
         raise MachineError(
-            "No NVIDIA GPU driver was found (libcuda.so.1). Record on a machine with an NVIDIA GPU and its driver, "
-            f"and start a container with `--gpus all`. {_WITHOUT_A_GPU}"
+            "No NVIDIA GPU driver was found (libcuda.so.1). This needs a machine with an NVIDIA GPU and its driver, "
+            f"and in a container, `--gpus all`. {_WITHOUT_A_GPU}"
         ) from None

@@ -42,7 +42,7 @@ def print_summary(console: Console, summary: Summary, *, top: int | None = None,
 
 def _sections(summary: Summary, phases: int, kernels: int, findings: int, full: bool) -> Iterator[RenderableType]:
     yield Text.assemble(plain(summary.manifest.title, "bold"), plain(hardware(summary) and f" on {hardware(summary)}"))
-    yield from map(plain, () if summary.sampled else headline(summary))
+    yield from map(plain, headline(summary))
     yield from (plain(f"! {warning}", "yellow") for warning in summary.warnings)
     if summary.sampled:
         yield Text()

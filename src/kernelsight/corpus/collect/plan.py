@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from importlib.util import find_spec
 from pathlib import Path
 from typing import cast
 
 from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.extras import require
 from kernelsight.corpus.job import Family, Job, Workshop
 
 FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "kernelbench", "networks")
@@ -63,8 +63,8 @@ def choose_jobs(families: Sequence[str], patterns: Sequence[str], workshop: Work
     if "kernelbench" in families and not workshop.kernelbench:
         raise InputError("The family kernelbench needs --kernelbench DIR.")
     names = dict.fromkeys(families or [name for name in FAMILIES if workshop.kernelbench or name != "kernelbench"])
-    if not names.keys().isdisjoint(FAMILIES) and not find_spec("torch"):
-        raise MachineError("The motifs need PyTorch. Run `pip install 'kernelsight[corpus]'`.")
+    if not names.keys().isdisjoint(FAMILIES):
+        require("Collecting", "torch", extra="corpus")
     jobs = [replace(job, family=name) for name in names for job in load_family(name).jobs(workshop)]
     for name, count in Counter(job.name for job in jobs).items():
         if count > 1:

@@ -1,9 +1,8 @@
 """Whole models with random weights, labelled by their operators. They are for testing only."""
 
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
 
-from kernelsight.core.errors import MachineError
+from kernelsight.core.extras import require
 from kernelsight.corpus.job import Job, Workshop
 
 _BATCHES = {"resnet": 64, "convnext": 32, "vit": 32, "bert": 16, "llama": 2, "unet": 8}
@@ -22,8 +21,7 @@ def jobs(workshop: Workshop) -> Iterator[Job]:
 
 def build(workshop: Workshop) -> None:
     """Networks run eagerly, so there is nothing to compile."""
-    if not find_spec("transformers"):
-        raise MachineError("The networks need transformers. Run `pip install 'kernelsight[corpus]'`.")
+    require("The family networks", "transformers", extra="corpus")
 
 
 def prepare(job: Job, workshop: Workshop) -> Callable[[], None]:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kernelsight.core.errors import InputError
+from kernelsight.core.extras import require
 from kernelsight.debug.result import likeliest_first
 from kernelsight.debug.sync.dump import check_dump
 from kernelsight.debug.sync.instructions import START
@@ -48,6 +49,7 @@ def _check(path: Path, text: str, values: dict[str, int], device: str | None) ->
     if not text.strip():
         raise InputError(f"{path} is empty.")
     if path.suffix.lower() == ".ttgir" or _is_python(path, text):
+        require("Checking a kernel", "torch", "triton")
         from kernelsight.debug.sync.hopper import check_file as check_kernel
 
         if values:

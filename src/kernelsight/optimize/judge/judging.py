@@ -1,6 +1,5 @@
 """Chooses what to examine, the problem or its small twin, and turns the examination into a verdict."""
 
-import importlib.util
 import re
 import secrets
 import tempfile
@@ -9,7 +8,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelsight.core.errors import InputError, MachineError
+from kernelsight.core.errors import InputError
+from kernelsight.core.extras import require
 from kernelsight.core.findings import Finding
 from kernelsight.core.progress import Progress, silent
 from kernelsight.optimize.judge.bout import PACKAGE, Bout, Stopped
@@ -41,8 +41,7 @@ def judge(
     """A baseline that cannot be run is an InputError. Whatever is wrong with the candidate is in the verdict."""
     for path in (baseline, candidate):
         read_source(path)
-    if not importlib.util.find_spec("torch"):
-        raise MachineError("Judging needs PyTorch and Triton: pip install 'kernelsight[torch,triton]'.")
+    require("Judging", "torch")
     if settings.device != "cpu":
         settings = replace(settings, device=run_in_worker(f"{PACKAGE}.device:resolve", settings.device))
     seed = secrets.randbits(31) if settings.seed is None else settings.seed

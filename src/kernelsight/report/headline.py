@@ -15,8 +15,8 @@ def hardware(summary: Summary) -> str:
 
 def headline(summary: Summary) -> list[str]:
     if sampled := sum(gpu.sampled_ns for gpu in summary.sampled):
-        busy = percent(sum(gpu.busy_ns for gpu in summary.sampled), sampled)
-        return [f"Counters without launches: busy for {busy} of the {duration(sampled)} that was sampled."]
+        share = percent(sum(gpu.busy_ns for gpu in summary.sampled), sampled)
+        return [f"Counters without launches: busy for {share} of the {duration(sampled)} that was sampled."]
     lines = [f"{counted(summary.launches, 'launch')}, {duration(summary.kernel_time_ns)} of kernel time."]
     if span := sum(device.span_ns for device in summary.devices.values()):
         busy, count = sum(device.busy_ns for device in summary.devices.values()), len(summary.devices)

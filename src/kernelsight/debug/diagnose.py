@@ -24,6 +24,7 @@ from kernelsight.problem.lock import gpu_lock
 LIMIT_S = 60.0
 _SURELY_SMALL, _MOST_ELEMENTS = 2**16, 2**24
 _WORTH_COMPILING = 227 * 1024
+_UNUSED_ELEMENTS = ("short-grid", "short-loop", "tile-too-small", "mask-too-tight")
 _ONLY_ON_A_GPU = "What only a GPU shows: races between the threads of one program, and faults in the compiler."
 
 
@@ -95,6 +96,8 @@ def _judged(lab: Lab, trial: Trial, outcome: Outcome, probe: bool) -> Result:
         # What else was seen may be no more than the cause's effect.
         rest = [replace(one, confirmed=one.confirmed and cause.confirmed) for one in [*outcome.seen, *others]]
         rest = [one for one in rest if (one.layer, one.line) != (cause.layer, cause.line)]
+        if cause.confirmed and cause.layer == "precision":
+            rest = [one for one in rest if one.id not in _UNUSED_ELEMENTS]
         symptom = _symptom(outcome, inquiry.when)
         return replace(result, findings=[cause, *rest], symptom=symptom, error_map=outcome.error_map)
     findings = [replace(one, standing="latent") if one.standing == "cause" else one for one in outcome.seen] + others

@@ -30,22 +30,33 @@ def explain(site: Site, missed: Value) -> Diagnosis | None:
 
 def _short_grid(site: Site, missed: Value, opening: str) -> Iterator[Diagnosis]:
     """Tries the programs that one more step along each axis would add."""
-    run, reached = site.run, list[bool]()
+    run, reached, read = site.run, list[bool](), set[str]()
+    loads = {one.node: one for one in run.sites.values() if one.kind == "load"}
 
     def see(node: Node, access: Access) -> None:
         if node is site.node:
-            index = (access.pointers[access.mask] - site.buffer.start) // access.itemsize
-            index = index[(index >= 0) & (index < missed.size)]
+            index = _inside(site, access, missed.size)
             reached.append(bool(index.size and missed[index].mean() > 0.5))
+        if (load := loads.get(node)) and load.shadow:
+            index = _inside(load, access, load.shadow.loaded_by.size)
+            read.add("nothing" if not index.size else "old" if load.shadow.loaded_by[index].all() else "new")
 
     for axis, size in enumerate(run.launch.grid):
         x, y, z = ({size} if other == axis else {0, max(its - 1, 0)} for other, its in enumerate(run.launch.grid))
         replay(run, product(x, y, z), see)
-        if reached and np.mean(reached) > 0.4:
+        # With no input left for another program, the tensor is only larger than it need be.
+        idle = "nothing" in read and "new" not in read
+        if reached and np.mean(reached) > 0.4 and not idle:
             message = f"{opening}. The grid is {run.launch.grid}, and one more program along axis {axis} reaches them."
             remedy = "Round the grid up with triton.cdiv, and mask the last tile."
             yield site.diagnosis("short-grid", "tail", message, remedy, source.grid_line(run, axis))
         reached.clear()
+        read.clear()
+
+
+def _inside(site: Site, access: Access, count: int) -> Value:
+    index = (access.pointers[access.mask] - site.buffer.start) // access.itemsize
+    return index[(index >= 0) & (index < count)]
 
 
 def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
@@ -60,7 +71,10 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
         message = f"{opening}: those from index {end}{label} on."
         tile = site.first.mask.shape[along.index(stride)] if stride in along else 1
         loops = [node.op for node in behind(address) if node.kind in ("index", "carried")]
-        if end == tile > 1 and not loops:
+        if end == tile > 1 and not loops and _mask_moves(site, along.index(stride)):
+            message += " Its mask moves from tile to tile, and its address does not."
+            yield site.diagnosis("offset-left-out", "layout", message, "Add the tile's start to the address.")
+        elif end == tile > 1 and not loops:
             names = [name for name, value in site.run.launch.configuration.items() if value == tile]
             at = source.argument_line(site.run, names[0]) if names else None
             remedy = "Loop over the axis in tiles, or make the tile at least as large."
@@ -74,6 +88,12 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
             at = terms[0].op.file, terms[0].op.line
             message += " This mask leaves them out."
             yield site.diagnosis("mask-too-tight", "tail", message, "Bound the index by the axis's size.", at)
+
+
+def _mask_moves(site: Site, axis: int) -> bool:
+    sides = (side for term, its in comparisons(site.node.mask) if its == axis for side in term.inputs)
+    kinds = ({node.kind for node in behind([side])} for side in sides)
+    return any("tt.make_range" in one and one & {"index", "carried", "tt.get_program_id"} for one in kinds)
 
 
 def empty_grids(records: Records) -> Iterator[Diagnosis]:

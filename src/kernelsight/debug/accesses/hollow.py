@@ -26,7 +26,7 @@ def overflows(make_inputs: Callable[[], Any], run: Callable[..., Any]) -> list[D
 
     Large tensors read as zeros, so an index that comes from one is not judged. The interpreter must be installed.
     """
-    with using(Options(programs=(), rehearse=False)), observing(_Probe()) as probe, _Hollow():
+    with using(Options(programs=(), rehearse=False)), observing(_Probe()) as probe, Hollow():
         run(*make_inputs())
     return likeliest_first(capacity.diagnosis(peak) for peak in sorted(probe.peaks, key=lambda peak: -peak.value))
 
@@ -43,7 +43,7 @@ class _Probe(Observer):
             self.peaks.append(peak)
 
 
-class _Hollow(Eager):
+class Hollow(Eager):
     """Works out only the shape of what a large operation gives."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -52,7 +52,7 @@ class Verdict:
             yield from self._changed_inputs(may_change)
         for site in reversed(self.behind):
             if found := self._missed(site):
-                yield seen(found, True, confirmed=found.id in ("short-grid", "tile-too-small"))
+                yield seen(found, True, confirmed=found.id in ("short-grid", "tile-too-small", "offset-left-out"))
         for site in self.behind:
             if (found := misread(site)) and found.layer == "layout":
                 yield found
@@ -128,7 +128,8 @@ class Verdict:
             return None
         if site.kind == "load":
             gathered = any(node.kind == "tt.load" for node in computed_from(site.node.inputs))
-            return None if gathered else coverage.explain(site, shadow.loaded_by == 0)
+            spare = (shadow.stored_by == 0) & bool(shadow.fresh)
+            return None if gathered else coverage.explain(site, (shadow.loaded_by == 0) & ~spare)
         return coverage.explain(site, shadow.stored_by <= 0)
 
 

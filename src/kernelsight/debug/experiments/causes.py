@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 from kernelsight.debug.experiments.lab import Lab
@@ -43,7 +44,7 @@ class Inquiry:
             return self._stopped()
         if self.outcome.status == "wrong" and not self.outcome.share:
             return found("wrong-output", f"The {self.outcome.message}.", self._allocation(), confirmed=True)
-        steps = (self._autotune, self._strides, self._short_grid, self._observed, self._order, self._precision)
+        steps = (self._autotune, self._strides, self._grids, self._number_types, self._observed, self._order)
         for step in (*steps, self._tails, self._sizes):
             if diagnosis := step():
                 return diagnosis
@@ -123,16 +124,22 @@ class Inquiry:
         site = mend.site if mend else next(misplaced, self._site(touches))
         return found("ignores-strides", message + _mended(mend), site)
 
-    def _short_grid(self) -> Diagnosis | None:
+    def _grids(self) -> Diagnosis | None:
+        """The number of programs may also be passed to a kernel, and is then changed along with the grid."""
         if not self.interpreted or self.outcome.status != "wrong":
             return None
-        for number, launch in enumerate(self.outcome.launches[:4]):
-            for axis, length in enumerate(launch.grid):
-                if self._with(f"one more program on axis {axis}", longer_axis=(number, axis)).right:
-                    message = (
-                        f"The grid of {launch.kernel} is short: with {length + 1} programs on axis {axis}, it is right."
-                    )
-                    return found("short-grid", message, grid_origin(launch, axis))
+        launches = self.outcome.launches[:4]
+        passed = {value for one in launches for value in one.integers.values()} - {*self.trial.sizes.values()}
+        axes = [(number, one, axis) for number, one in enumerate(launches) for axis in range(len(one.grid))]
+        for (step, fault), (number, launch, axis) in product({1: "short", -1: "long"}.items(), axes):
+            old, new = launch.grid[axis], launch.grid[axis] + step
+            for recount in (None, (old, new))[: 1 + (old in passed)] if new > 0 else ():
+                change = f"{new} programs on axis {axis}"
+                if self._with(change, regrid=(number, axis, step), recount=recount).right:
+                    message = f"The grid of {launch.kernel} is {fault}: with {change}, it is right."
+                    return found(f"{fault}-grid", message, grid_origin(launch, axis))
+        # A tensor may be larger than what is used of it.
+        self.seen = [replace(one, confirmed=False) if one.id == "short-grid" else one for one in self.seen]
         return None
 
     def _observed(self) -> Diagnosis | None:
@@ -140,11 +147,11 @@ class Inquiry:
         fault = self.outcome.status == "fault"
         if not self.seen and not fault:
             return None
-        if not fault and not self.seen[0].confirmed and (precision := self._precision()):
-            return precision
         first = self.seen[0] if self.seen else found("stray-access", f"{self.outcome.message}.", self.outcome.site)
         if first.layer == "capacity" or "beyond CUDA's limit" in self.outcome.message:
             return replace(first, layer="capacity")
+        if first.id == "offset-left-out":
+            return first
         if self._aligned:
             self.when = "only where a tile is partly filled"
             mend = None if fault else self._search("tails")
@@ -184,8 +191,19 @@ class Inquiry:
         stores = [one for one in self.outcome.accesses if one.kind == "store"]
         return found("depends-on-order", "The result depends on the order in which programs run.", self._site(stores))
 
+    def _number_types(self) -> Diagnosis | None:
+        """Wider types mend nothing else, so what they mend comes before anything that the accesses only suggest."""
+        if not self.interpreted or any(one.id == "int32-overflow" for one in self.seen):
+            return None
+        if self.outcome.status == "wrong" and (precision := self._precision()):
+            return precision
+        if mend := self.lab.search("integers", self.trial, self.outcome.seconds):
+            message = "A value here does not fit its integer type, and wraps. With wider integers, it is right."
+            return found("narrow-integer", message, mend.site, evidence=mend.evidence)
+        return None
+
     def _precision(self) -> Diagnosis | None:
-        mend = self.lab.search("precision", self.trial, self.outcome.seconds) if self.interpreted else None
+        mend = self.lab.search("precision", self.trial, self.outcome.seconds)
         if mend is None:
             return None
         kind, message = _PRECISION[mend.kind]
@@ -234,6 +252,8 @@ class Inquiry:
                 mend = self._search("layouts") if self.outcome.status == "wrong" else None
                 if mend and mend.kind != "formula":
                     return self._by_mend(mend, "wrong-index")
+                if search and (mend := self._search("steps")) and mend.whole:
+                    return self._by_mend(mend, _BY_EDIT.get(mend.kind, "wrong-formula"))
                 message = f"{name}={self.trial.sizes[name]} does not fit one tile of {tile}={sizes[name]}. {right}"
                 return found("past-one-tile", message, argument_origin(launch, tile))
         if not search:

@@ -177,10 +177,10 @@ class Bench:
 
     def elements(self, sizes: Sizes) -> int | None:
         """In the inputs, counted without making the large ones. None where the case refuses these sizes."""
-        from kernelsight.debug.accesses.hollow import _Hollow
+        from kernelsight.debug.accesses.hollow import Hollow
 
         case = self.load()
-        with suppress(Exception), _Hollow():
+        with suppress(Exception), Hollow():
             return sum(one.numel() for one in case.make_inputs(**sizes) if isinstance(one, torch.Tensor))
         return None
 

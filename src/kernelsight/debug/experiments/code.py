@@ -20,7 +20,7 @@ _DEFAULT_STAGES = 3
 
 def keep_compiled() -> None:
     """Each trial imports the user's file afresh, so that no state survives. Its kernels need not be compiled again."""
-    lower, kept = hooks._lower, {}
+    lower, kept = hooks.lower, {}
 
     def remembered(source: Any, options: Any) -> dict[str, Operation]:
         key = source.fn.fn.__code__.co_filename, source.hash(), repr(options)
@@ -28,7 +28,7 @@ def keep_compiled() -> None:
             kept[key] = lower(source, options)
         return kept[key]
 
-    hooks._lower = remembered
+    hooks.lower = remembered
 
 
 def site_of(op: Operation) -> Site:
@@ -86,8 +86,20 @@ class Code(Observer):
         outcome.loops = [site_of(op) for op in repeated if op.name.startswith("scf.")]
         moved = (op for op in operations if op.name in ("tt.make_range", "tt.descriptor_load"))
         outcome.tiles = sorted({length for op in moved for length in op.type.shape if length > 1})
+        outcome.bounds = [name for function in self.functions.values() for name in _bounds(function)]
         outcome.seconds, outcome.configurations = self.seconds, self.configurations
         outcome.staged_bytes = self.staged_bytes
+
+
+def _bounds(function: Operation) -> Iterator[str]:
+    stands_for = {name: name for name in function.regions[0][0].arguments}
+    for op in function.inner():
+        if op.name == "tt.make_range":
+            stands_for[op.results[0]] = "range"
+        elif op.name in ("tt.splat", "tt.broadcast", "tt.expand_dims") and op.operands[0] in stands_for:
+            stands_for[op.results[0]] = stands_for[op.operands[0]]
+        elif op.name == "arith.cmpi" and stands_for.get(op.operands[0]) == "range" and op.operands[1] in stands_for:
+            yield stands_for[op.operands[1]][1:]
 
 
 class Touches(Observer):

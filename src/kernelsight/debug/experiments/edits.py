@@ -26,6 +26,8 @@ _FAMILIES = (
     {"arith.andi": "&", "arith.ori": "|"},
     {"arith.maxsi": "maximum", "arith.minsi": "minimum"},
     {"arith.shrsi": ">>", "arith.shrui": "an unsigned >>"},
+    {"arith.extsi": "a signed cast", "arith.extui": "an unsigned cast"},
+    {"arith.sitofp": "a signed cast", "arith.uitofp": "an unsigned cast"},
 )
 _WORDS = {name: word for family in _FAMILIES for name, word in family.items()}
 _WORDS |= {"arith.muli": "*", "math.absf": "abs", "arith.negf": "-", "tt.trans": "transpose"}
@@ -91,6 +93,25 @@ def promoted(operations: list[Operation]) -> dict[Site, Replacements]:
             wide = replace(wide, text=wide.text.replace("rtz", "rtne"), result_types=[Type(op.type.shape, "f32")])
         if wide is not op:
             lines.setdefault(site_of(op), {})[id(op)] = [wide]
+    return lines
+
+
+def lengthened(operations: list[Operation], extension: str) -> dict[Site, Replacements]:
+    """For each line whose integers could wrap, the same in 64 bits. `extension` says whether they have a sign."""
+    lines: dict[Site, Replacements] = {}
+    for op in operations:
+        if len(op.results) != 1 or op.type.element not in ("i8", "i16", "i32"):
+            continue
+        kind = Type(op.type.shape, "i64")
+        if op.name == "arith.trunci":
+            wide = _alias(op, op.operands[0])
+        elif op.name in ("arith.fptosi", "arith.fptoui"):
+            wide = [replace(op, result_types=[kind])]
+        elif op.name in ("arith.addi", "arith.subi", "arith.muli", "arith.shli"):
+            wide = _with_operand(op, 0, _made(op, extension, op.operands[:1], kind=kind))
+        else:
+            continue
+        lines.setdefault(site_of(op), {})[id(op)] = wide
     return lines
 
 

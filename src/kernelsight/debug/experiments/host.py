@@ -12,15 +12,15 @@ from unittest.mock import patch
 import torch
 from torch.overrides import TorchFunctionMode
 
-import kernelsight
 from kernelsight.debug.experiments.trial import Launched, Site, Trial
 from kernelsight.optimize.judge.memory import GUARD, Guards, poison
 
 _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty, torch.Tensor.new_empty_strided)
 _NARROW = (torch.float16, torch.bfloat16)
+_SHORT = (torch.int8, torch.uint8, torch.int16)
 _OURS = (
     *(str(Path(spec.origin).parent) + "/" for spec in map(find_spec, ("torch", "triton")) if spec and spec.origin),
-    str(Path(kernelsight.__file__).parent) + "/",
+    str(Path(__file__).parents[2]) + "/",
 )
 
 
@@ -42,11 +42,12 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
         self.trial, self.inputs, self.guards = trial, inputs, Guards()
         self.allocations: dict[Site, None] = {}
         self.narrowings: dict[Site, None] = {}
+        self.short_integers: dict[Site, None] = {}
         self.makers: dict[Site, None] = {}
         """The lines that made a tensor."""
         self.launches: dict[tuple[Site, str], Launched] = {}
         self.widened: frozenset[Site] = frozenset()
-        """Lines at which a 16-bit tensor is made in fp32 instead."""
+        """Lines at which a tensor of a narrow type is made with 32 bits instead."""
         self.rebind: Callable[[str, dict[str, Any]], None] = lambda kernel, arguments: None
         self.configurations = 1
         self._axes_read: dict[int, set[int]] = {}
@@ -90,7 +91,11 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
             self.narrowings[site := caller()] = None
             if site in self.widened:
                 func = torch.Tensor.float if narrows else func
-                args, kwargs = tuple(map(_fp32, args)), {name: _fp32(value) for name, value in kwargs.items()}
+                args, kwargs = tuple(map(_wide, args)), {name: _wide(value) for name, value in kwargs.items()}
+        elif any(value is short for value in (*args, *kwargs.values()) for short in _SHORT):
+            self.short_integers[site := caller()] = None
+            if site in self.widened:
+                args, kwargs = tuple(map(_wide, args)), {name: _wide(value) for name, value in kwargs.items()}
         result = func(*args, **kwargs)
         if self.trial.second_call and isinstance(result, torch.Tensor):
             self.makers[caller()] = None
@@ -122,10 +127,14 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
         self.rebind(kernel.__name__, given)
         if self.trial.dense_arguments:
             given |= {name: given[name].contiguous() for name in record.strided}
+        if self.trial.recount:
+            old, new = self.trial.recount
+            given |= {name: new for name, value in record.integers.items() if value == old}
 
         def sized(bound: dict[str, Any]) -> tuple[int, ...]:
             record.grid = tuple(grid(bound) if callable(grid) else grid)
-            return tuple(size + (self.trial.longer_axis == (number, axis)) for axis, size in enumerate(record.grid))
+            which, axis, more = self.trial.regrid or (None, None, 0)
+            return tuple(size + more * ((which, axis) == (number, at)) for at, size in enumerate(record.grid))
 
         positional = [given.pop(name) for name in kernel.arg_names[: len(args)]]
         return launch(kernel, *positional, grid=sized, warmup=warmup, **given)
@@ -152,5 +161,7 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
         return record
 
 
-def _fp32(value: Any) -> Any:
+def _wide(value: Any) -> Any:
+    if any(value is short for short in _SHORT):
+        return torch.int32
     return torch.float32 if any(value is narrow for narrow in _NARROW) else value

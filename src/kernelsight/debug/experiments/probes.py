@@ -6,6 +6,7 @@ from typing import Any
 
 from kernelsight.debug.experiments.causes import Inquiry
 from kernelsight.debug.experiments.lab import Lab
+from kernelsight.debug.experiments.origins import grid_origin
 from kernelsight.debug.experiments.sizes import Sizer, shown
 from kernelsight.debug.experiments.trial import Layout, Outcome, Site, Trial
 from kernelsight.debug.experiments.wording import found
@@ -17,6 +18,11 @@ _NEAR = 2
 """A fault at up to this multiple of a size is the case's own. Further out, it is a limit."""
 _MARGINAL = 10
 """An error within this multiple of the tolerance may be only rounding."""
+_SMALL, _LONG_AXIS = 4, 8
+
+
+def _tiles(outcome: Outcome) -> list[dict[str, int]]:
+    return [one.constants for one in outcome.launches]
 
 
 def changed_inputs(lab: Lab, outcome: Outcome) -> Iterator[Diagnosis]:
@@ -117,10 +123,13 @@ class Probes:
                 if outcome.right or outcome.silent:
                     refused -= {name for name in refused if trial.sizes[name] != self.trial.sizes[name]}
                 yield from self._at_sizes(trial, outcome)
+        yield from self._other_remainders()
         for sizes in sizer.past_a_tile():
             yield from self._at_sizes(*self._with("more than one tile", sizes=sizes))
         for name in sizer.free:
             yield from self._size_of_one(name)
+            yield from self._small_size(name)
+        yield from self._long_grids()
         if refused:
             self.lab.not_checked.append(
                 f"Other values of {', '.join(sorted(refused))}: the case refuses those near by."
@@ -128,14 +137,45 @@ class Probes:
         if not sizer.free:
             self.lab.not_checked.append("Other sizes: the case names none that can be changed.")
 
+    def _other_remainders(self) -> Iterator[Diagnosis]:
+        """A test of one size can stand in for another's, so each is also changed alone."""
+        alone = [self.sizer.nudged(-1, name) for name in list(self.sizer.free)[::-1][:3]]
+        for sizes in [*filter(self.sizer.affordable, self.sizer.round()), *alone]:
+            trial, outcome = self._with("other remainders", sizes=sizes)
+            if sizes != self.trial.sizes and outcome.silent:
+                yield from self._at_sizes(trial, outcome)
+
+    def _small_size(self, name: str) -> Iterator[Diagnosis]:
+        """A tile that shrinks with a size can get too small for the compiler, as for a dot."""
+        size = self.trial.sizes[name]
+        if size <= _SMALL:
+            return
+        trial, outcome = self._with(f"a small {name}", sizes=self.trial.sizes | {name: _SMALL})
+        if outcome.status != "compile":
+            return
+        # Where the same tiles serve a larger size, the kernel is meant for any.
+        larger = self._with(f"a larger {name}", sizes=self.trial.sizes | {name: 2 * size + 1})[1]
+        diagnosis = Inquiry(self.lab, trial, outcome).cause()
+        if not (larger.right and _tiles(larger) == _tiles(self.base)):
+            diagnosis = replace(diagnosis, standing="limit")
+        yield self._blame(f"{name}={_SMALL}", trial, outcome, diagnosis)
+
+    def _long_grids(self) -> Iterator[Diagnosis]:
+        other = self._with("odd, distinct sizes", sizes=self.sizer.nudged(1))[1]
+        for launch, grown in zip(self.base.launches, other.launches, strict=False):
+            for axis, (length, longer) in enumerate(zip(launch.grid, grown.grid, strict=False)):
+                if longer > length >= max(launch.grid[0] + 1, *launch.grid, _LONG_AXIS):
+                    message = f"Axis {axis} of the grid {launch.grid} grows with the sizes, and CUDA ends it at 65,535."
+                    yield found("grid-limit", message, grid_origin(launch, axis), standing="limit")
+
     def _size_of_one(self, name: str) -> Iterator[Diagnosis]:
         """Triton turns an integer argument of 1 into a constant, which has another type."""
         passed = {value for one in self.base.launches for value in one.integers.values()}
         if self.trial.sizes[name] not in passed - {1}:
             return
         trial, outcome = self._with("a size of 1", sizes=self.trial.sizes | {name: 1})
-        tiles = [[one.constants for one in run.launches] for run in (outcome, self.base)]
-        if outcome.status == "compile" and tiles[0] == tiles[1][: len(tiles[0])] and "attribute" in outcome.message:
+        same_tiles = _tiles(outcome) == _tiles(self.base)[: len(outcome.launches)]
+        if outcome.status == "compile" and same_tiles and "attribute" in outcome.message:
             yield self._blame(f"{name}=1", trial, outcome, Inquiry(self.lab, trial, outcome).cause())
 
     def _one_size(self, name: str, step: int) -> tuple[Trial, Outcome]:
@@ -149,6 +189,8 @@ class Probes:
         change = shown(trial.sizes, self.trial.sizes)
         if outcome.status == "timeout":
             self.lab.not_checked.append(f"At {change}, it {outcome.message}.")
+        elif outcome.status == "compile" and self._masked_for(outcome):
+            yield self._blame(change, trial, outcome, Inquiry(self.lab, trial, outcome).cause())
         elif outcome.status == "compile":
             message = f"At {change}, it does not compile: {outcome.message}."
             yield found("compile-error", message, outcome.site, standing="limit")
@@ -157,6 +199,14 @@ class Probes:
             far = any(trial.sizes[name] > _NEAR * size for name, size in self.sizer.free.items())
             beyond = far and diagnosis.layer in ("capacity", "tail", "layout")
             yield self._blame(change, trial, outcome, replace(diagnosis, standing="limit" if beyond else "latent"))
+
+    def _masked_for(self, outcome: Outcome) -> bool:
+        """A tile is exactly a size that also masks it. That mask is there for sizes which a tile cannot have."""
+        return any(
+            name in self.base.bounds and size in launch.constants.values() and size & (size - 1)
+            for launch in outcome.launches[-1:]
+            for name, size in launch.integers.items()
+        )
 
     def _configurations(self) -> Iterator[Diagnosis]:
         count, first = self.base.configurations, int(not self.interpreted)

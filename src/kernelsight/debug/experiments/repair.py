@@ -191,6 +191,27 @@ class Repair:
         kind = "tf32" if ("tt.dot", "") in names else "accumulator" if needed[0] in self._sums() else "cast"
         return Mend(kind, needed[0], "this line in fp32", evidence={"lines": [site.line for site in needed]})
 
+    def integers(self) -> Mend | None:
+        """The first line that must have wider integers, if wider ones are enough."""
+        wrapper = list(self.first_host.short_integers)
+
+        def enough(lines: dict[Site, Replacements], sites: list[Site]) -> bool:
+            replacements = {key: new for site in sites for key, new in lines.get(site, {}).items()}
+            return self._try(replacements, widened=frozenset(sites) & frozenset(wrapper)).right
+
+        unsigned = any(op.name in ("arith.extui", "arith.uitofp") for op in self.operations)
+        for extension in ("arith.extsi", "arith.extui")[: 1 + unsigned]:
+            lines = edits.lengthened(self.operations, extension)
+            needed = next(
+                (one for one in ([*lines], [*wrapper, *lines])[: 1 + bool(wrapper)] if enough(lines, one)), []
+            )
+            for site in needed[::-1]:
+                if enough(lines, fewer := [one for one in needed if one != site]):
+                    needed = fewer
+            if needed:
+                return Mend("integer", needed[0], "wider integers", evidence={"lines": [one.line for one in needed]})
+        return None
+
     def accumulators(self) -> Mend | None:
         """For a trial that passes: a narrow sum that costs much more accuracy than rounding the output does."""
         lines = edits.promoted(self.operations)

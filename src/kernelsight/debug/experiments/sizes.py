@@ -86,6 +86,13 @@ class Sizer:
             taken.add(sizes[name])
         return sizes
 
+    def round(self) -> Iterator[Sizes]:
+        """Half a tile over passes any test of divisibility that is too weak. Whole tiles leave a remainder of 0."""
+        for tile in self.tiles[::-1][:2]:
+            units = {name: min(max(tile // 2, 1), 1 << size.bit_length() - 1) for name, size in self.free.items()}
+            yield self.sizes | {name: (self.free[name] // unit | 1) * unit for name, unit in units.items()}
+        yield self.sizes | {name: self._rounded_up(size, 1) for name, size in self.free.items()}
+
     def past_a_tile(self) -> Iterator[Sizes]:
         """A size that fits one tile never enters a second program, or a loop's second step."""
         for name, size in reversed(self.free.items()):

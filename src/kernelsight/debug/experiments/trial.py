@@ -37,8 +37,10 @@ class Trial:
     guards: bool = False
     dense_arguments: bool = False
     """Strided tensors are copied to contiguous ones as they are passed to a kernel."""
-    longer_axis: tuple[int, int] | None = None
-    """A launch by its number, and the axis of its grid that gets one more program."""
+    regrid: tuple[int, int, int] | None = None
+    """A launch by its number, an axis of its grid, and how many programs are added along it."""
+    recount: tuple[int, int] | None = None
+    """An integer argument of any launch, by its value, and the value that it gets."""
     watch: bool = False
 
 
@@ -87,6 +89,8 @@ class Outcome:
     configurations: int = 1
     tiles: list[int] = field(default_factory=list)
     loops: list[Site] = field(default_factory=list)
+    bounds: list[str] = field(default_factory=list)
+    """The integer parameters that a bare `arange` is compared with."""
     narrow_sums: list[Site] = field(default_factory=list)
     staged_bytes: int = 0
     """A generous guess at the shared memory that a launch needs."""

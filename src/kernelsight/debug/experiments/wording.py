@@ -16,8 +16,11 @@ KINDS: dict[str, tuple[Layer, str]] = {
     "swapped-sizes": ("layout", "Check which size and which stride belongs to each axis."),
     "wrong-index": ("layout", "Check the offsets against the tensor's shape and strides."),
     "past-one-tile": ("capacity", "Loop over the axis, size the tile from it, or assert the limit."),
+    "narrow-integer": ("capacity", "Use an integer type that holds the largest value."),
+    "grid-limit": ("capacity", "Put the longest axis of the grid first, where it may have 2^31 - 1 programs."),
     "shared-memory": ("capacity", "Use smaller tiles or fewer stages."),
     "short-grid": ("tail", "Round the grid up, with triton.cdiv."),
+    "long-grid": ("tail", "Size the grid with triton.cdiv, so that no program is left without work."),
     "wrong-padding": (
         "tail",
         "Give `other` the value that leaves the result as it is: 0 for a sum, -inf for a maximum.",

@@ -16,7 +16,12 @@ from kernelsight.debug.shrink.specimen import Sighting, Specimen
 MARGIN = 4
 """An error stays this many times the tolerance, so that another machine's rounding does not hide it."""
 _SEARCH_S = 3.0
-_SEARCHES = {"precision": ["precision"], "tail": ["tails", "undefined"], "layout": ["arguments", "layouts"]}
+_SEARCHES = {
+    "capacity": ["integers"],
+    "precision": ["precision"],
+    "tail": ["tails", "undefined"],
+    "layout": ["arguments", "layouts"],
+}
 _FAILING = ("wrong", "fault", "deadlock", "compile", "raised")
 Change = dict[str, Any]
 
@@ -181,4 +186,4 @@ def _controls(trial: Trial, outcome: Outcome) -> Iterator[tuple[str, Change]]:
         yield "with contiguous arguments", {"dense_arguments": True}
     for number, launch in enumerate(outcome.launches[:4] if outcome.status == "wrong" else ()):
         for axis in range(len(launch.grid)):
-            yield f"with one more program on axis {axis}", {"longer_axis": (number, axis)}
+            yield f"with one more program on axis {axis}", {"regrid": (number, axis, 1)}

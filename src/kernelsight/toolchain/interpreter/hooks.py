@@ -222,12 +222,13 @@ def _specialise(kernel: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> t
     if key not in lowered:
         kwargs = kwargs | {"debug": debug, "sanitize_overflow": debug and given.get("sanitize_overflow", True)}
         options, signature, constants, _ = kernel._pack_args(backend, kwargs, bound, specialisation, given)
-        lowered[key] = signature, _lower(ASTSource(kernel, signature, constants), options)
+        lowered[key] = signature, lower(ASTSource(kernel, signature, constants), options)
     signature, functions = lowered[key]
     return bound, signature, given, functions
 
 
-def _lower(source: Any, options: Any) -> dict[str, ttir.Operation]:
+def lower(source: Any, options: Any) -> dict[str, ttir.Operation]:
+    """Runs the compiler's front end. A caller may replace this with a version that remembers."""
     backend, context = _backend(), ir.context()
     ir.load_dialects(context)
     backend.load_dialects(context)

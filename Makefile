@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --no-compile
+PIP := $(BIN)/python -m pip install --quiet
 NATIVE := $(shell find native -type f)
 # One more than the cores, since many tests wait for a program that they started.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")
 OLD_CUPTI := $(if $(filter Linux,$(shell uname)),build/cupti/12.4 build/cupti/12.8)
+
+# The tests start Python hundreds of times, and without cached bytecode each start compiles the package.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint format clean
 

@@ -37,6 +37,8 @@ from kernelsight.core.operators import Operator
 MAX_TIME_NS = 2**61
 
 _TABLES = (*TIMELINE, *LOOKUP, *DEEP)
+# Arrow's threads can let go of a Python file after a read has returned. If Python is exiting by then, it aborts.
+_THREADS = False
 _DAMAGE = (ValueError, KeyError, TypeError, OSError, EOFError, RuntimeError, struct.error, zlib.error)
 
 
@@ -119,7 +121,7 @@ class Capture:
                 return arrow_schema(name).empty_table()
             raise InputError(f"A capture has no table {name!r}. It has: {', '.join(_TABLES)}.")
         with self._reading():
-            return self._parquets[name].read(arrow_schema(name).names)
+            return self._parquets[name].read(arrow_schema(name).names, use_threads=_THREADS)
 
     def count(self, table: str) -> int:
         if table in ("devices", "processes"):
@@ -138,7 +140,8 @@ class Capture:
             return no_rows(wanted)
         group = sum(1 for earlier in self.manifest.slices[:index] if earlier[table])
         with self._reading():
-            return self._checked(self._parquets[table].read_row_group(group, list(wanted)), table in WORK_TABLES)
+            rows = self._parquets[table].read_row_group(group, list(wanted), use_threads=_THREADS)
+            return self._checked(rows, table in WORK_TABLES)
 
     @cached_property
     def kernels(self) -> list[Kernel]:

@@ -14,6 +14,7 @@ Plan::Plan(const std::string& folder) : folder_(folder) {
   file.imbue(std::locale::classic());
   for (std::string word; file >> word;) {
     if (word == "probe") file >> probe;
+    if (word == "alone") alone = true;
     if (word == "metric") file >> metrics.emplace_back();
     if (word != "target") continue;
     Target& target = targets.emplace_back();

@@ -36,6 +36,7 @@ class Plan {
   bool gate_open() const;
 
   std::string probe;
+  bool alone = false;  // whether no other process will want the counters
   std::vector<std::string> metrics;
   std::vector<Target> targets;
 

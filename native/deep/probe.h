@@ -29,7 +29,7 @@ class Probe {
   // Returns lines of tab-separated cells: a metric and its value, after the cubin and offset where there is one.
   virtual std::string end(const Site& site, const Target& target) = 0;
 
-  // Lets go of the hardware. It is also called after `begin` or `end` has thrown.
+  // Lets go of the hardware, if others may want it. It is also called after `begin` or `end` has thrown.
   virtual void release(const Site&) {}
 };
 

@@ -3,6 +3,7 @@
 
 #include <charconv>
 #include <map>
+#include <mutex>
 #include <utility>
 
 #include "common/metric_set.h"
@@ -31,6 +32,7 @@ struct Setup {
   std::vector<uint8_t> config;
 };
 
+// The first start after enabling takes twice as long as a replay, so a process that is alone stays enabled.
 class Replay : public Probe {
  public:
   Replay(const Library& cupti, const Plan& plan) : cupti_(cupti), plan_(plan) {}
@@ -38,13 +40,17 @@ class Replay : public Probe {
   // Starts CUPTI's profiler before the context has run anything.
   void created(const Site& site) override { chip_name(cupti_, site.device); }
 
+  void destroying(const Site& site) override {
+    std::lock_guard lock(object_mutex_);
+    if (site.context == context_) disable();
+  }
+
   void begin(const Site& site, const Target&) override {
+    std::lock_guard lock(object_mutex_);
+    sound_ = false;
     const char* chip = chip_name(cupti_, site.device);
     setup_ = &setups_.try_emplace(chip, cupti_, chip, plan_).first->second;
-    KS_PARAMS(CUpti_RangeProfiler_Enable_Params, enable);
-    enable.ctx = site.context;
-    KS_CUPTI(cupti_, cuptiRangeProfilerEnable, &enable);
-    object_ = enable.pRangeProfilerObject;
+    if (site.context != context_) enable(site.context);
     clear_image();
 
     KS_PARAMS(CUpti_RangeProfiler_SetConfig_Params, config);
@@ -87,18 +93,33 @@ class Replay : public Probe {
       char* end = std::to_chars(number, std::end(number), values[i]).ptr;  // printf would follow the program's locale
       rows.append(setup_->metrics[i]).append("\t").append(number, end).append("\n");
     }
+    sound_ = true;
     return rows;
   }
 
   void release(const Site&) override {
-    if (!object_) return;
+    std::lock_guard lock(object_mutex_);
+    if (!plan_.alone || !sound_) disable();
+  }
+
+ private:
+  void enable(CUcontext context) {
+    disable();
+    KS_PARAMS(CUpti_RangeProfiler_Enable_Params, params);
+    params.ctx = context;
+    KS_CUPTI(cupti_, cuptiRangeProfilerEnable, &params);
+    object_ = params.pRangeProfilerObject;
+    context_ = context;
+  }
+
+  void disable() {
+    if (!std::exchange(context_, nullptr)) return;
     if (started_) stop();
     KS_PARAMS(CUpti_RangeProfiler_Disable_Params, params);
     params.pRangeProfilerObject = std::exchange(object_, nullptr);
     KS_SYMBOL(cupti_, cuptiRangeProfilerDisable)(&params);
   }
 
- private:
   CUptiResult stop() {
     started_ = false;
     KS_PARAMS(CUpti_RangeProfiler_Stop_Params, params);
@@ -125,8 +146,10 @@ class Replay : public Probe {
   const Plan& plan_;
   std::map<std::string, Setup> setups_;
   Setup* setup_ = nullptr;
+  std::recursive_mutex object_mutex_;  // CUPTI may destroy a context of its own inside a call
+  CUcontext context_ = nullptr;
   CUpti_RangeProfiler_Object* object_ = nullptr;
-  bool started_ = false;
+  bool started_ = false, sound_ = false;
   std::vector<uint8_t> image_;
 };
 

@@ -6,6 +6,8 @@
 #include <cupti_version.h>
 
 #include <algorithm>
+#include <deque>
+#include <future>
 #include <memory>
 #include <vector>
 
@@ -32,10 +34,11 @@ int guarded(Body body) {
 
 class Sampler {
  public:
-  Sampler(const char* chip, const char** metrics, size_t count)
-      : set_(cupti, chip, CUPTI_PROFILER_TYPE_PM_SAMPLING), names_(metrics, metrics + count) {
+  Sampler(const char* chip, const char** metrics, size_t count, size_t threads) : names_(metrics, metrics + count) {
     for (const auto& name : names_) metrics_.push_back(name.c_str());
-    set_.add(metrics_.data(), count);
+    while (sets_.size() < threads) {
+      sets_.emplace_back(cupti, chip, CUPTI_PROFILER_TYPE_PM_SAMPLING).add(metrics_.data(), count);
+    }
   }
 
   ~Sampler() {
@@ -51,7 +54,7 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingEnable, &enable);
     object_ = enable.pPmSamplingObject;
 
-    config_ = set_.config();
+    config_ = sets_.front().config();
     KS_PARAMS(CUpti_PmSampling_SetConfig_Params, config);
     config.pPmSamplingObject = object_;
     config.configSize = config_.size();
@@ -98,13 +101,22 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingGetCounterDataInfo, &info);
 
     const size_t count = std::min(info.numCompletedSamples, capacity_);
-    for (size_t i = 0; i < count; ++i) evaluate(i, times + 2 * i, values + metrics_.size() * i);
+    for (size_t i = 0; i < count; ++i) read_times(i, times + 2 * i);
+    const auto evaluate = [&](size_t lane) {
+      for (size_t i = lane; i < count; i += sets_.size()) {
+        sets_[lane].evaluate(data_, i, metrics_, values + metrics_.size() * i);
+      }
+    };
+    std::vector<std::future<void>> others;
+    for (size_t lane = 1; lane < sets_.size(); ++lane) others.push_back(std::async(evaluate, lane));
+    evaluate(0);
+    for (auto& other : others) other.get();
     clear();
     return count;
   }
 
  private:
-  void evaluate(size_t index, uint64_t* times, double* values) {
+  void read_times(size_t index, uint64_t* times) {
     KS_PARAMS(CUpti_PmSampling_CounterData_GetSampleInfo_Params, sample);
     sample.pPmSamplingObject = object_;
     sample.pCounterDataImage = data_.data();
@@ -113,7 +125,6 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingCounterDataGetSampleInfo, &sample);
     times[0] = sample.startTimestamp;
     times[1] = sample.endTimestamp;
-    set_.evaluate(data_, index, metrics_, values);
   }
 
   void clear() {
@@ -124,7 +135,7 @@ class Sampler {
     KS_CUPTI(cupti, cuptiPmSamplingCounterDataImageInitialize, &params);
   }
 
-  ks::MetricSet set_;
+  std::deque<ks::MetricSet> sets_;  // one for each thread that evaluates samples
   std::vector<std::string> names_;
   std::vector<const char*> metrics_;
   CUpti_PmSampling_Object* object_ = nullptr;
@@ -201,9 +212,9 @@ KS_EXPORT int ks_chip_name(size_t device, const char** chip) {
 }
 
 KS_EXPORT int ks_sampler_open(size_t device, const char* chip, const char** metrics, size_t count, uint64_t interval_ns,
-                              uint32_t capacity, size_t hardware_bytes, Sampler** opened) {
+                              uint32_t capacity, size_t hardware_bytes, size_t threads, Sampler** opened) {
   return guarded([&] {
-    auto sampler = std::make_unique<Sampler>(chip, metrics, count);
+    auto sampler = std::make_unique<Sampler>(chip, metrics, count, threads);
     sampler->enable(device, interval_ns, capacity, hardware_bytes);
     *opened = sampler.release();
   });

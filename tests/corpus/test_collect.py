@@ -17,12 +17,14 @@ def names(rig):
 
 
 def test_traces_are_covered_and_kernels_are_measured_once(fake):
-    first = collect(fake, "--job", "[slp]*", jobs="short long pair other")
+    first = collect(fake, "--job", "[slp]*", "--processes", 2, jobs="short long pair other")
     assert first["jobs"] == {"collected": 3, "failed": 0, "waiting": 0}
     assert first["kernels"] == {"reused": 0, "measured": 2, "missed": 0, "left": 0}
     assert {"prepare", "run", "decode", "replay", "counts"} <= first["seconds_per_trace"].keys()
     assert len({pid for _, pid, _ in prepared(fake)}) == 1
-    assert [job for job, _, _ in prepared(fake, "deep")] == ["short", "long"] * 2
+    assert [job for job, _, _ in prepared(fake)] == ["short", "long", "pair", "long"]
+    assert sorted(job for job, _, _ in prepared(fake, "deep")) == ["pair", "pair", "short", "short"]
+    assert len({pid for _, pid, _ in prepared(fake, "deep")}) == 3
 
     corpus = Corpus(fake.folder / "out")
     assert first["traces"] == len(corpus)

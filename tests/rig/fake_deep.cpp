@@ -93,11 +93,14 @@ FAKE(cuptiGetCubinCrc, CUpti_GetCubinCrcParams, (p->cubinCrc = kChecksum, CUPTI_
 CUptiResult cuptiRangeProfilerEnable(CUpti_RangeProfiler_Enable_Params* p) {
   Context& context = contexts.at(p->ctx);
   p->pRangeProfilerObject = reinterpret_cast<CUpti_RangeProfiler_Object*>(&context);
-  context.ranges = 0;
   return enable(context.replay);
 }
-FAKE(cuptiRangeProfilerGetCounterDataSize, CUpti_RangeProfiler_GetCounterDataSize_Params,
-     (p->counterDataSize = 1, require(owner(p).replay == Stage::Enabled)))
+
+CUptiResult cuptiRangeProfilerGetCounterDataSize(CUpti_RangeProfiler_GetCounterDataSize_Params* p) {
+  if (owner(p).replay == Stage::Decoded) owner(p).replay = Stage::Enabled;
+  p->counterDataSize = 1, owner(p).ranges = 0;
+  return require(owner(p).replay == Stage::Enabled);
+}
 FAKE(cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDataImage_Initialize_Params,
      step(owner(p).replay, Stage::Enabled, Stage::Sized))
 FAKE(cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params,

@@ -51,6 +51,7 @@ FAKE(cuptiPmSamplingGetCounterDataInfo, CUpti_PmSampling_GetCounterDataInfo_Para
 
 CUptiResult cuptiPmSamplingStart(CUpti_PmSampling_Start_Params*) {
   from = now(), stopped = 0;
+  gaps = getenv("FAKE_SAMPLING_GAPS") && access(getenv("FAKE_SAMPLING_GAPS"), F_OK) == 0;
   return broken ? CUPTI_ERROR_UNKNOWN : CUPTI_SUCCESS;
 }
 
@@ -67,7 +68,6 @@ CUptiResult cuptiPmSamplingDecodeData(CUpti_PmSampling_DecodeData_Params*) {
   first = from;
   count = ((stopped ? stopped : now()) - from) / interval;
   from += count * interval;
-  gaps = getenv("FAKE_SAMPLING_GAPS") && access(getenv("FAKE_SAMPLING_GAPS"), F_OK) == 0;
   return CUPTI_SUCCESS;
 }
 

@@ -78,8 +78,9 @@ class DeepRecorder:
         with Capture.open(path) as capture, tempfile.TemporaryDirectory(".deep", path.name, path.parent) as folder:
             choice = choose(capture, self._pattern, self._coverage)
             outcomes, warnings = dict[Probe, Outcome](), self._about(choice)
+            alone = len(capture.manifest.processes) == 1
             for probe in self._probes if choice.targets else ():
-                outcomes[probe] = outcome = self._pass(Path(folder).absolute(), probe, choice, warnings)
+                outcomes[probe] = outcome = self._pass(Path(folder).absolute(), probe, choice, alone, warnings)
                 if why := hopeless(outcome):
                     warnings.append(f"The deep passes were stopped. {why}")
                     break
@@ -89,7 +90,7 @@ class DeepRecorder:
             deep.warnings[:0] = warnings
             capture.save(path, overwrite=True, deep=deep)
 
-    def _pass(self, folder: Path, probe: Probe, choice: Choice, warnings: list[str]) -> Outcome:
+    def _pass(self, folder: Path, probe: Probe, choice: Choice, alone: bool, warnings: list[str]) -> Outcome:
         step, position = STEPS[probe], self._probes.index(probe) + 2
         self._say(
             f"Run {position} of {len(self._probes) + 1}: {step.title} of {counted(len(choice.targets), 'kernel')}."
@@ -97,7 +98,7 @@ class DeepRecorder:
         if self._input_at is not None:
             os.lseek(0, self._input_at, os.SEEK_SET)
         try:
-            one = Pass(folder / probe, probe, step.metrics, choice.targets)
+            one = Pass(folder / probe, probe, step.metrics, choice.targets, alone=alone)
         except OSError as error:
             raise MachineError(f"Cannot write in {folder}: {error.strerror}. The capture has its timeline.") from error
         with self._progress() as progress:

@@ -1,6 +1,7 @@
 """Turns what the passes left in their folder into the tables and cubins of a deep capture."""
 
 import math
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,6 @@ from kernelsight.toolchain.disassembler import disassemble
 from kernelsight.toolchain.elf import Elf
 
 NAMED = 3
-WORKERS = 8
 
 _COUNT_NAMES = {theirs: ours for ours, theirs in COUNTED.items()}
 _SAMPLED = "smsp__pcsamp_warps_issue_stalled_"
@@ -130,7 +130,7 @@ def _add_code(deep: Deep, homes: dict[Target, str], cubins: _Cubins, progress: P
             return ""
 
     places, texts = [(home, symbol) for home, kept in symbols.items() for symbol in sorted(kept)], {}
-    with ThreadPoolExecutor(WORKERS) as pool:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
         for index, text in enumerate(pool.map(listing, places)):
             progress("Disassembling", index / len(places))
             texts[places[index]] = text

@@ -148,13 +148,20 @@ class Sampler:
     """The counters of one GPU, held until `close`. `read` takes up to `capacity` samples, and loses any beyond."""
 
     def __init__(
-        self, cupti: Cupti, ordinal: int, chip: str, metrics: Sequence[str], interval_ns: int, capacity: int
+        self,
+        cupti: Cupti,
+        ordinal: int,
+        chip: str,
+        metrics: Sequence[str],
+        interval_ns: int,
+        capacity: int,
+        threads: int = 1,
     ) -> None:
         self._cupti, self._handle = cupti, c_void_p()
         self._times = np.empty((capacity, 2), np.int64)
         self._values = np.empty((capacity, len(metrics)), np.float64)
         sizes = c_uint64(interval_ns), c_uint32(capacity), c_size_t(capacity * _HARDWARE_BYTES_PER_SAMPLE)
-        self._settings = (c_size_t(ordinal), chip.encode(), *_strings(metrics), *sizes)
+        self._settings = (c_size_t(ordinal), chip.encode(), *_strings(metrics), *sizes, c_size_t(threads))
         self.capacity = capacity
         self.reopen()
 

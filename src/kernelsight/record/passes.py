@@ -65,11 +65,14 @@ class Outcome:
 class Pass:
     """Cubins land beside `folder`, which the passes of one recording share."""
 
-    def __init__(self, folder: Path, probe: Probe, metrics: Iterable[str], targets: Sequence[Target]) -> None:
+    def __init__(
+        self, folder: Path, probe: Probe, metrics: Iterable[str], targets: Sequence[Target], *, alone: bool = False
+    ) -> None:
+        """A program that is `alone` uses the GPU from one process, which may keep the counters between launches."""
         self._folder, self._targets = folder, targets
         folder.mkdir()
         lines = [f"probe {probe}", *(f"metric {name}" for name in metrics), *(target.line() for target in targets)]
-        (folder / "plan").write_text("\n".join(lines) + "\n")
+        (folder / "plan").write_text("\n".join(["alone"] * alone + lines) + "\n")
         self.log = folder / "log"
         self._stuck: set[int] = set()
         self._stopped_at: float | None = None

@@ -1,5 +1,6 @@
 """Samples one run from end to end, on request. The recorder's own sampler takes bursts when it sees fit."""
 
+import os
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,7 @@ LONGEST_RUN_NS = MAX_BURST_SAMPLES * COARSEST_NS
 SLACK_NS = 3_000_000
 """For the messages between the sampler's start and the run's, and between their ends."""
 FEWEST_SAMPLES = 2048
+THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,15 @@ class Gear:
     @classmethod
     def for_run(cls, run_ns: int, interval_ns: int, headroom: float) -> "Gear":
         """A run of several windows has the widest bins, and gains nothing from samples finer than those."""
-        if run_ns > BINS * COARSEST_NS:
+        span_ns = int((run_ns + SLACK_NS) * headroom + STOP_LATENCY_NS)
+        if run_ns > BINS * COARSEST_NS and span_ns > FEWEST_SAMPLES * interval_ns:
             interval_ns = COARSEST_NS
-        wanted = int((run_ns + SLACK_NS) * headroom + STOP_LATENCY_NS) // interval_ns
+        wanted = span_ns // interval_ns
         return cls(interval_ns, min(-(-wanted // FEWEST_SAMPLES) * FEWEST_SAMPLES, MAX_BURST_SAMPLES * 5 // 4))
+
+    @property
+    def span_ns(self) -> int:
+        return self.interval_ns * self.capacity
 
 
 class Counters:
@@ -71,18 +78,22 @@ class Counters:
         if not self._open or self._open[0] != gear:
             self.close()
             place, metrics = (self._cupti, self._gpu.ordinal, self._chip), list(self._metrics.values())
-            self._open = gear, Sampler(*place, metrics, gear.interval_ns, gear.capacity)
+            threads = min(THREADS, len(os.sched_getaffinity(0)))
+            self._open = gear, Sampler(*place, metrics, gear.interval_ns, gear.capacity, threads)
 
     def start(self) -> None:
         assert self._open
         self._open[1].start()
         self._let_samples_pass()  # the first is unsound
 
-    def stop(self) -> NDArray[Any]:
+    def stop(self) -> None:
+        assert self._open
+        self._let_samples_pass()  # the one that holds the run's end must be whole
+        self._open[1].stop()
+
+    def read(self) -> NDArray[Any]:
         assert self._open
         gear, sampler = self._open
-        self._let_samples_pass()  # the one that holds the run's end must be whole
-        sampler.stop()
         return Session(sampler, list(self._metrics), Sampling(gear.interval_ns), self._folder).read()
 
     def close(self) -> None:

@@ -4,6 +4,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -39,7 +40,15 @@ class Run(NamedTuple):
     end: int
 
 
+class Turn(NamedTuple):
+    job: Job
+    attempt: int = 0
+    put_off: bool = False
+
+
 class LivePass:
+    """One run's samples are decoded while the next job is prepared."""
+
     def __init__(self, spool: Spool, settings: Settings, receipt: Receipt, log: Path) -> None:
         self._spool, self._settings, self._receipt, self._log = spool, settings, receipt, log
         environment = injection("collector", spool.path, Window())
@@ -47,28 +56,36 @@ class LivePass:
         environment["PYTHONPATH"] = os.pathsep.join([*inject.__path__, os.environ.get("PYTHONPATH", "")])
         self._worker = Worker(environment, settings, log)
         self._counters: Child | None = None
+        self._gear = Gear.for_run(0, settings.interval_ns, 1)
+        self._waiting, self._made = deque[Turn](), list[Run]()
+        self._decoder = ThreadPoolExecutor(1)
+        self._decoding: tuple[Turn, Run, Future[NDArray[Any]]] | None = None
 
     def run(self, jobs: Sequence[Job], progress: Callable[[float], None]) -> list[Run]:
         """Jobs that fail are left out, and noted in the receipt."""
-        waiting, runs = deque(jobs), list[Run]()
+        waiting, runs = self._waiting, list[Run]()
+        waiting += map(Turn, jobs)
         self._spool.set_gate(True)
         try:
             while waiting:
                 with self._receipt.timing("start"), closing(self._worker):
-                    pid, made = self._start(), list[Run]()
+                    pid, self._made = self._start(), []
                     while waiting and self._worker.alive:
                         progress(1 - len(waiting) / len(jobs))
                         last_began = time.monotonic_ns()
-                        made += self._attempt(waiting.popleft())
+                        self._attempt(waiting.popleft())
+                        if not (waiting and self._worker.alive):
+                            self._finish_decoding()
                     died = not self._worker.alive
                 written = self._written_until(pid, last_began if died else None)
-                runs += (run for run in made if run.end < written)
-                lost = [run.job for run in made if run.end >= written]
+                runs += (run for run in self._made if run.end < written)
+                lost = [run.job for run in self._made if run.end >= written]
                 if died:
-                    waiting.extendleft(reversed(lost))
+                    waiting.extendleft(map(Turn, reversed(lost)))
                 else:
                     self._receipt.failures |= {job.name: "Its process did not write its records." for job in lost}
         finally:
+            self._decoder.shutdown()
             self._free_counters()
         return runs
 
@@ -79,56 +96,73 @@ class LivePass:
         except CallError as failure:
             raise failure.error or MachineError(f"A process did not start. {failure} See {self._log}.") from None
 
-    def _attempt(self, job: Job) -> list[Run]:
-        try:
-            return [self._record(job)]
-        except CallError as failure:
-            self._receipt.failures[job.name] = str(failure)
-            return []
-
-    def _record(self, job: Job) -> Run:
+    def _attempt(self, turn: Turn) -> None:
         timing = self._receipt.timing
-        with timing("prepare"):
-            self._worker.call("prepare", job, self._settings.workshop)
-        with timing("warm-up"):
-            start, end = self._worker.call("run")
-        for headroom in HEADROOM:
-            if end - start > LONGEST_RUN_NS:
-                reason = (
-                    f"It runs for {units.duration(end - start)}, and samples cover {units.duration(LONGEST_RUN_NS)}."
-                )
-                with timing("warm-up"):
-                    start, end = self._worker.call("run")
-                continue
-            start, end, samples = self._sampled(Gear.for_run(end - start, self._settings.interval_ns, headroom))
-            if (gap := uncovered_ns(samples, start, end)) <= TOLERANCE_NS:
-                self._keep(samples[(samples["end"] > start - COARSEST_NS) & (samples["start"] < end + COARSEST_NS)])
-                return Run(job, start, end)
-            reason = f"Its samples have a gap of {units.duration(gap)}."
-        raise CallError(f"{reason} It was tried {len(HEADROOM)} times.")
-
-    def _sampled(self, gear: Gear) -> tuple[int, int, NDArray[Any]]:
-        timing, sampler = self._receipt.timing, self._sampler()
-
-        def ask(method: str, *arguments: Any) -> Any:
-            try:
-                return sampler.call(method, *arguments, patience_s=START_PATIENCE_S)
-            except CallError as failure:
-                self._free_counters()
-                raise CallError(f"The sampler failed. {failure}") from None
-
-        with timing("sampler set-up"):
-            ask("shift", gear)
-        with timing("run"):
-            ask("start")
-            try:
+        try:
+            with timing("prepare"):
+                self._worker.call("prepare", turn.job, self._settings.workshop)
+            with timing("warm-up"):
                 start, end = self._worker.call("run")
+            if end - start > LONGEST_RUN_NS:
+                lengths = units.duration(end - start), units.duration(LONGEST_RUN_NS)
+                self._again(turn, "It runs for {}, and samples cover {}.".format(*lengths))
+                return
+            gear = Gear.for_run(end - start, self._settings.interval_ns, HEADROOM[turn.attempt])
+            if gear.span_ns > self._gear.span_ns and not turn.put_off and not all(t.put_off for t in self._waiting):
+                self._waiting.append(turn._replace(put_off=True))
+                return
+            self._finish_decoding()
+            self._sample(turn, gear)
+        except CallError as failure:
+            self._receipt.failures[turn.job.name] = str(failure)
+
+    def _sample(self, turn: Turn, gear: Gear) -> None:
+        """Changing gear is slow, so long runs are put off to the end, and from then on it only goes up."""
+        self._gear = max(self._gear, gear, key=lambda gear: gear.span_ns)
+        with self._receipt.timing("sampler set-up"):
+            self._sampler()
+            self._ask("shift", self._gear)
+        with self._receipt.timing("run"):
+            self._ask("start")
+            try:
+                run = Run(turn.job, *self._worker.call("run"))
             except CallError:
                 with suppress(CallError):
-                    ask("stop")
+                    self._ask("stop")
+                    self._ask("read")
                 raise
-        with timing("decode"):
-            return start, end, ask("stop")
+            self._ask("stop")
+        self._decoding = turn, run, self._decoder.submit(self._ask, "read")
+
+    def _finish_decoding(self) -> None:
+        if not self._decoding:
+            return
+        (turn, run, decoded), self._decoding = self._decoding, None
+        try:
+            with self._receipt.timing("decode"):
+                samples = decoded.result()
+        except CallError as failure:
+            self._receipt.failures[turn.job.name] = str(failure)
+            return
+        if (gap := uncovered_ns(samples, run.start, run.end)) > TOLERANCE_NS:
+            self._again(turn, f"Its samples have a gap of {units.duration(gap)}.")
+            return
+        self._keep(samples[(samples["end"] > run.start - COARSEST_NS) & (samples["start"] < run.end + COARSEST_NS)])
+        self._made.append(run)
+
+    def _again(self, turn: Turn, reason: str) -> None:
+        if turn.attempt + 1 < len(HEADROOM):
+            self._waiting.append(Turn(turn.job, turn.attempt + 1, put_off=True))
+        else:
+            self._receipt.failures[turn.job.name] = f"{reason} It was tried {len(HEADROOM)} times."
+
+    def _ask(self, method: str, *arguments: Any) -> Any:
+        assert self._counters
+        try:
+            return self._counters.call(method, *arguments, patience_s=START_PATIENCE_S)
+        except CallError as failure:
+            self._free_counters()
+            raise CallError(f"The sampler failed. {failure}") from None
 
     def _sampler(self) -> Child:
         if not (self._counters and self._counters.alive):

@@ -29,6 +29,8 @@ class Settings:
     """For each step of one job."""
     deep_s: float | None
     """What one shard may spend on replay. None leaves the deep passes out."""
+    processes: int = 1
+    """How many count instructions at once."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Container, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +15,7 @@ from kernelsight.capture.rows import Rows
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import MachineError
 from kernelsight.core.metrics import COUNTED, REPLAYED
-from kernelsight.core.progress import Progress
+from kernelsight.core.progress import Progress, silent
 from kernelsight.core.rows import CHANNELS
 from kernelsight.corpus.collect.child import CallError
 from kernelsight.corpus.collect.plan import Settings
@@ -68,17 +70,15 @@ def probe(
     capture: Capture, work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress
 ) -> Deep:
     assert settings.deep_s is not None
-    deadline, planned, outcomes = time.monotonic() + settings.deep_s, len(_targets(work)), dict[Probe, Outcome]()
-    for name in METRICS if work else ():
-        with receipt.timing(name):
-            one = _JobPass(folder / name, name, work, settings, log)
-            reached = one.run_jobs(deadline, receipt, progress)
-        if not outcomes:
+    planned, outcomes = len(_targets(work)), dict[Probe, Outcome]()
+    if work:
+        with receipt.timing("replay"):
+            replay = _JobPass(folder / "replay", "replay", work, settings, log)
             # Counting goes as far as replay got, since a kernel without counts would be replayed by the next shard too.
-            work, deadline = work[:reached], math.inf
-        outcomes[name] = one.probe.outcome(_targets(work[:reached]))
-        if why := hopeless(outcomes[name]):
-            raise MachineError(f"{why} --no-deep collects without the deep passes.")
+            work = work[: replay.run_jobs(time.monotonic() + settings.deep_s, receipt, progress)]
+        outcomes["replay"] = _hopeful(replay.probe.outcome(_targets(work)))
+        with receipt.timing("counts"):
+            outcomes["counts"] = _hopeful(_count(work, folder, settings, receipt, log, progress))
     targets = _targets(work)
     measured = sum(all(target.number in outcome.rows for outcome in outcomes.values()) for target in targets)
     missed = len({number for outcome in outcomes.values() for number in outcome.missed})
@@ -90,6 +90,37 @@ def probe(
     return deep
 
 
+def _count(work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress) -> Outcome:
+    """Patching takes the time, and counts do not depend on what else the GPU does. So processes share the work."""
+    parts, each, before = defaultdict[int, Work](list), len(_targets(work)) / settings.processes, 0
+    for job, targets in work:
+        parts[int(before / each)].append((job, targets))
+        before += len(targets)
+    passes = [_JobPass(folder / f"counts-{at}", "counts", part, settings, log) for at, part in parts.items()]
+    with ThreadPoolExecutor(len(passes)) as pool:
+        others = [pool.submit(one.run_jobs, math.inf, receipt, silent) for one in passes[1:]]
+        try:
+            passes[0].run_jobs(math.inf, receipt, progress)
+            for other in others:
+                other.result()
+        finally:
+            for one in passes:
+                one.stop()
+    whole = Outcome()
+    for one, part in zip(passes, parts.values(), strict=True):
+        outcome = one.probe.outcome(_targets(part))
+        whole.rows |= outcome.rows
+        whole.missed |= outcome.missed
+        whole.statuses |= outcome.statuses
+    return whole
+
+
+def _hopeful(outcome: Outcome) -> Outcome:
+    if why := hopeless(outcome):
+        raise MachineError(f"{why} --no-deep collects without the deep passes.")
+    return outcome
+
+
 def _targets(work: Work) -> list[Target]:
     return [target for _, targets in work for target in targets]
 
@@ -98,15 +129,20 @@ class _JobPass:
     """Its gate is open only while a job that is warm runs."""
 
     def __init__(self, folder: Path, name: Probe, work: Work, settings: Settings, log: Path) -> None:
-        self.probe = Pass(folder, name, METRICS[name], _targets(work))
+        self.probe = Pass(folder, name, METRICS[name], _targets(work), alone=True)
         self._work, self._title, self._workshop = work, STEPS[name].title, settings.workshop
         self._worker = Worker(injection("deep", folder, Window()), settings, log)
+        self._stopped = False
+
+    def stop(self) -> None:
+        """After the job that is running. Another thread may call this."""
+        self._stopped = True
 
     def run_jobs(self, deadline: float, receipt: Receipt, progress: Progress) -> int:
         """Returns how many it got to, which is at least one."""
         with closing(self._worker):
             for done, (job, targets) in enumerate(self._work):
-                if done and (time.monotonic() > deadline or self.probe.failed):
+                if done and (time.monotonic() > deadline or self.probe.failed or self._stopped):
                     return done
                 progress(f"Measuring {self._title}", done / len(self._work))
                 try:

@@ -51,11 +51,12 @@ class Counts : public Probe {
   }
 
   std::string end(const Site& site, const Target& target) override {
-    std::string rows;
+    std::string rows, other;
     flush(site.context, [&](const CUpti_SassMetrics_Data& record, const CUpti_SassMetrics_InstanceValue& count) {
-      if (record.functionName != target.symbol) return;
+      if (record.functionName != target.symbol) return void(other = record.functionName);
       rows += instruction_row(record.cubinCrc, record.pcOffset, names_[count.metricId], count.value);
     });
+    if (rows.empty() && !other.empty()) throw Error(CUPTI_ERROR_UNKNOWN, "CUPTI counted " + other + " in its place");
     return rows;
   }
 

@@ -134,7 +134,41 @@ class Pass {
     }
   }
 
+  // Measures the planned launches among those that `run` makes on one GPU. It must make the same ones at each call.
+  void repeat(bool (*run)()) {
+    const auto launches_of_a_run = [&] {
+      std::vector<Noted> launches;
+      noted_ = &launches;
+      const bool ran = run();
+      noted_ = nullptr;
+      return std::pair(ran, launches);
+    };
+    const auto first = launches_of_a_run();
+    const std::vector<Noted>& launches = first.second;
+    if (!probe_ || !first.first || launches.empty()) return;
+    const Site site = launches.front().site;
+    try {
+      const auto results = probe_->repeat(site, launches.size(), [&] {
+        const auto [ran, again] = launches_of_a_run();
+        if (!ran || again.size() != launches.size()) throw Error(CUPTI_ERROR_UNKNOWN, "its job did not repeat itself");
+      });
+      for (size_t i = 0; i < launches.size(); ++i) {
+        if (launches[i].target) plan_.write(launches[i].target->id + ".result", results[i]);
+      }
+    } catch (const std::exception& error) {
+      for (const auto& launch : launches) {
+        if (launch.target) fail(launch.target->id, error);
+      }
+    }
+    probe_->release(site);
+  }
+
  private:
+  struct Noted {
+    Site site;
+    const Target* target;  // null for a launch that is not to be measured
+  };
+
   std::optional<Site> site_of(CUcontext context) const {
     uint32_t device;
     if (!context || KS_SYMBOL(cupti_, cuptiGetDeviceId)(context, &device) != CUPTI_SUCCESS) return std::nullopt;
@@ -166,7 +200,8 @@ class Pass {
     // A captured launch runs nothing.
     if (role == Role::GraphLaunch || captures_ || !call.symbolName) return;
     const Target* target = due(call.symbolName, launch_of(role, call.functionParams), *site);
-    if (!target) return;
+    if (noted_) noted_->push_back({*site, target});
+    if (noted_ || !target) return;
     auto measurement = std::make_unique<Measurement>(Measurement{*site, target, std::move(turn), {}});
     if (begin(*measurement)) measuring = measurement.release();
   }
@@ -285,6 +320,7 @@ class Pass {
   std::unique_ptr<Probe> probe_;
   std::atomic<bool> profiler_started_{false};
   std::atomic<int> captures_{0};
+  std::vector<Noted>* noted_ = nullptr;
   std::array<std::mutex, 64> turns_;
   std::mutex targets_mutex_, probe_mutex_;
 };
@@ -322,6 +358,11 @@ KS_EXPORT int InitializeInjection() {
     if (!folder.empty() && !pass) (pass = new Pass(folder))->subscribe(on_callback);
   });
   return 1;
+}
+
+// For a program that can run its work again, which is many times cheaper than having each launch replayed.
+KS_EXPORT void ks_repeat(bool (*run)()) {
+  if (pass) contained([&] { pass->repeat(run); });
 }
 
 }  // namespace ks::deep

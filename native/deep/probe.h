@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include <functional>
 #include <memory>
 
 #include "common/library.h"
@@ -28,6 +29,11 @@ class Probe {
 
   // Returns lines of tab-separated cells: a metric and its value, after the cubin and offset where there is one.
   virtual std::string end(const Site& site, const Target& target) = 0;
+
+  // In place of those two, for work that can be run again. Returns the rows of each of its launches.
+  virtual std::vector<std::string> repeat(const Site&, size_t /*launches*/, const std::function<void()>& /*run*/) {
+    throw Error(CUPTI_ERROR_NOT_SUPPORTED, "this probe measures one launch at a time");
+  }
 
   // Lets go of the hardware, if others may want it. It is also called after `begin` or `end` has thrown.
   virtual void release(const Site&) {}

@@ -1,4 +1,5 @@
-// The Range Profiler: CUPTI replays the launch until it has read every counter, restoring memory in between.
+// The Range Profiler. Its counters take several passes, so CUPTI replays a launch and restores memory in between,
+// or the program repeats its work.
 #include <cupti_range_profiler.h>
 
 #include <charconv>
@@ -11,8 +12,6 @@
 
 namespace ks::deep {
 namespace {
-
-constexpr size_t kMaxRanges = 2;  // one more than is wanted, to notice another thread's launch
 
 // Those of the plan's metrics that a chip has.
 struct Setup {
@@ -46,55 +45,22 @@ class Replay : public Probe {
   }
 
   void begin(const Site& site, const Target&) override {
-    std::lock_guard lock(object_mutex_);
-    sound_ = false;
-    const char* chip = chip_name(cupti_, site.device);
-    setup_ = &setups_.try_emplace(chip, cupti_, chip, plan_).first->second;
-    if (site.context != context_) enable(site.context);
-    clear_image();
-
-    KS_PARAMS(CUpti_RangeProfiler_SetConfig_Params, config);
-    config.pRangeProfilerObject = object_;
-    config.pConfig = setup_->config.data();
-    config.configSize = setup_->config.size();
-    config.pCounterDataImage = image_.data();
-    config.counterDataImageSize = image_.size();
-    config.range = CUPTI_AutoRange;
-    config.replayMode = CUPTI_KernelReplay;
-    config.maxRangesPerPass = kMaxRanges;
-    config.numNestingLevels = config.minNestingLevel = config.targetNestingLevel = 1;
-    KS_CUPTI(cupti_, cuptiRangeProfilerSetConfig, &config);
-
-    KS_PARAMS(CUpti_RangeProfiler_Start_Params, start);
-    start.pRangeProfilerObject = object_;
-    KS_CUPTI(cupti_, cuptiRangeProfilerStart, &start);
-    started_ = true;
+    configure(site, CUPTI_KernelReplay, 1);
+    start();
   }
 
   std::string end(const Site&, const Target&) override {
-    cupti_.check("cuptiRangeProfilerStop", stop());
-    KS_PARAMS(CUpti_RangeProfiler_DecodeData_Params, decode);
-    decode.pRangeProfilerObject = object_;
-    KS_CUPTI(cupti_, cuptiRangeProfilerDecodeData, &decode);
+    stop();
+    return decode(1).front();
+  }
 
-    KS_PARAMS(CUpti_RangeProfiler_GetCounterDataInfo_Params, info);
-    info.pCounterDataImage = image_.data();
-    info.counterDataImageSize = image_.size();
-    KS_CUPTI(cupti_, cuptiRangeProfilerGetCounterDataInfo, &info);
-    if (info.numTotalRanges != 1) {
-      throw Error(CUPTI_ERROR_UNKNOWN, "CUPTI saw " + std::to_string(info.numTotalRanges) + " launches in its place");
-    }
-
-    std::vector<double> values(setup_->metrics.size());
-    setup_->set.evaluate(image_, 0, setup_->metrics, values.data());
-    std::string rows;
-    for (size_t i = 0; i < values.size(); ++i) {
-      char number[32];
-      char* end = std::to_chars(number, std::end(number), values[i]).ptr;  // printf would follow the program's locale
-      rows.append(setup_->metrics[i]).append("\t").append(number, end).append("\n");
-    }
-    sound_ = true;
-    return rows;
+  std::vector<std::string> repeat(const Site& site, size_t launches, const std::function<void()>& run) override {
+    configure(site, CUPTI_UserReplay, launches);
+    do {
+      start();
+      run();
+    } while (!stop());
+    return decode(launches);
   }
 
   void release(const Site&) override {
@@ -114,25 +80,43 @@ class Replay : public Probe {
 
   void disable() {
     if (!std::exchange(context_, nullptr)) return;
-    if (started_) stop();
+    try {
+      if (started_) stop();
+    } catch (const Error&) {
+    }
     KS_PARAMS(CUpti_RangeProfiler_Disable_Params, params);
     params.pRangeProfilerObject = std::exchange(object_, nullptr);
     KS_SYMBOL(cupti_, cuptiRangeProfilerDisable)(&params);
   }
 
-  CUptiResult stop() {
-    started_ = false;
-    KS_PARAMS(CUpti_RangeProfiler_Stop_Params, params);
-    params.pRangeProfilerObject = object_;
-    return KS_SYMBOL(cupti_, cuptiRangeProfilerStop)(&params);
+  void configure(const Site& site, CUpti_ProfilerReplayMode mode, size_t launches) {
+    std::lock_guard lock(object_mutex_);
+    sound_ = false;
+    const char* chip = chip_name(cupti_, site.device);
+    setup_ = &setups_.try_emplace(chip, cupti_, chip, plan_).first->second;
+    if (site.context != context_) enable(site.context);
+    const size_t ranges = launches + 1;  // to notice a launch that was not expected
+    clear_image(ranges);
+
+    KS_PARAMS(CUpti_RangeProfiler_SetConfig_Params, config);
+    config.pRangeProfilerObject = object_;
+    config.pConfig = setup_->config.data();
+    config.configSize = setup_->config.size();
+    config.pCounterDataImage = image_.data();
+    config.counterDataImageSize = image_.size();
+    config.range = CUPTI_AutoRange;
+    config.replayMode = mode;
+    config.maxRangesPerPass = ranges;
+    config.numNestingLevels = config.minNestingLevel = config.targetNestingLevel = 1;
+    KS_CUPTI(cupti_, cuptiRangeProfilerSetConfig, &config);
   }
 
-  void clear_image() {
+  void clear_image(size_t ranges) {
     KS_PARAMS(CUpti_RangeProfiler_GetCounterDataSize_Params, size);
     size.pRangeProfilerObject = object_;
     size.pMetricNames = setup_->metrics.data();
     size.numMetrics = setup_->metrics.size();
-    size.maxNumOfRanges = size.maxNumRangeTreeNodes = kMaxRanges;
+    size.maxNumOfRanges = size.maxNumRangeTreeNodes = ranges;
     KS_CUPTI(cupti_, cuptiRangeProfilerGetCounterDataSize, &size);
     image_.assign(size.counterDataSize, 0);
     KS_PARAMS(CUpti_RangeProfiler_CounterDataImage_Initialize_Params, params);
@@ -140,6 +124,53 @@ class Replay : public Probe {
     params.pCounterData = image_.data();
     params.counterDataSize = image_.size();
     KS_CUPTI(cupti_, cuptiRangeProfilerCounterDataImageInitialize, &params);
+  }
+
+  void start() {
+    KS_PARAMS(CUpti_RangeProfiler_Start_Params, params);
+    params.pRangeProfilerObject = object_;
+    KS_CUPTI(cupti_, cuptiRangeProfilerStart, &params);
+    started_ = true;
+  }
+
+  // Returns whether that was the last pass.
+  bool stop() {
+    started_ = false;
+    KS_PARAMS(CUpti_RangeProfiler_Stop_Params, params);
+    params.pRangeProfilerObject = object_;
+    KS_CUPTI(cupti_, cuptiRangeProfilerStop, &params);
+    return params.isAllPassSubmitted;
+  }
+
+  std::vector<std::string> decode(size_t launches) {
+    KS_PARAMS(CUpti_RangeProfiler_DecodeData_Params, params);
+    params.pRangeProfilerObject = object_;
+    KS_CUPTI(cupti_, cuptiRangeProfilerDecodeData, &params);
+
+    KS_PARAMS(CUpti_RangeProfiler_GetCounterDataInfo_Params, info);
+    info.pCounterDataImage = image_.data();
+    info.counterDataImageSize = image_.size();
+    KS_CUPTI(cupti_, cuptiRangeProfilerGetCounterDataInfo, &info);
+    if (info.numTotalRanges != launches) {
+      throw Error(CUPTI_ERROR_UNKNOWN, "CUPTI saw " + std::to_string(info.numTotalRanges) + " launches in place of " +
+                                           std::to_string(launches));
+    }
+    std::vector<std::string> results;
+    while (results.size() < launches) results.push_back(rows_of(results.size()));
+    sound_ = true;
+    return results;
+  }
+
+  std::string rows_of(size_t range) const {
+    std::vector<double> values(setup_->metrics.size());
+    setup_->set.evaluate(image_, range, setup_->metrics, values.data());
+    std::string rows;
+    for (size_t i = 0; i < values.size(); ++i) {
+      char number[32];
+      char* end = std::to_chars(number, std::end(number), values[i]).ptr;  // printf would follow the program's locale
+      rows.append(setup_->metrics[i]).append("\t").append(number, end).append("\n");
+    }
+    return rows;
   }
 
   Library cupti_;

@@ -221,6 +221,12 @@ CUresult cuInit(unsigned) {
 
 CUresult cuCtxGetDevice(CUdevice* current) { return *current = device, CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() { return wait_for(0), wait_for(1), faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS; }
+
+// Only for usleep.
+CUresult cuLaunchHostFunc(CUstream, CUhostFn, void* us) {
+  return busy_until[0] = std::max(now(), busy_until[0]) + 1000 * uintptr_t(us), CUDA_SUCCESS;
+}
+
 CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) { return *count = only_gpu() ? 1 : setting("FAKE_GPUS", 1), CUDA_SUCCESS; }
 CUresult cuDeviceGetName(char* name, int, CUdevice) { return strcpy(name, "Fake GPU"), CUDA_SUCCESS; }

@@ -29,7 +29,8 @@ struct Context {
   std::map<const char*, uint64_t> counts;
   Stage replay, sampling;
   size_t ranges;
-  uint8_t* image;  // its one byte is the number of ranges that were decoded into it
+  int passes_left;  // that the program must make itself
+  uint8_t* image;   // its one byte is the number of ranges that were decoded into it
   std::vector<const char*> sampled;
   int reads;
   CUpti_PCSamplingData* buffer;
@@ -82,7 +83,7 @@ bool deep_launch(CUcontext handle, const char* symbol, uint64_t ns) {
   Context& context = found->second;
   if (context.counting && context.patches) context.counts[symbol] += ns;
   if (context.sampling == Stage::Started) context.sampled.push_back(symbol);
-  return context.replay == Stage::Started && ++context.ranges;
+  return context.replay == Stage::Started && ++context.ranges && !context.passes_left;
 }
 
 #define FAKE(name, type, status) \
@@ -105,12 +106,18 @@ FAKE(cuptiRangeProfilerCounterDataImageInitialize, CUpti_RangeProfiler_CounterDa
      step(owner(p).replay, Stage::Enabled, Stage::Sized))
 FAKE(cuptiRangeProfilerStart, CUpti_RangeProfiler_Start_Params,
      step(owner(p).replay, Stage::Configured, Stage::Started))
-FAKE(cuptiRangeProfilerStop, CUpti_RangeProfiler_Stop_Params, step(owner(p).replay, Stage::Started, Stage::Stopped))
 FAKE(cuptiRangeProfilerDisable, CUpti_RangeProfiler_Disable_Params, disable(owner(p).replay))
 
 CUptiResult cuptiRangeProfilerSetConfig(CUpti_RangeProfiler_SetConfig_Params* p) {
   owner(p).image = p->pCounterDataImage;
+  owner(p).passes_left = p->replayMode == CUPTI_UserReplay ? 2 : 0;
   return step(owner(p).replay, Stage::Sized, Stage::Configured);
+}
+
+CUptiResult cuptiRangeProfilerStop(CUpti_RangeProfiler_Stop_Params* p) {
+  p->isAllPassSubmitted = --owner(p).passes_left <= 0;
+  if (!p->isAllPassSubmitted) owner(p).ranges = 0;
+  return step(owner(p).replay, Stage::Started, p->isAllPassSubmitted ? Stage::Stopped : Stage::Configured);
 }
 FAKE(cuptiRangeProfilerDecodeData, CUpti_RangeProfiler_DecodeData_Params,
      (*owner(p).image = owner(p).ranges, step(owner(p).replay, Stage::Stopped, Stage::Decoded)))

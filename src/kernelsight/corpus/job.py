@@ -7,6 +7,9 @@ from typing import Protocol
 
 from kernelsight.corpus.trace import Parameters
 
+ONCE: Parameters = {"launches": 1}
+"""Among a job's parameters, this says that it has been recorded, and need launch each of its kernels only once."""
+
 
 @dataclass(frozen=True)
 class Job:

@@ -102,10 +102,10 @@ def _window_starts(launches: Rows, origin: int, length: int) -> list[int]:
 
 def _own_samples(timeline: Timeline, device: int, begin: int, end: int, first: int, last: int) -> Rows:
     """A window may reach past its span. There it shows idle time, but not the counters of launches it leaves out."""
-    launches = timeline.launches[timeline.launches.device == device]
-    low = min(int(_starting(launches, -MAX_TIME_NS, begin).end.max(initial=-MAX_TIME_NS)), first)
-    high = max(int(_starting(launches, end, MAX_TIME_NS).start.min(initial=MAX_TIME_NS)), last)
-    samples = _starting(timeline.samples, -MAX_TIME_NS, high)
+    before, after = _starting(timeline.launches, -MAX_TIME_NS, begin), _starting(timeline.launches, end, MAX_TIME_NS)
+    low = min(int(before.end.max(where=before.device == device, initial=-MAX_TIME_NS)), first)
+    high = max(int(after.start.min(where=after.device == device, initial=MAX_TIME_NS)), last)
+    samples = _starting(timeline.samples, low - int(timeline.samples.duration.max(initial=0)), high)
     samples = samples[(samples.end > low) & (samples.device == device)]
     start = np.maximum(samples.start, low)
     return samples.having(start=start, duration=np.minimum(samples.end, high) - start)

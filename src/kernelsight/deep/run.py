@@ -125,7 +125,7 @@ def hopeless(outcome: Outcome) -> str | None:
     if outcome.interrupted:
         return "They were interrupted."
     denied = outcome.statuses & {Status.NO_PRIVILEGE, Status.VIRTUAL_GPU_NO_PRIVILEGE, Status.CONFIDENTIAL_COMPUTING}
-    if denied and not outcome.rows:
+    if denied and not outcome.results:
         error = CuptiError(denied.pop(), next(iter(outcome.missed.values())))
         return str(explain(error, Host.inspect(driver.visible_gpus()[0].uuid)))
     return None

@@ -16,7 +16,7 @@ from kernelsight.core.progress import Progress
 from kernelsight.core.units import counted
 from kernelsight.deep.targets import Choice
 from kernelsight.phases.traits import short_name
-from kernelsight.record.passes import Outcome, Probe, Target
+from kernelsight.record.passes import Outcome, Probe, Target, cells
 from kernelsight.sass import cubin
 from kernelsight.sass.listing import parse_listing
 from kernelsight.sass.resources import Resources
@@ -38,16 +38,13 @@ def gathered(
     folder: Path,
     progress: Progress,
 ) -> Deep:
-    deep, missing = Deep(), defaultdict[int, list[str]](list)
+    deep, missing = Deep(), missing_from(outcomes, titles)
     for number, why in choice.skipped.items():
         missing[number].append(f"Not measured: {why}.")
-    for probe, outcome in outcomes.items():
-        for number, why in outcome.missed.items():
-            missing[number].append(f"No {titles[probe]}: {masked(why)}.")
 
     cubins, homes = _Cubins(folder), dict[int, str]()
     for target in choice.targets:
-        rows = {probe: outcome.rows.get(target.number, []) for probe, outcome in outcomes.items()}
+        rows = {probe: cells(outcome.results.get(target.number, "")) for probe, outcome in outcomes.items()}
         deep.metrics += (
             {"kernel": target.number, "metric": name, "unit": REPLAYED[name], "value": float(value)}
             for name, value in rows.pop("replay", [])
@@ -59,14 +56,25 @@ def gathered(
             if found and home and cubins.differ(home, found[0][0], target):
                 missing[target.number].append(f"No {titles[probe]}: that run compiled the kernel to other code.")
             else:
-                deep.instructions += _instruction_rows(target.number, found)
+                deep.instructions += (
+                    {"kernel": target.number, "offset": offset, "count": count, "value": value}
+                    for offset, count, value in instruction_counts(found)
+                )
 
     listings = _add_code(deep, {t: homes[t.number] for t in choice.targets if t.number in homes}, cubins, progress)
     for number in [*(target.number for target in choice.targets), *choice.skipped]:
         code = {"cubin": homes.get(number), "listing": listings.get(number)}
         deep.code.append({"kernel": number, **code, "missing": missing.get(number, [])})
-    deep.warnings += _about(capture, missing)
+    deep.warnings += warnings_about(capture, missing)
     return deep
+
+
+def missing_from(outcomes: Mapping[Probe, Outcome], titles: Mapping[Probe, str]) -> defaultdict[int, list[str]]:
+    missing = defaultdict[int, list[str]](list)
+    for probe, outcome in outcomes.items():
+        for number, why in outcome.missed.items():
+            missing[number].append(f"No {titles[probe]}: {masked(why)}.")
+    return missing
 
 
 class _Cubins:
@@ -99,7 +107,8 @@ class _Cubins:
         return len({Elf(self.read(name)).content(f".text.{symbol}") for name in (home, other)}) > 1
 
 
-def _instruction_rows(kernel: int, rows: list[list[str]]) -> Iterator[dict[str, int | str]]:
+def instruction_counts(rows: list[list[str]]) -> Iterator[tuple[int, str, int]]:
+    """An offset, our name for what was counted there, and the count."""
     sums = Counter[tuple[int, str]]()
     for _, offset, name, value in rows:
         # Each sample is under its reason, and again under `_not_issued` if no other warp issued in that cycle.
@@ -110,7 +119,7 @@ def _instruction_rows(kernel: int, rows: list[list[str]]) -> Iterator[dict[str, 
             sums[int(offset), _COUNT_NAMES[name]] += int(value)
     for (at, count), total in sorted(sums.items(), key=lambda item: item[0][::-1]):
         if total:
-            yield {"kernel": kernel, "offset": at, "count": count, "value": total}
+            yield at, count, total
 
 
 def _add_code(deep: Deep, homes: dict[Target, str], cubins: _Cubins, progress: Progress) -> dict[int, str]:
@@ -144,7 +153,7 @@ def _add_code(deep: Deep, homes: dict[Target, str], cubins: _Cubins, progress: P
     return {number: masked(text) for number, text in found.items() if text}
 
 
-def _about(capture: Capture, missing: Mapping[int, list[str]]) -> Iterator[str]:
+def warnings_about(capture: Capture, missing: Mapping[int, list[str]]) -> Iterator[str]:
     names = defaultdict[str, list[str]](list)
     for number, reasons in missing.items():
         for reason in reasons:

@@ -51,8 +51,8 @@ class Target:
 
 @dataclass(slots=True)
 class Outcome:
-    rows: dict[int, list[list[str]]] = field(default_factory=dict)
-    """For each target that was measured."""
+    results: dict[int, str] = field(default_factory=dict)
+    """For each target that was measured. `cells` splits one."""
     missed: dict[int, str] = field(default_factory=dict)
     """Why each of the others was not."""
     statuses: set[int] = field(default_factory=set)
@@ -60,6 +60,10 @@ class Outcome:
     exit_code: int = 0
     """0 also for a program that the pass ended on purpose."""
     interrupted: bool = False
+
+
+def cells(result: str) -> list[list[str]]:
+    return [line.split("\t") for line in result.splitlines()]
 
 
 class Pass:
@@ -154,7 +158,7 @@ class Pass:
             return path.read_text(errors="replace") if path.exists() else None
 
         if rows := text(f"{number}.result"):
-            outcome.rows[number] = [line.split("\t") for line in rows.splitlines()]
+            outcome.results[number] = rows
         elif rows is not None:
             outcome.missed[number] = "CUPTI returned nothing for it"
         elif error := text(f"{number}.error") or text("pass.error"):

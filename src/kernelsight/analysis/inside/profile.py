@@ -1,8 +1,8 @@
 """All that is known of one kernel: its code, its whole-kernel metrics and its counts for each instruction."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
 
@@ -178,7 +178,7 @@ def of_capture(capture: Capture) -> list[Profile]:
                 capture.manifest.devices[devices[number]] if capture.manifest.devices else Device(),
                 function,
                 metrics[number],
-                dict(_aligned(function, counted[number])) if function else {},
+                aligned(function, counted[number]) if function else {},
                 int(launches[number]),
                 int(times[number]),
                 sources,
@@ -203,21 +203,24 @@ def _totals(capture: Capture) -> tuple[Array, Array, Array]:
 
 def _function(capture: Capture, listing: str, home: str | None, symbol: str | None) -> Function:
     try:
-        functions = parse_listing(listing)
-        function = next((each for each in functions if each.symbol == symbol), functions[0])
-        used = cubin.kernels(capture.cubin(home)).get(function.symbol) if home else None
+        return function_in(listing, capture.cubin(home) if home else None, symbol)
     except InputError as error:
         raise InputError(f"{capture.name} has damaged code for the kernel {symbol}. {error}") from error
+
+
+def function_in(listing: str, code: bytes | None, symbol: str | None) -> Function:
+    """With the resources that its cubin declares."""
+    functions = parse_listing(listing)
+    function = next((each for each in functions if each.symbol == symbol), functions[0])
+    used = cubin.kernels(code).get(function.symbol) if code is not None else None
     return replace(function, **asdict(used)) if used else function
 
 
-def _aligned(function: Function, rows: list[tuple[int, str, int]]) -> Iterator[tuple[str, Array]]:
+def aligned(function: Function, rows: Iterable[tuple[int, str, int]]) -> dict[str, Array]:
+    """From offsets, names and counts, to a count for each instruction under each name."""
     positions = {instruction.offset: position for position, instruction in enumerate(function.instructions)}
-    columns = defaultdict[str, Counter[int]](Counter)
+    columns = defaultdict[str, Array](lambda: np.zeros(len(function.instructions)))
     for offset, name, value in rows:
         if offset in positions and value > 0:
             columns[name][positions[offset]] += value
-    for name, values in columns.items():
-        column = np.zeros(len(function.instructions))
-        column[list(values)] = list(values.values())
-        yield name, column
+    return dict(columns)

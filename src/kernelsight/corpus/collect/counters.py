@@ -53,6 +53,7 @@ class Counters:
 
     def __init__(self) -> None:
         self._open: tuple[Gear, Sampler] | None = None
+        self._lead_ns = SLACK_NS
 
     def open(self, spool: Spool, interval_ns: int) -> Path:
         """Returns the file in which the spool expects samples."""
@@ -81,10 +82,14 @@ class Counters:
             threads = min(THREADS, len(os.sched_getaffinity(0)))
             self._open = gear, Sampler(*place, metrics, gear.interval_ns, gear.capacity, threads)
 
-    def start(self) -> None:
+    def start(self, ready_by: int = 0) -> None:
+        """As late as will do, since every sample must be decoded."""
         assert self._open
+        time.sleep(max(ready_by - self._lead_ns - time.monotonic_ns(), 0) / 1e9)
+        began = time.monotonic_ns()
         self._open[1].start()
         self._let_samples_pass()  # the first is unsound
+        self._lead_ns = (self._lead_ns + time.monotonic_ns() - began) * 2 // 3  # settles at twice what a start takes
 
     def stop(self) -> None:
         assert self._open

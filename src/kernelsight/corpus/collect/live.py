@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from kernelsight.core import units
 from kernelsight.core.errors import MachineError
+from kernelsight.core.units import duration
 from kernelsight.corpus.collect.child import CallError, Child
 from kernelsight.corpus.collect.counters import COARSEST_NS, LONGEST_RUN_NS, Counters, Gear, uncovered_ns
 from kernelsight.corpus.collect.plan import Settings
@@ -26,6 +26,9 @@ from kernelsight.record.spool import Spool
 
 HEADROOM = (1.1, 4.0, 16.0)
 """For each attempt, how many times longer than expected sampling may go on."""
+UNHELD_NS = 2_500_000
+"""Python launches small kernels slower than they run, so the GPU is held back until the host has this much left to do.
+It then works through the queue without gaps, as in a job that keeps it busy, and the rest at the host's pace."""
 TOLERANCE_NS = 500
 """Between one sample's end and the next one's start. It is well under the shortest sample."""
 UNWRITTEN_NS = 300_000_000
@@ -97,40 +100,49 @@ class LivePass:
             raise failure.error or MachineError(f"A process did not start. {failure} See {self._log}.") from None
 
     def _attempt(self, turn: Turn) -> None:
-        timing = self._receipt.timing
+        timing, interval_ns, headroom = self._receipt.timing, self._settings.interval_ns, HEADROOM[turn.attempt]
         try:
             with timing("prepare"):
-                self._worker.call("prepare", turn.job, self._settings.workshop)
-            with timing("warm-up"):
-                start, end = self._worker.call("run")
-            if end - start > LONGEST_RUN_NS:
-                lengths = units.duration(end - start), units.duration(LONGEST_RUN_NS)
-                self._again(turn, "It runs for {}, and samples cover {}.".format(*lengths))
-                return
-            gear = Gear.for_run(end - start, self._settings.interval_ns, HEADROOM[turn.attempt])
-            if gear.span_ns > self._gear.span_ns and not turn.put_off and not all(t.put_off for t in self._waiting):
+                length = self._worker.call("prepare", turn.job, self._settings.workshop)
+            hold_ns = min(length - UNHELD_NS, LONGEST_RUN_NS) if length > 2 * UNHELD_NS else 0
+            if Gear.for_run(length, interval_ns, headroom).span_ns > self._gear.span_ns or length > LONGEST_RUN_NS:
+                with timing("warm-up"):
+                    start, end = self._worker.call("run", time.monotonic_ns() + hold_ns)
+                length = end - start
+            gear = Gear.for_run(length, interval_ns, headroom)
+            if length > LONGEST_RUN_NS:
+                self._again(
+                    turn, "It runs for {}, and samples cover {}.".format(*map(duration, (length, LONGEST_RUN_NS)))
+                )
+            elif gear.span_ns > self._gear.span_ns and not turn.put_off and self._waiting:
                 self._waiting.append(turn._replace(put_off=True))
-                return
-            self._finish_decoding()
-            self._sample(turn, gear)
+            else:
+                self._finish_decoding()
+                # The sampler of a run that is not held is sure to start in time.
+                self._sample(turn, gear, hold_ns if turn.attempt + 1 < len(HEADROOM) else 0)
         except CallError as failure:
             self._receipt.failures[turn.job.name] = str(failure)
 
-    def _sample(self, turn: Turn, gear: Gear) -> None:
+    def _sample(self, turn: Turn, gear: Gear, hold_ns: int) -> None:
         """Changing gear is slow, so long runs are put off to the end, and from then on it only goes up."""
         self._gear = max(self._gear, gear, key=lambda gear: gear.span_ns)
         with self._receipt.timing("sampler set-up"):
             self._sampler()
             self._ask("shift", self._gear)
         with self._receipt.timing("run"):
-            self._ask("start")
+            held_until = time.monotonic_ns() + hold_ns
+            started = self._decoder.submit(self._ask, "start", held_until)
+            if not hold_ns:
+                started.result()
             try:
-                run = Run(turn.job, *self._worker.call("run"))
+                run = Run(turn.job, *self._worker.call("run", held_until))
             except CallError:
                 with suppress(CallError):
+                    started.result()
                     self._ask("stop")
                     self._ask("read")
                 raise
+            started.result()
             self._ask("stop")
         self._decoding = turn, run, self._decoder.submit(self._ask, "read")
 
@@ -145,7 +157,7 @@ class LivePass:
             self._receipt.failures[turn.job.name] = str(failure)
             return
         if (gap := uncovered_ns(samples, run.start, run.end)) > TOLERANCE_NS:
-            self._again(turn, f"Its samples have a gap of {units.duration(gap)}.")
+            self._again(turn, f"Its samples have a gap of {duration(gap)}.")
             return
         self._keep(samples[(samples["end"] > run.start - COARSEST_NS) & (samples["start"] < run.end + COARSEST_NS)])
         self._made.append(run)

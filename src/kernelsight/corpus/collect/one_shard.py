@@ -92,10 +92,9 @@ def _facts(
     known = _measured_before(settings.folder, capture.manifest.devices[0])
     used = {capture.kernels[number] for _, rows in launches for number in set(rows.kernel.tolist())}
     receipt.kernels["reused"] = len(used & known.keys())
-    deep = probe(capture, share_out(capture, launches, known), scratch, settings, receipt, log, progress)
-    capture.save(scratch / "deep.ksight", deep=deep)
-    with Capture.open(scratch / "deep.ksight") as deepened:
-        return [known.get(facts.kernel, facts) for facts in kernel_facts(deepened)]
+    new = probe(capture, share_out(capture, launches, known), scratch, settings, receipt, log, progress)
+    known |= {facts.kernel: facts for facts in new}
+    return [known.get(facts.kernel, facts) for facts in kernel_facts(capture)]
 
 
 def _measured_before(folder: Path, device: Device) -> dict[Kernel, KernelFacts]:

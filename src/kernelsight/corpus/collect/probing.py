@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Container, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from kernelsight.capture.capture import Capture
-from kernelsight.capture.deep import Deep
 from kernelsight.capture.rows import Rows
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import MachineError
@@ -18,13 +18,15 @@ from kernelsight.core.metrics import COUNTED, REPLAYED
 from kernelsight.core.progress import Progress, silent
 from kernelsight.core.rows import CHANNELS
 from kernelsight.corpus.collect.child import CallError
+from kernelsight.corpus.collect.digest import Results, digested
 from kernelsight.corpus.collect.plan import Settings
 from kernelsight.corpus.collect.receipt import Receipt
 from kernelsight.corpus.collect.worker import Worker
-from kernelsight.corpus.job import Job
+from kernelsight.corpus.job import ONCE, Job
+from kernelsight.corpus.trace import KernelFacts
 from kernelsight.deep.run import STEPS, hopeless
-from kernelsight.deep.store import gathered
-from kernelsight.deep.targets import Choice, first_launches
+from kernelsight.deep.store import missing_from, warnings_about
+from kernelsight.deep.targets import first_launches
 from kernelsight.record.launch import injection
 from kernelsight.record.options import Window
 from kernelsight.record.passes import Outcome, Pass, Probe, Target
@@ -36,6 +38,8 @@ METRICS: dict[Probe, list[str]] = {
 """Only what the dataset reads. Its stall rows come from replay, so it needs no stall samples."""
 PATIENCE_S = 5
 """For each kernel that a run measures, on top of --timeout. A network brings hundreds at once."""
+BATCH_JOBS, BATCH_KERNELS = 16, 64
+"""Setting the counters up takes as long as replaying twenty launches, so jobs are replayed together."""
 
 Work = list[tuple[Job, list[Target]]]
 
@@ -57,7 +61,7 @@ def share_out(capture: Capture, runs: Sequence[Launched], known: Container[Kerne
         symbols |= own
     durations, owned = dict[int, int](), list[tuple[Job, list[int]]]()
     for job, launches in early + late:
-        owned.append((job, []))
+        owned.append((replace(job, parameters={**job.parameters, **ONCE}), []))
         for number, duration in zip(launches.kernel.tolist(), launches.duration.tolist(), strict=True):
             if number not in durations and capture.kernels[number] not in known:
                 durations[number] = duration
@@ -68,9 +72,10 @@ def share_out(capture: Capture, runs: Sequence[Launched], known: Container[Kerne
 
 def probe(
     capture: Capture, work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress
-) -> Deep:
+) -> list[KernelFacts]:
+    """Of the kernels that it got to."""
     assert settings.deep_s is not None
-    planned, outcomes = len(_targets(work)), dict[Probe, Outcome]()
+    planned, outcomes = len(_targets(work)), {name: Outcome() for name in METRICS}
     if work:
         with receipt.timing("replay"):
             replay = _JobPass(folder / "replay", "replay", work, settings, log)
@@ -79,15 +84,15 @@ def probe(
         outcomes["replay"] = _hopeful(replay.probe.outcome(_targets(work)))
         with receipt.timing("counts"):
             outcomes["counts"] = _hopeful(_count(work, folder, settings, receipt, log, progress))
-    targets = _targets(work)
-    measured = sum(all(target.number in outcome.rows for outcome in outcomes.values()) for target in targets)
-    missed = len({number for outcome in outcomes.values() for number in outcome.missed})
-    receipt.kernels |= {"measured": measured, "missed": missed, "left": planned - measured - missed}
+    results = {
+        target.kernel: Results(*(outcome.results.get(target.number, "") for outcome in outcomes.values()))
+        for target in _targets(work)
+    }
+    measured, missing = sum(map(all, results.values())), missing_from(outcomes, {n: STEPS[n].title for n in outcomes})
+    receipt.kernels |= {"measured": measured, "missed": len(missing), "left": planned - measured - len(missing)}
+    receipt.warnings += warnings_about(capture, missing)
     with receipt.timing("disassembly"):
-        titles = {name: STEPS[name].title for name in outcomes}
-        deep = gathered(capture, Choice(targets, {}, 0), outcomes, titles, folder, progress)
-    receipt.warnings += deep.warnings
-    return deep
+        return list(digested(results, capture.manifest.devices[0], folder, settings.processes, progress))
 
 
 def _count(work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress) -> Outcome:
@@ -109,7 +114,7 @@ def _count(work: Work, folder: Path, settings: Settings, receipt: Receipt, log: 
     whole = Outcome()
     for one, part in zip(passes, parts.values(), strict=True):
         outcome = one.probe.outcome(_targets(part))
-        whole.rows |= outcome.rows
+        whole.results |= outcome.results
         whole.missed |= outcome.missed
         whole.statuses |= outcome.statuses
     return whole
@@ -126,11 +131,11 @@ def _targets(work: Work) -> list[Target]:
 
 
 class _JobPass:
-    """Its gate is open only while a job that is warm runs."""
+    """Its gate is open only while jobs that are warm run."""
 
     def __init__(self, folder: Path, name: Probe, work: Work, settings: Settings, log: Path) -> None:
         self.probe = Pass(folder, name, METRICS[name], _targets(work), alone=True)
-        self._work, self._title, self._workshop = work, STEPS[name].title, settings.workshop
+        self._work, self._name, self._workshop = work, name, settings.workshop
         self._worker = Worker(injection("deep", folder, Window()), settings, log)
         self._stopped = False
 
@@ -140,21 +145,38 @@ class _JobPass:
 
     def run_jobs(self, deadline: float, receipt: Receipt, progress: Progress) -> int:
         """Returns how many it got to, which is at least one."""
+        waiting, batch, title = deque(self._work), Work(), STEPS[self._name].title
         with closing(self._worker):
-            for done, (job, targets) in enumerate(self._work):
-                if done and (time.monotonic() > deadline or self.probe.failed or self._stopped):
-                    return done
-                progress(f"Measuring {self._title}", done / len(self._work))
+            while waiting:
+                progress(f"Measuring {title}", 1 - len(waiting) / len(self._work))
+                job, targets = waiting.popleft()
                 try:
-                    self._run_job(job, len(targets))
+                    self._worker.start()
+                    self._worker.call("prepare", job, self._workshop, bool(batch))
+                    batch.append((job, targets))
                 except CallError as failure:
-                    receipt.warnings.append(f"{job.name} failed in the pass for {self._title}. {failure}")
-                self.probe.set_gate(False)
-        return len(self._work)
+                    receipt.warnings.append(f"{job.name} failed in the pass for {title}. {failure}")
+                    if batch and not self._worker.alive:
+                        waiting.extendleft(reversed(batch))
+                        batch = []
+                        continue
+                over = time.monotonic() > deadline or self.probe.failed or self._stopped
+                if batch and (over or not waiting or self._is_full(batch)):
+                    self._measure(batch, receipt)
+                    batch = []
+                if over:
+                    break
+        return len(self._work) - len(waiting)
 
-    def _run_job(self, job: Job, kernels: int) -> None:
-        self._worker.start()
-        self._worker.call("prepare", job, self._workshop)
-        self._worker.call("shrink")
+    def _is_full(self, batch: Work) -> bool:
+        return self._name != "replay" or len(batch) >= BATCH_JOBS or len(_targets(batch)) >= BATCH_KERNELS
+
+    def _measure(self, batch: Work, receipt: Receipt) -> None:
         self.probe.set_gate(True)
-        self._worker.call("run", longer_s=PATIENCE_S * kernels)
+        try:
+            method = "replay" if self._name == "replay" else "run"
+            self._worker.call(method, longer_s=PATIENCE_S * len(_targets(batch)))
+        except CallError as failure:
+            names = ", ".join(job.name for job, _ in batch)
+            receipt.warnings.append(f"{names} failed in the pass for {STEPS[self._name].title}. {failure}")
+        self.probe.set_gate(False)

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import os
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from kernelsight.corpus.collect.plan import Settings, load_family
 from kernelsight.corpus.job import Job, Workshop
 
 START_PATIENCE_S = 120
-LEFT_OVER_BYTES = 128 << 20
+CACHED_BYTES = 6 << 30
 _NO_FAULT = (0, 3, 201)
 """CUresults: success, and the two for a thread that has not used the GPU yet."""
 
@@ -23,45 +24,67 @@ class Workbench:
     """The worker's side."""
 
     def __init__(self) -> None:
-        self._run: Callable[[], None] | None = None
+        self._runs: list[Callable[[], None]] = []
         self._cuda = ctypes.CDLL("libcuda.so.1")
 
-    def prepare(self, job: Job, workshop: Workshop) -> None:
-        """The first run compiles, tunes and loads code."""
+    def prepare(self, job: Job, workshop: Workshop, beside_the_last: bool = False) -> int:
+        """The first run compiles, tunes and loads code. Returns how long it took."""
         print(f"== {job.name}", flush=True)
-        self._run = None
-        _release_memory()
-        self._run = load_family(job.family).prepare(job, workshop)
-        self.run()
+        if not beside_the_last:
+            self._runs.clear()
+            _release_memory()
+        run = load_family(job.family).prepare(job, workshop)
+        began = time.monotonic_ns()
+        self._finish(run)
+        self._runs.append(run)
+        return time.monotonic_ns() - began
 
-    def run(self) -> tuple[int, int]:
-        """When it began and ended, on CLOCK_MONOTONIC."""
-        assert self._run
+    def run(self, held_until: int = 0) -> tuple[int, int]:
+        """When the GPU could begin and when it had ended. All three are on CLOCK_MONOTONIC."""
         gc.disable()  # a collection would leave a long gap in the trace
         try:
             began = time.monotonic_ns()
-            self._run()
-            if status := self.fault():
-                raise RuntimeError(f"a kernel faulted, with CUDA error {status}")
+            if began < held_until:
+                microseconds = ctypes.c_void_p((held_until - began) // 1000)
+                if self._cuda.cuLaunchHostFunc(None, ctypes.CDLL(None).usleep, microseconds) == 0:
+                    began = held_until
+            for run in self._runs:
+                self._finish(run)
             return began, time.monotonic_ns()
         finally:
             gc.enable()
 
-    def shrink(self) -> None:
-        _release_memory()
+    def replay(self) -> None:
+        """Runs the jobs once for each pass of the probe that is injected."""
+        errors = list[BaseException]()
+
+        def run() -> bool:
+            try:
+                self.run()
+            except BaseException as error:
+                errors.append(error)
+            return not errors
+
+        ctypes.CDLL(os.environ["CUDA_INJECTION64_PATH"]).ks_repeat(ctypes.CFUNCTYPE(ctypes.c_bool)(run))
+        if errors:
+            raise errors[0]
 
     def fault(self) -> int:
         """After a fault, every later call in the process fails."""
         status = int(self._cuda.cuCtxSynchronize())
         return 0 if status in _NO_FAULT else status
 
+    def _finish(self, run: Callable[[], None]) -> None:
+        run()
+        if status := self.fault():
+            raise RuntimeError(f"a kernel faulted, with CUDA error {status}")
+
 
 def _release_memory() -> None:
-    """Replay saves and restores all that is allocated, PyTorch's cache included."""
+    """Several workers may share the GPU."""
     torch = sys.modules.get("torch")
-    if torch and torch.cuda.is_initialized():
-        if torch.cuda.memory_allocated() > LEFT_OVER_BYTES:
-            gc.collect()
+    if torch and torch.cuda.is_initialized() and torch.cuda.memory_reserved() > CACHED_BYTES:
+        gc.collect()
         torch.cuda.empty_cache()
 
 

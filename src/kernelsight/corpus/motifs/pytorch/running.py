@@ -7,7 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from kernelsight.core.errors import InputError
-from kernelsight.corpus.job import Job
+from kernelsight.corpus.job import ONCE, Job
 from kernelsight.corpus.motifs.pytorch.roofline import Cost, estimate
 
 Body = Callable[[], object]
@@ -31,11 +31,11 @@ def recordable(job: Job, device: str, body: Body, eager: Body | None = None) -> 
     """Warms `body` up, checks its results and repeats it if it is short. `eager` is its twin, if it is compiled."""
     tf32 = bool(job.parameters["tf32"])
     _reset(device, tf32)
-    results = [leaf for leaf in tree_leaves(body()) if isinstance(leaf, torch.Tensor)]
-    if not all(result.isfinite().all() for result in results):
-        raise InputError(f"{job.name} gives values that are not finite")
-    del results
-    count = repeats(estimate(eager or body, tf32)) if device == "cuda" else 1
+    count = 1
+    if not ONCE.items() <= job.parameters.items():
+        if not all(leaf.isfinite().all() for leaf in tree_leaves(body()) if isinstance(leaf, torch.Tensor)):
+            raise InputError(f"{job.name} gives values that are not finite")
+        count = repeats(estimate(eager or body, tf32)) if device == "cuda" else 1
 
     def run() -> None:
         _reset(device, tf32)

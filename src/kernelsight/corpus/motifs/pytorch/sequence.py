@@ -45,8 +45,10 @@ def prepare(job: Job, device: str) -> Callable[[], None]:
     eager = Chain(recipes, stock, backward)
     if not job.parameters["compiled"]:
         return recordable(job, device, eager)
-    # Recipes share code objects, for each of which Dynamo compiles only a few times.
-    torch.compiler.reset()
+    from torch._dynamo import config
+
+    # Recipes share code objects, for each of which Dynamo would compile only a few times.
+    config.recompile_limit = config.accumulated_recompile_limit
     how = {"options": _INDUCTOR} if device == "cuda" else {"backend": "aot_eager"}
     compiled = [replace(one, call=torch.compile(one.call, fullgraph=True, dynamic=False, **how)) for one in recipes]
     return recordable(job, device, Chain(compiled, stock, backward), eager)

@@ -29,7 +29,7 @@ class Workbench:
 
     def prepare(self, job: Job, workshop: Workshop, beside_the_last: bool = False) -> int:
         """The first run compiles, tunes and loads code. Returns how long it took."""
-        print(f"== {job.name}", flush=True)
+        print(f"== {job.name} at {time.strftime('%X')}", flush=True)
         if not beside_the_last:
             self._runs.clear()
             _release_memory()

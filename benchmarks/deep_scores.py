@@ -66,7 +66,8 @@ def compare_with_ncu(ours: list[Explanation], theirs: list[Explanation]) -> None
             continue
         gap, pipe = max((abs(mine.units[pipe] - other.units[pipe]), pipe) for pipe in pipes)
         counted = mine.count("executed").sum() / other.metrics[EXECUTED] - 1
-        print(f"{name:52}{f'{100 * gap:.1f} points, {pipe}':>24}{counted:>+14.2%}")
+        spins = any("TRYWAIT" in instruction.modifiers for instruction in mine.instructions)
+        print(f"{name:52}{f'{100 * gap:.1f} points, {pipe}':>24}{counted:>+14.2%}", *["spins on an mbarrier"] * spins)
 
 
 def show_speed(out: Path, seconds: dict[str, float]) -> None:

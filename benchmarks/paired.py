@@ -12,7 +12,9 @@ import torch
 
 from workloads import resnet, timed, transformer
 
-PAIRS, STEPS = 8, 4
+PAIRS, STEPS = 10, 10
+SETTLING = 6
+"""Steps that are not timed. A GPU at its power limit runs faster for a while after any pause."""
 
 
 def main() -> None:
@@ -22,12 +24,13 @@ def main() -> None:
         timed(step, 10)
         for index in range(2 * PAIRS + 1):
             with torch.cuda.nvtx.range("traced") if index % 2 else nullcontext():
-                timed(step, 1)
+                timed(step, SETTLING)
                 seconds.append(timed(step, STEPS))
         ratios = [2 * seconds[at] / (seconds[at - 1] + seconds[at + 1]) - 1 for at in range(1, len(seconds), 2)]
         error = statistics.stdev(ratios) / len(ratios) ** 0.5
         bare = 1e3 * statistics.mean(seconds[::2])
         print(f"{make.__name__}: {bare:.2f} ms, {statistics.mean(ratios):+.2%} traced (standard error {error:.2%})")
+        print("  ms, bare and traced in turn:", *(f"{1e3 * each:.2f}" for each in seconds))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@
 #include <exception>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "common/metric_set.h"
 #include "deep/probe.h"
@@ -13,41 +14,29 @@ namespace {
 
 using Names = std::map<uint64_t, std::string>;  // by metric id
 
-// What came of preparing a device or a context. A failure is told for each launch that it keeps from being measured.
+// What came of configuring a device. A failure is told for each launch that it keeps from being measured.
 struct Prepared {
   Names names;
   std::exception_ptr failure;
 };
 
-// Counting is on for the whole life of a context. Counts add up until they are flushed.
+// Counting is on for one launch at a time. Patched code is many times slower, and a flush walks all of it.
 class Counts : public Probe {
  public:
   Counts(const Library& cupti, const Plan& plan) : cupti_(cupti), plan_(plan) {}
 
-  void created(const Site& site) override {
-    Prepared prepared = configured(site.device);
-    try {
-      if (!prepared.failure) enable(site.context);
-    } catch (const Error&) {
-      prepared.failure = std::current_exception();
-    }
-    std::lock_guard lock(contexts_mutex_);
-    contexts_[site.context] = std::move(prepared);
-  }
-
-  void destroying(const Site& site) override {
-    std::unique_lock lock(contexts_mutex_);
-    const auto entry = contexts_.extract(site.context);
-    lock.unlock();
-    if (!entry || entry.mapped().failure) return;
-    KS_PARAMS(CUpti_SassMetricsDisable_Params, params);
-    params.ctx = site.context;
-    KS_CUPTI(cupti_, cuptiSassMetricsDisable, &params);
-  }
+  // Starts CUPTI's profiler before the context has run anything.
+  void created(const Site& site) override { configured(site.device); }
 
   void begin(const Site& site, const Target&) override {
-    names_ = names_in(site.context);
-    flush(site.context, [](const auto&, const auto&) {});
+    const Prepared prepared = configured(site.device);
+    if (prepared.failure) std::rethrow_exception(prepared.failure);
+    names_ = prepared.names;
+    KS_PARAMS(CUpti_SassMetricsEnable_Params, params);
+    params.ctx = site.context;
+    params.enableLazyPatching = true;  // eager patching gives no records
+    KS_CUPTI(cupti_, cuptiSassMetricsEnable, &params);
+    enabled_ = true;
   }
 
   std::string end(const Site& site, const Target& target) override {
@@ -58,6 +47,13 @@ class Counts : public Probe {
     });
     if (rows.empty() && !other.empty()) throw Error(CUPTI_ERROR_UNKNOWN, "CUPTI counted " + other + " in its place");
     return rows;
+  }
+
+  void release(const Site& site) override {
+    if (!std::exchange(enabled_, false)) return;
+    KS_PARAMS(CUpti_SassMetricsDisable_Params, params);
+    params.ctx = site.context;
+    KS_CUPTI(cupti_, cuptiSassMetricsDisable, &params);
   }
 
  private:
@@ -94,22 +90,7 @@ class Counts : public Probe {
     return names;
   }
 
-  void enable(CUcontext context) const {
-    KS_PARAMS(CUpti_SassMetricsEnable_Params, params);
-    params.ctx = context;
-    params.enableLazyPatching = true;  // eager patching gives no records
-    KS_CUPTI(cupti_, cuptiSassMetricsEnable, &params);
-  }
-
-  Names names_in(CUcontext context) {
-    std::lock_guard lock(contexts_mutex_);
-    const auto entry = contexts_.find(context);
-    if (entry == contexts_.end()) throw Error(CUPTI_ERROR_INVALID_CONTEXT, "CUPTI did not see its context being made");
-    if (entry->second.failure) std::rethrow_exception(entry->second.failure);
-    return entry->second.names;
-  }
-
-  // Visits every count that is not zero, and leaves them all zero.
+  // Visits every count that is not zero.
   template <typename Visit>
   void flush(CUcontext context, Visit visit) const {
     KS_PARAMS(CUpti_SassMetricsGetDataProperties_Params, size);
@@ -138,10 +119,10 @@ class Counts : public Probe {
 
   Library cupti_;
   const Plan& plan_;
-  std::mutex devices_mutex_, contexts_mutex_;
+  std::mutex devices_mutex_;
   std::map<CUdevice, Prepared> devices_;
-  std::map<CUcontext, Prepared> contexts_;
   Names names_;  // of the launch being measured
+  bool enabled_ = false;
 };
 
 }  // namespace

@@ -154,7 +154,6 @@ void rig_init(int ordinal) {
   if (!contexts.insert(context()).second) return;
   deep_context(context(), Life::Starting);
   announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
-  deep_context(context(), Life::Started);
   load_module();
 }
 

@@ -25,7 +25,7 @@ const char* const kReasons[] = {"smsp__pcsamp_warps_issue_stalled_barrier",
 enum class Stage { Off, Enabled, Sized, Configured, Started, Stopped, Decoded };
 
 struct Context {
-  bool starting, counting, patches;
+  bool counting, patches;
   std::map<const char*, uint64_t> counts;
   Stage replay, sampling;
   size_t ranges;
@@ -73,8 +73,7 @@ void deliver(const Context& context, CUpti_PCSamplingData& data, uint32_t sample
 }  // namespace
 
 void deep_context(CUcontext context, Life life) {
-  contexts[context].starting = life == Life::Starting;
-  if (life == Life::Over) contexts.erase(context);
+  life == Life::Over ? void(contexts.erase(context)) : void(contexts[context]);
 }
 
 bool deep_launch(CUcontext handle, const char* symbol, uint64_t ns) {
@@ -131,19 +130,19 @@ CUptiResult cuptiSassMetricsGetProperties(CUpti_SassMetrics_GetProperties_Params
 FAKE(cuptiSassMetricsSetConfig, CUpti_SassMetricsSetConfig_Params,
      require(p->numOfMetricConfig&& configured.insert(p->deviceIndex).second))
 
-// Only the recipe that is known to work on a GPU counts anything: lazy patching, from the making of the context.
+// As on a GPU, only lazy patching counts anything.
 CUptiResult cuptiSassMetricsEnable(CUpti_SassMetricsEnable_Params* p) {
   Context& context = contexts.at(p->ctx);
   if (const int error = setting("FAKE_DEEP_ERROR", 0)) return CUptiResult(error);
   if (context.counting || !configured.count(device_of(p->ctx))) return CUPTI_ERROR_INVALID_OPERATION;
-  context.counting = true, context.patches = context.starting && p->enableLazyPatching;
+  context.counting = true, context.patches = p->enableLazyPatching;
   return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiSassMetricsDisable(CUpti_SassMetricsDisable_Params* p) {
   Context& context = contexts.at(p->ctx);
   if (!context.counting) return CUPTI_ERROR_INVALID_OPERATION;
-  return context.counting = false, CUPTI_SUCCESS;
+  return context.counting = false, context.counts.clear(), CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiSassMetricsGetDataProperties(CUpti_SassMetricsGetDataProperties_Params* p) {

@@ -5,7 +5,7 @@
 
 #include <cstdint>
 
-enum class Life { Starting, Started, Over };
+enum class Life { Starting, Over };
 
 void deep_context(CUcontext context, Life life);
 

@@ -96,7 +96,9 @@ class Pass:
             status = self._supervise(program, relay, window, progress)
         outcome = self.outcome(self._targets)
         outcome.exit_code = 0 if self._stopped_at else 128 - status if status < 0 else status
-        outcome.interrupted = relay.interrupted_by is not None
+        if relay.interrupted_by is not None:
+            outcome.interrupted = True
+            outcome.missed = dict.fromkeys(outcome.missed, "that run was interrupted")
         return outcome
 
     def set_gate(self, is_open: bool) -> None:

@@ -27,6 +27,8 @@ class Cause:
     blame: Array | None = None
     """How much of it falls on each instruction."""
     evidence: dict[str, float] = field(default_factory=dict)
+    line: SourceLine | None = None
+    """Where to mend it, if that is not where the blame falls."""
 
 
 def headroom(profile: Profile, *units: str) -> float:

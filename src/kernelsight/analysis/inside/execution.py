@@ -9,11 +9,14 @@ from kernelsight.capture.rows import Array
 from kernelsight.core import metrics as names
 from kernelsight.core.units import counted, size
 from kernelsight.sass import opcodes
+from kernelsight.sass.listing import SourceLine
 
 MIN_IDLE_LANES = 0.25
 MIN_BARRIER_SHARE = 0.25
 LOW_OCCUPANCY = 0.35
 ENOUGH_OCCUPANCY = 0.75
+IDLE_TENSOR = 0.01
+"""The tensor pipe also counts HFMA2.MMA, with which the compiler sets registers to constants."""
 TENSOR_GAIN = 0.85
 """The share of the scalar multiply-adds' time that tensor cores save, at TF32's or a plain kernel's rate."""
 
@@ -55,6 +58,7 @@ def low_occupancy(profile: Profile) -> Cause | None:
         min((1 - held.theoretical / ENOUGH_OCCUPANCY) * waiting, headroom(profile, *names.UNITS)),
         profile.weights,
         {"theoretical_occupancy": held.theoretical, "blocks_per_sm": held.blocks},
+        _shared_declaration(profile) if held.limit == "shared memory" else None,
     )
 
 
@@ -106,7 +110,7 @@ def accidental_fp64(profile: Profile) -> Cause | None:
 
 def no_tensor_cores(profile: Profile) -> Cause | None:
     has_tensor_code = profile.where(lambda instruction: opcodes.category(instruction) == "tensor").any()
-    if has_tensor_code or profile.busiest("tensor") > 0 or (profile.device.capability or (7, 0)) < (7, 0):
+    if has_tensor_code or profile.busiest("tensor") > IDLE_TENSOR or (profile.device.capability or (7, 0)) < (7, 0):
         return None
     named = patterns.is_named_a_product(profile)
     products = patterns.outer_products(profile)
@@ -126,6 +130,17 @@ def no_tensor_cores(profile: Profile) -> Cause | None:
         part = named and "tensor" in profile.units and profile.busiest("fma", "fp16") > profile.busiest("fp64")
     share = TENSOR_GAIN * part * profile.busiest("issue", *ARITHMETIC)
     return Cause("no-tensor-cores", seen, remedy, min(share, headroom(profile, "dram")), products * executed)
+
+
+def _shared_declaration(profile: Profile) -> SourceLine | None:
+    """If the kernel's own body has only one. A declaration makes no instructions, so it is found in the text."""
+    body = [each.sources[-1] for each in profile.instructions if each.sources and each.sources[-1].line]
+    if not body:
+        return None
+    file, numbers = body[0].file, [place.line for place in body if place.file == body[0].file]
+    texts = profile.sources.get(file, {})
+    found = [n for n in range(min(numbers), max(numbers) + 1) if "__shared__" in texts.get(n, "").partition("//")[0]]
+    return SourceLine(file, found[0]) if len(found) == 1 else None
 
 
 def _at_branches(profile: Profile, lost: Array) -> Array:

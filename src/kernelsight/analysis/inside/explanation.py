@@ -144,7 +144,7 @@ def _findings(profile: Profile) -> Iterator[Finding]:
     causes = [cause for rule in RULES if (cause := rule(profile)) and (cause.share is None or cause.share >= MIN_SHARE)]
     left = 1.0
     for cause in sorted(causes, key=lambda cause: -(cause.share or 0)):
-        line, offset = culprit(profile, cause.blame)
+        line, offset = (cause.line, None) if cause.line else culprit(profile, cause.blame)
         evidence: dict[str, float] = {name: float(value) for name, value in cause.evidence.items()}
         evidence |= {} if offset is None else {"offset": offset}
         time_ns = None

@@ -8,10 +8,12 @@
 #include <algorithm>
 #include <atomic>
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <mutex>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "collector/find_cupti.h"
@@ -78,6 +80,7 @@ struct Measurement {
   Site site;
   const Target* target;
   std::unique_lock<std::mutex> gpu, probe;
+  bool is_wanted;  // or else it only introduces its function to the probe
   int lock_file = -1;
 };
 
@@ -129,6 +132,8 @@ class Pass {
       probe_->created(site_of(resource.context).value());
     } else if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING) {
       probe_->destroying(site_of(resource.context).value());
+      std::lock_guard lock(targets_mutex_);
+      introduced_.erase(resource.context);
     } else if (id == CUPTI_CBID_RESOURCE_MODULE_LOADED && resource.resourceDescriptor) {
       keep_cubin(*static_cast<const CUpti_ModuleResourceData*>(resource.resourceDescriptor));
     }
@@ -150,23 +155,26 @@ class Pass {
     try {
       const auto results = probe_->repeat(site, launches.size(), [&] {
         const auto [ran, again] = launches_of_a_run();
-        if (!ran || again.size() != launches.size()) throw Error(CUPTI_ERROR_UNKNOWN, "its job did not repeat itself");
+        if (!ran || again.size() != launches.size()) throw Error(CUPTI_ERROR_UNKNOWN, "the job did not repeat itself");
       });
+      probe_->release(site);
       for (size_t i = 0; i < launches.size(); ++i) {
         if (launches[i].target) plan_.write(launches[i].target->id + ".result", results[i]);
       }
     } catch (const std::exception& error) {
+      probe_->release(site);
+      fprintf(stderr, "These launches are measured one by one, since %s.\n", error.what());
       for (const auto& launch : launches) {
-        if (launch.target) fail(launch.target->id, error);
+        if (launch.target) reopen(*launch.target);
       }
+      run();
     }
-    probe_->release(site);
   }
 
  private:
   struct Noted {
     Site site;
-    const Target* target;  // null for a launch that is not to be measured
+    Target* target;  // null for a launch that is not to be measured
   };
 
   std::optional<Site> site_of(CUcontext context) const {
@@ -199,10 +207,13 @@ class Pass {
     std::unique_lock turn(turn_on(*site));
     // A captured launch runs nothing.
     if (role == Role::GraphLaunch || captures_ || !call.symbolName) return;
-    const Target* target = due(call.symbolName, launch_of(role, call.functionParams), *site);
+    const Launch launch = launch_of(role, call.functionParams);
+    const Target* later = probe_->needs_first_launch() ? awaiting(call.symbolName, launch, *site) : nullptr;
+    Target* target = due(call.symbolName, launch, *site);
     if (noted_) noted_->push_back({*site, target});
-    if (noted_ || !target) return;
-    auto measurement = std::make_unique<Measurement>(Measurement{*site, target, std::move(turn), {}});
+    if (noted_ || !(target || later)) return;
+    auto measurement =
+        std::make_unique<Measurement>(Measurement{*site, target ? target : later, std::move(turn), {}, !!target});
     if (begin(*measurement)) measuring = measurement.release();
   }
 
@@ -246,7 +257,23 @@ class Pass {
     return target.registers == std::max(registers, kFewestRegisters) && target.shared == shared;
   }
 
-  const Target* due(const char* symbol, const Launch& launch, const Site& site) {
+  // At a function's first launch in a context, a target of its name that is still to come.
+  const Target* awaiting(const char* symbol, const Launch& launch, const Site& site) {
+    const auto named = by_symbol_.find(symbol);
+    if (named == by_symbol_.end()) return nullptr;
+    std::lock_guard lock(targets_mutex_);
+    if (!introduced_[site.context].insert(launch.function).second) return nullptr;
+    const auto open = std::find_if(named->second.begin(), named->second.end(), [](auto* one) { return !one->done; });
+    return open == named->second.end() ? nullptr : *open;
+  }
+
+  void reopen(Target& target) {
+    std::lock_guard lock(targets_mutex_);
+    target.done = false, target.skip = 0;
+    plan_.unclaim(target.id + ".begun");
+  }
+
+  Target* due(const char* symbol, const Launch& launch, const Site& site) {
     const auto named = by_symbol_.find(symbol);
     if (named == by_symbol_.end()) return nullptr;
     std::lock_guard lock(targets_mutex_);
@@ -265,11 +292,12 @@ class Pass {
       wait_for_gpu();
       measurement.lock_file = lock_gpu(measurement.site.device);
       measurement.probe = std::unique_lock(probe_mutex_);
+      if (!measurement.is_wanted) plan_.claim(measurement.target->id + ".introducing");
       probe_->begin(measurement.site, *measurement.target);
       return true;
     } catch (const std::exception& error) {
       release(measurement);
-      fail(measurement.target->id, error);
+      if (measurement.is_wanted) fail(measurement.target->id, error);
       return false;
     }
   }
@@ -280,10 +308,10 @@ class Pass {
       wait_for_gpu();
       const std::string rows = probe_->end(measurement.site, *measurement.target);
       release(measurement);
-      plan_.write(measurement.target->id + ".result", rows);
+      if (measurement.is_wanted) plan_.write(measurement.target->id + ".result", rows);
     } catch (const std::exception& error) {
       release(measurement);
-      fail(measurement.target->id, error);
+      if (measurement.is_wanted) fail(measurement.target->id, error);
     }
   }
 
@@ -303,6 +331,7 @@ class Pass {
 
   void release(Measurement& measurement) {
     if (measurement.probe) contained([&] { probe_->release(measurement.site); });
+    if (!measurement.is_wanted) plan_.unclaim(measurement.target->id + ".introducing");
     if (measurement.lock_file < 0) return;
     flock(measurement.lock_file, LOCK_UN);
     close(std::exchange(measurement.lock_file, -1));
@@ -317,6 +346,7 @@ class Pass {
   const bool needs_range_ = !variable(kRangeVariable).empty();
   const bool needs_profiler_ = !variable("KERNELSIGHT_PROFILER_API").empty();
   std::unordered_map<std::string_view, std::vector<Target*>> by_symbol_;
+  std::unordered_map<CUcontext, std::unordered_set<CUfunction>> introduced_;
   std::unique_ptr<Probe> probe_;
   std::atomic<bool> profiler_started_{false};
   std::atomic<int> captures_{0};

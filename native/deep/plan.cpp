@@ -29,6 +29,8 @@ bool Plan::claim(const std::string& name) const {
   return file >= 0 && close(file) == 0;
 }
 
+void Plan::unclaim(const std::string& name) const { unlink(path(name).c_str()); }
+
 void Plan::write(const std::string& name, std::string_view content) const {
   const std::string draft = path("draft-" + std::to_string(syscall(SYS_gettid)));
   std::ofstream file(draft, std::ios::binary);

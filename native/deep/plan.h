@@ -28,6 +28,7 @@ class Plan {
 
   // Among all the program's processes, only the first to ask for a name gets it.
   bool claim(const std::string& name) const;
+  void unclaim(const std::string& name) const;
 
   // The file appears whole or not at all.
   void write(const std::string& name, std::string_view content) const;

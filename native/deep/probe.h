@@ -25,6 +25,9 @@ class Probe {
   virtual void created(const Site&) {}
   virtual void destroying(const Site&) {}
 
+  // Whether it must be running at a function's first launch to measure a later one.
+  virtual bool needs_first_launch() const { return false; }
+
   virtual void begin(const Site& site, const Target& target) = 0;
 
   // Returns lines of tab-separated cells: a metric and its value, after the cubin and offset where there is one.

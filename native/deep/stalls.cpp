@@ -46,6 +46,9 @@ class Stalls : public Probe {
  public:
   Stalls(const Library& cupti, uint32_t version) : cupti_(cupti), version_(version) {}
 
+  // CUPTI drops the samples of a function that was first launched while sampling was off.
+  bool needs_first_launch() const override { return true; }
+
   void begin(const Site& site, const Target& target) override {
     if (version_ < kCupti12_4) throw Error(CUPTI_ERROR_NOT_COMPATIBLE, "they need CUPTI 12.4 or later");
     auto enable = KS_SAMPLING(Enable, site);

@@ -75,6 +75,12 @@ def test_a_job_that_the_deep_passes_miss_or_leave_keeps_its_trace(fake):
     assert [dict(trace.kernels[0].channels) for trace in Corpus(fake.folder / "out")] == [{}, {}]
 
 
+def test_jobs_whose_launches_the_profiler_miscounts_are_replayed_launch_by_launch(fake):
+    result = collect(fake, jobs="short pair", env={"FAKE_DEEP_MISCOUNT": "1"})
+    assert result["kernels"] == {"reused": 0, "measured": 2, "missed": 0, "left": 0}
+    assert "one by one" in "".join(path.read_text() for path in (fake.folder / "out/logs").glob("*.log"))
+
+
 def test_shards_spread_over_gpus(fake):
     result = collect(fake, "--no-deep", "--shards", 2, "--gpus", "all", jobs="a b", env={"FAKE_GPUS": "2"})
     assert len(result["shards"]) == 2

@@ -64,6 +64,13 @@ gpu.sync()"""
     assert [(name, "executed" in counts) for name, counts in measured(rig).items()] == [("beta", True)]
 
 
+def test_a_kernel_has_stall_samples_though_it_first_ran_before_the_window(rig):
+    program = "gpu.launch('beta', us=50)\nwith gpu.nvtx('hot'):\n gpu.launch('beta', 3, us=500)\ngpu.sync()"
+    report = rig.record("gpu.init()\n" + program, "--deep", "--range", "hot")
+    assert not warned(report, "No stall samples"), report["warnings"]
+    assert any(count.startswith("stall_") for count in rig.capture().table("instructions")["count"].to_pylist())
+
+
 def test_kernels_that_a_later_run_does_not_launch_are_named(rig):
     program = "gpu.launch('alpha', us=300)\ngpu.launch('beta', int(run != 3), us=300)\ngpu.sync()"
     report = rig.record(COUNT_RUNS + program, "--deep")
@@ -173,7 +180,8 @@ def test_each_run_reads_the_same_input(fake):
     assert measured(fake)["alpha"]["executed"] == 250_000
 
 
-def test_a_launch_that_never_ends_when_measured_stops_the_program(fake, monkeypatch):
+@pytest.mark.parametrize(("probe", "skip"), [("counts", 0), ("stalls", 1)])
+def test_a_launch_that_never_ends_when_measured_stops_the_program(fake, monkeypatch, probe, skip):
     fake.record("gpu.init()\ngpu.launch(us=1)\ngpu.sync()")
     for name, value in fake.environment.items():
         monkeypatch.setenv(name, value)
@@ -181,9 +189,9 @@ def test_a_launch_that_never_ends_when_measured_stops_the_program(fake, monkeypa
     monkeypatch.setattr("kernelsight.record.driver.cuda_version", lambda: (13, 0))
     one = passes.Pass(
         fake.folder / "pass",
-        "counts",
+        probe,
         ["smsp__sass_inst_executed"],
-        [passes.Target(0, fake.capture().kernels[0], 1000)],
+        [passes.Target(0, fake.capture().kernels[0], 1000, skip)],
     )
     outcome = one.run(fake.script("gpu.init()\ngpu.launch(us=100e6)"), Window(), print, lambda share: None)
     assert "did not finish" in outcome.missed[0]

@@ -2,7 +2,7 @@
 // launch of n ns executes its first instruction n times, and is sampled there 7 times.
 //
 // FAKE_DEEP_ERROR is the status that enabling returns. FAKE_DEEP_HUGE makes SASS Metrics ask for more memory than
-// exists.
+// exists. With FAKE_DEEP_MISCOUNT, the Range Profiler overlooks the launches of a program that repeats itself.
 #include "fake_deep.h"
 
 #include <cupti_pcsampling.h>
@@ -32,6 +32,7 @@ struct Context {
   int passes_left;  // that the program must make itself
   uint8_t* image;   // its one byte is the number of ranges that were decoded into it
   std::vector<const char*> sampled;
+  std::map<const char*, bool> known;
   int reads;
   CUpti_PCSamplingData* buffer;
 };
@@ -81,8 +82,12 @@ bool deep_launch(CUcontext handle, const char* symbol, uint64_t ns) {
   if (found == contexts.end()) return false;
   Context& context = found->second;
   if (context.counting && context.patches) context.counts[symbol] += ns;
-  if (context.sampling == Stage::Started) context.sampled.push_back(symbol);
-  return context.replay == Stage::Started && ++context.ranges && !context.passes_left;
+  // As on a GPU, a function that was first launched with sampling off is never sampled.
+  const bool sampling = context.sampling == Stage::Started;
+  if (context.known.try_emplace(symbol, sampling).first->second && sampling) context.sampled.push_back(symbol);
+  if (context.replay != Stage::Started) return false;
+  context.ranges += !(context.passes_left && setting("FAKE_DEEP_MISCOUNT", 0));
+  return !context.passes_left;
 }
 
 #define FAKE(name, type, status) \

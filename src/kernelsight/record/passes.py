@@ -128,7 +128,7 @@ class Pass:
             if names != seen:
                 seen, last_news = names, now
             left = [t for t in self._targets if not names & {f"{t.number}.result", f"{t.number}.error", "pass.error"}]
-            busy = [target for target in left if f"{target.number}.begun" in names]
+            busy = [target for target in left if names & {f"{target.number}.begun", f"{target.number}.introducing"}]
             progress(1 - len(left) / len(self._targets))
 
             if not (is_open or was_open):

@@ -12,6 +12,8 @@ from rig import DEMO, Rig, wait_for
 from rig.watching import Terminal, start
 from tiny_model import tiny_model
 
+RECORDED = Path(__file__).parents[1] / "fixtures/format-1.ksight"
+
 
 @pytest.fixture
 def here(tmp_path):
@@ -21,10 +23,10 @@ def here(tmp_path):
 
 
 def test_the_figures_are_the_captures(here):
-    process = start(here, "--replay", DEMO, "--speed", 1000, "--json", "--jsonl", "log")
+    process = start(here, "--replay", RECORDED, "--speed", 1000, "--json", "--jsonl", "log")
     out, err = process.communicate()
     (gpu,) = json.loads(out)["gpus"]
-    samples = kernelsight.load(DEMO).table("samples")
+    samples = kernelsight.load(RECORDED).table("samples")
     weights, counters = samples["duration"].to_numpy(), gpu["counters"]
     assert (counters["bursts"], counters["sampled_ns"], counters["phases"]) == (8, weights.sum(), None)
     assert counters["channels"]["tensor"] == pytest.approx(weights @ samples["tensor"] / weights.sum(), abs=0.01)
@@ -46,7 +48,7 @@ def test_it_ends_when_its_reader_does(here):
 
 def test_the_view_resizes_saves_suspends_and_restores_the_terminal(here):
     name = "[red]a\x1b[2Jb.ksight"
-    shutil.copy(DEMO, here.folder / name)
+    shutil.copy(RECORDED, here.folder / name)
     terminal = Terminal(here, "--replay", name, "--speed", 20, "--model", tiny_model(here.folder))
     lines = terminal.shows("The replay has ended")
     assert r"replay of [red]a\x1b[2Jb.ksight" in lines[0]
@@ -64,7 +66,7 @@ def test_the_view_resizes_saves_suspends_and_restores_the_terminal(here):
     terminal.type("s")
     terminal.shows("Saved watch-")
     (saved,) = here.folder.glob("watch-*.ksight")
-    assert kernelsight.load(saved).table("samples")["tensor"] == kernelsight.load(DEMO).table("samples")["tensor"]
+    assert kernelsight.load(saved).table("samples")["tensor"] == kernelsight.load(RECORDED).table("samples")["tensor"]
 
     terminal.type("\x1a")
     terminal.when(lambda _: terminal.is_restored())

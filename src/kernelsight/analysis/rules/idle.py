@@ -97,10 +97,11 @@ def launch_bound(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
     if cases := _cases(evidence, lambda site: site.cause == Cause.LAUNCH_BOUND):
         gaps = sum(case.tally.gaps for case in cases)
         each = duration(sum(case.tally.time_ns for case in cases) / gaps)
+        doubt = " Recording operators slows the host: confirm this without them." * bool(evidence.capture.operators)
         yield _finding(
             "launch-bound",
             f"The GPU finishes kernels faster than the host launches them: it waits {each} before each of "
-            f"{counted(gaps, 'launch')}.",
+            f"{counted(gaps, 'launch')}.{doubt}",
             "Launch less: replay a CUDA graph (torch.compile(mode='reduce-overhead')), fuse kernels, or use a larger "
             "batch.",
             cases,

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class Case:
     note: str
     time_ns: int
     launches: int
+    groups: list[int] = field(default_factory=list)
+    """All that it is made of. `group` is the largest."""
 
 
 class Claims:
@@ -55,6 +57,7 @@ class Claims:
             share, note = verdict
             case = cases.setdefault((group.kernel.name, note), Case(number, group.kernel.name, note, 0, 0))
             case.time_ns += int(share * self.left_ns(number))
+            case.groups.append(number)
             self._taken[number] = share
             case.launches += int(usage.launches[number])
         self._free = free
@@ -227,8 +230,9 @@ def _first(cases: list[Case]) -> str:
 
 def _finding(evidence: Evidence, identity: str, message: str, remedy: str, cases: list[Case]) -> Finding:
     def detail(case: Case) -> str:
-        operator = evidence.groups[case.group].operator
-        where = f" in {operator.module or operator.name}" if operator else ""
+        operators = (evidence.groups[number].operator for number in (case.group, *case.groups))
+        places = list(dict.fromkeys(operator.module or operator.name for operator in operators if operator))
+        where = f" in {places[0]}" + f" and {counted(len(places) - 1, 'other')}" * (len(places) > 1) if places else ""
         return f"{duration(case.time_ns)}: {traits.short_name(case.kernel)}{where}" + (case.note and f": {case.note}")
 
     listed = [{"kernel": c.kernel, "time_ns": c.time_ns, "launches": c.launches, "note": c.note} for c in cases[:SHOWN]]

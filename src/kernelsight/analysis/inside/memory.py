@@ -87,7 +87,7 @@ def atomic_contention(profile: Profile) -> Cause | None:
     repeated = atomic * shared * np.maximum(profile.count("wavefronts") - profile.count("executed"), 0)
 
     unit = (profile.metric(names.BUSIEST_ATOMIC_INPUT, names.ATOMIC_INPUT) or 0) / 100
-    # An operation waits for the one before it on its address, so a unit is the bottleneck long before it is always busy.
+    # Each operation waits for the last on its address, so a unit holds warps up long before it is always busy.
     in_l2 = max(unit, profile.stall_share(*GLOBAL_STALLS)) if unit >= BUSY_ATOMIC_UNIT else 0.0
     in_shared = 0.0
     if profile.cycles and profile.device.sms:

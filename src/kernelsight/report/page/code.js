@@ -14,7 +14,7 @@ class CodeView {
     const index = this.kernels.findIndex((kernel) => kernel.fullName === name && kernel.findings.some((each) => each.id === id));
     if (index < 0) return;
     this.open(index);
-    this.goTo(this.kernels[index].findings.find((each) => each.id === id).offset);
+    this.goTo(this.kernels[index].findings.find((each) => each.id === id));
     this.section.scrollIntoView();
   }
 
@@ -30,11 +30,11 @@ class CodeView {
       ...kernel.notes.map((note) => element("p", { className: "warning" }, note)),
       element("div", { className: "panes" }, ...this.panes),
     );
-    this.goTo(kernel.findings[0]?.offset);
+    if (kernel.findings.length) this.goTo(kernel.findings[0]);
   }
 
   finding({ id, where, gain, offset, message, remedy }) {
-    const link = where ? [element("button", { onclick: () => this.goTo(offset) }, where)] : [];
+    const link = where ? [element("button", { onclick: () => this.goTo({ where, offset }) }, where)] : [];
     const title = element("h3", {}, element("b", { title: "Estimated speed-up" }, gain), id, ...link);
     return element("article", { className: "finding" }, title, element("p", {}, message), element("p", { className: "remedy" }, remedy));
   }
@@ -55,10 +55,15 @@ class CodeView {
     return element("div", { className: "pane" }, element("table", {}, element("thead", {}, head), element("tbody", {}, ...body)));
   }
 
-  goTo(offset) {
-    const position = this.kernel.instructions.findIndex(([label]) => parseInt(label, 16) === offset);
+  // A finding about a declaration has a line and no instruction.
+  goTo({ where, offset }) {
+    let file;
+    const isItsLine = ([label, text]) => `${file = label ? file : text}:${label}` === where;
+    const [pane, position] = offset === null
+      ? [0, this.kernel.lines.findIndex(isItsLine)]
+      : [-1, this.kernel.instructions.findIndex(([label]) => parseInt(label, 16) === offset)];
     if (position < 0) return;
-    const row = this.panes.at(-1).querySelector("tbody").rows[position];
+    const row = this.panes.at(pane).querySelector("tbody").rows[position];
     this.select(row.line, row);
     centre(row);
   }

@@ -17,14 +17,13 @@ def names(rig):
 
 
 def test_traces_are_covered_and_kernels_are_measured_once(fake):
-    first = collect(fake, "--job", "[slp]*", "--processes", 2, jobs="short long pair other")
+    first = collect(fake, "--job", "[slp]*", "--processes", 1, jobs="short long pair other")
     assert first["jobs"] == {"collected": 3, "failed": 0, "waiting": 0}
     assert first["kernels"] == {"reused": 0, "measured": 2, "missed": 0, "left": 0}
     assert {"prepare", "run", "decode", "replay", "counts"} <= first["seconds_per_trace"].keys()
     assert len({pid for _, pid, _ in prepared(fake)}) == 1
     assert [job for job, _, _ in prepared(fake)] == ["short", "long", "pair", "long"]
-    assert sorted(job for job, _, _ in prepared(fake, "deep")) == ["pair", "pair", "short", "short"]
-    assert len({pid for _, pid, _ in prepared(fake, "deep")}) == 3
+    assert len(prepared(fake, "deep")) == 2, "one job has both kernels"
 
     corpus = Corpus(fake.folder / "out")
     assert first["traces"] == len(corpus)
@@ -43,6 +42,17 @@ def test_traces_are_covered_and_kernels_are_measured_once(fake):
     assert [job for job, _, _ in prepared(fake, "deep")] == ["other"] * 2
     assert second["kernels"] == {"reused": 1, "measured": 1, "missed": 0, "left": 0}
     assert Corpus(fake.folder / "out").trace("again").kernels[0].channels == short.kernels[0].channels
+
+
+def test_workers_warm_up_together_and_are_measured_in_turn(fake):
+    result = collect(fake, "--processes", 3, jobs="short other crashes pair", code=1)
+    assert (names(fake), list(result["failures"])) == (["other", "pair", "short"], ["crashes"])
+    assert result["kernels"] == {"reused": 0, "measured": 3, "missed": 0, "left": 0}
+    order = [job for job, _, _ in prepared(fake)]
+    assert sorted(order[:4]) == sorted(order[4:]) == ["crashes", "other", "pair", "short"]
+    assert len({pid for job, pid, _ in prepared(fake) if job == "other"}) == 1
+    assert all(facts.instructions is not None for trace in Corpus(fake.folder / "out") for facts in trace.kernels)
+    assert not any(is_running(pid) for kind in ("live", "deep") for _, pid, _ in prepared(fake, kind))
 
 
 def test_a_failed_job_loses_only_itself(fake):
@@ -72,7 +82,9 @@ def test_a_job_that_the_deep_passes_miss_or_leave_keeps_its_trace(fake):
     result = collect(fake, "--deep-budget", "1ms", jobs="crashes-deep other")
     assert result["kernels"] == {"reused": 0, "measured": 0, "missed": 1, "left": 1}
     assert any("crashes-deep failed in the pass" in warning for warning in result["warnings"])
-    assert [dict(trace.kernels[0].channels) for trace in Corpus(fake.folder / "out")] == [{}, {}]
+    crashed, left = (trace.kernels[0] for trace in Corpus(fake.folder / "out"))
+    assert not crashed.channels and left.instructions is not None
+    assert collect(fake, jobs="crashes-deep other another")["kernels"]["reused"] == 0
 
 
 def test_jobs_whose_launches_the_profiler_miscounts_are_replayed_launch_by_launch(fake):
@@ -86,6 +98,14 @@ def test_shards_spread_over_gpus(fake):
     assert len(result["shards"]) == 2
     assert names(fake) == ["a", "b"]
     assert len({gpu for _, _, gpu in prepared(fake)}) == 2
+
+
+def test_an_interruption_ends_workers_that_are_warming_up(fake):
+    process = start(fake, "--no-deep", "--processes", 2, jobs="a hangs")
+    fake.told("hanging")
+    process.send_signal(signal.SIGINT)
+    fake.finish(process, 130)
+    wait_for(lambda: not any(is_running(pid) for _, pid, _ in prepared(fake)), "the workers to end")
 
 
 def test_an_interruption_keeps_finished_shards_and_frees_the_gpu(fake):

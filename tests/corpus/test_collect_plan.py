@@ -12,11 +12,14 @@ from typer.testing import CliRunner
 from kernelsight.cli.corpus_collect import collect
 from kernelsight.core.errors import InputError
 from kernelsight.corpus.collect.counters import LONGEST_RUN_NS, Gear, uncovered_ns
+from kernelsight.corpus.collect.crew import divide
 from kernelsight.corpus.collect.plan import JOBS_PER_SHARD, deal
+from kernelsight.corpus.collect.probing import Launched, share_out
 from kernelsight.corpus.collect.spread import sbatch_options
 from kernelsight.corpus.job import Job
 from kernelsight.corpus.store import write_shard
 from kernelsight.record.spool import LAYOUTS
+from made_up import Script
 from rig import HERE
 
 RECEIPT = HERE.parent / "fixtures" / "receipt-1.json"
@@ -119,3 +122,26 @@ def test_the_sampler_has_room_for_every_run_that_is_allowed(interval_ns):
     for run_ns in np.geomspace(1000, LONGEST_RUN_NS, 50).astype(int):
         gear = Gear.for_run(run_ns, interval_ns, 1.1)
         assert gear.capacity * gear.interval_ns > run_ns + 6_000_000
+
+
+def test_a_worker_gets_all_the_eager_jobs_of_a_setting():
+    jobs = [
+        Job(f"j{n}", "chains", "chains", f"p{n}", {"setting": "abc"[n % 3], "compiled": n >= 30}) for n in range(36)
+    ]
+    parts = divide(jobs, 5)
+    assert sorted(map(len, parts)) == [3, 3, 10, 10, 10]
+    assert [{job.parameters["setting"] for job in part} for part in parts[:3]] == [{"a"}, {"b"}, {"c"}]
+    assert divide(jobs, 1) == [jobs]
+
+
+def test_a_kernel_is_replayed_in_the_job_that_wastes_least():
+    script, launched = Script(), {"long": "abcdefgh", "single": "a", "rest": "h"}
+    for name in "".join(launched.values()):
+        script.launch(name, 10)
+    capture, runs, at = script.capture(), [], 0
+    launches = capture.numbers("launches", "kernel", "duration")
+    for name, kernels in launched.items():
+        runs.append(Launched(Job(name, "chains", "chains", name, {}), launches[at : (at := at + len(kernels))]))
+    known = {kernel for kernel in capture.kernels if kernel.name != "a"}
+    assert [(job.name, len(targets)) for job, targets in share_out(capture, runs, known)] == [("single", 1)]
+    assert [(job.name, len(targets)) for job, targets in share_out(capture, runs, ())] == [("long", 8)]

@@ -6,9 +6,9 @@ from rig import KERNELSIGHT
 
 
 def start(rig, *flags, jobs="short", env=()):
-    arguments = ["corpus", "collect", "out", "--family", "motifs", "--builds", "builds", "--json", *map(str, flags)]
+    arguments = ["corpus", "collect", "out", "--family", "motifs", "--builds", "builds", "--json", "--processes", "1"]
     process = subprocess.Popen(
-        [*KERNELSIGHT, *arguments],
+        [*KERNELSIGHT, *arguments, *map(str, flags)],
         cwd=rig.folder,
         env={**rig.environment, "RIG_JOBS": jobs, "FAKE_SAMPLING_GAPS": "gaps", **dict(env)},
         stdout=subprocess.PIPE,

@@ -12,6 +12,7 @@ LAUNCHES = {
     "long": [("alpha", 12_000, "matmul"), ("beta", 12_000, "softmax")],
     "pair": [("alpha", 400, "matmul"), ("beta", 200, "softmax")],
     "other": [("delta", 500, "reduction")],
+    "another": [("delta", 500, "reduction")],
     "idle": [],
     "endless": [("alpha", 210_000, "matmul")],
 }

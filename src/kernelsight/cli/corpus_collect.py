@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kernelsight.corpus.collect.receipt import Receipt
 
 _Many = list[str] | None
-_MOST_PROCESSES = 8
+_MOST_PROCESSES = 12
 
 
 def collect(
@@ -35,9 +35,9 @@ def collect(
     build_only: Annotated[bool, typer.Option("--build-only", help="Compile, and stop. Needs no GPU.")] = False,
     builds: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled motifs here.")] = None,
     no_deep: Annotated[bool, typer.Option("--no-deep", help="Only the timeline and live counters.")] = False,
-    deep_budget: Annotated[str, typer.Option(metavar="TIME", help="For replaying kernels, in all shards.")] = "3m",
+    deep_budget: Annotated[str, typer.Option(metavar="TIME", help="For replaying kernels, in all shards.")] = "6m",
     processes: Annotated[
-        int | None, typer.Option(min=1, max=64, metavar="N", help="Count instructions in N at once.")
+        int | None, typer.Option(min=1, max=64, metavar="N", help="Share the jobs among N on each GPU.")
     ] = None,
     interval: Annotated[str, typer.Option(metavar="TIME", help="Of samples, from 2us to 20us.")] = "10us",
     timeout: Annotated[str, typer.Option(metavar="TIME", help="Stop a job that takes longer over a step.")] = "2m",
@@ -87,7 +87,7 @@ def collect(
             run = partial(spread.on_gpus, gpus=spread.choose_gpus(gpus))
         plan.check_torch(collection.pending())
         deep_s = None if no_deep else deep_ns / 1e9 / len(dealt)
-        processes = processes or min(max((os.cpu_count() or 1) // 2, 1), _MOST_PROCESSES)
+        processes = processes or min(max((os.cpu_count() or 1) * 3 // 4, 1), _MOST_PROCESSES)
         settings = plan.Settings(folder.absolute(), workshop, interval_ns, patience_ns / 1e9, deep_s, processes)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with collection.claimed(), progress_line() as progress:

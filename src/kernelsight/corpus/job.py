@@ -1,7 +1,7 @@
 """One workload to record, and what every family of motifs gives the collector."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -22,6 +22,15 @@ class Job:
     motif: str
     problem: str
     parameters: Parameters
+
+    @property
+    def kin(self) -> object:
+        """The same for jobs that launch many of the same kernels: eager ones of one setting, or those of a problem."""
+        shares_operators = "setting" in self.parameters and not self.parameters.get("compiled")
+        return self.parameters["setting"] if shares_operators else (self.family, self.problem)
+
+    def once(self) -> "Job":
+        return replace(self, parameters={**self.parameters, **ONCE})
 
 
 @dataclass(frozen=True)

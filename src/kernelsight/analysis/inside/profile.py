@@ -203,17 +203,16 @@ def _totals(capture: Capture) -> tuple[Array, Array, Array]:
 
 def _function(capture: Capture, listing: str, home: str | None, symbol: str | None) -> Function:
     try:
-        return function_in(listing, capture.cubin(home) if home else None, symbol)
+        functions = functions_in(listing, capture.cubin(home) if home else None)
     except InputError as error:
         raise InputError(f"{capture.name} has damaged code for the kernel {symbol}. {error}") from error
+    return next((each for each in functions if each.symbol == symbol), functions[0])
 
 
-def function_in(listing: str, code: bytes | None, symbol: str | None) -> Function:
-    """With the resources that its cubin declares."""
-    functions = parse_listing(listing)
-    function = next((each for each in functions if each.symbol == symbol), functions[0])
-    used = cubin.kernels(code).get(function.symbol) if code is not None else None
-    return replace(function, **asdict(used)) if used else function
+def functions_in(listing: str, code: bytes | None) -> list[Function]:
+    """With the resources that their cubin declares."""
+    used = cubin.kernels(code) if code is not None else {}
+    return [replace(one, **asdict(used[one.symbol])) if one.symbol in used else one for one in parse_listing(listing)]
 
 
 def aligned(function: Function, rows: Iterable[tuple[int, str, int]]) -> dict[str, Array]:

@@ -3,19 +3,20 @@
 import math
 import multiprocessing
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelsight.analysis.inside.profile import Profile, aligned, function_in
+from kernelsight.analysis.inside.profile import Profile, aligned, functions_in
 from kernelsight.core.chips import Device, Kernel
-from kernelsight.core.errors import KernelSightError
+from kernelsight.core.errors import InputError, KernelSightError
 from kernelsight.core.progress import Progress
+from kernelsight.core.units import counted
 from kernelsight.corpus.facts import facts_of
 from kernelsight.corpus.trace import KernelFacts
 from kernelsight.deep.store import instruction_counts
+from kernelsight.phases.traits import short_name
 from kernelsight.record.passes import cells
 from kernelsight.sass import cubin
 from kernelsight.sass.listing import Function
@@ -30,32 +31,56 @@ class Results(NamedTuple):
 
 
 def digested(
-    results: Mapping[Kernel, Results], device: Device, cubins: Path, processes: int, progress: Progress
+    results: Mapping[Kernel, Results],
+    device: Device,
+    cubins: Path,
+    processes: int,
+    progress: Progress,
+    warn: Callable[[str], None],
 ) -> Iterator[KernelFacts]:
-    by_code = defaultdict[tuple[str, str], dict[Kernel, Results]](dict)
+    """nvdisasm takes 0.3 s to start and little for each function, so it runs once for each cubin."""
+    by_home = defaultdict[str, dict[Kernel, Results]](dict)
     for kernel, result in results.items():
-        by_code[result.counts.partition("\t")[0], kernel.symbol or ""][kernel] = result
+        by_home[result.counts.partition("\t")[0]][kernel] = result
     with ProcessPoolExecutor(processes, multiprocessing.get_context("spawn")) as pool:
-        tasks = [
-            pool.submit(_facts, cubins / f"{home}.cubin", symbol, shapes, device)
-            for (home, symbol), shapes in by_code.items()
-        ]
+        largest_first = sorted(by_home.items(), key=lambda item: -len(item[1]))
+        tasks = [pool.submit(_facts, cubins, home, kernels, device) for home, kernels in largest_first]
         try:
             for done, task in enumerate(tasks):
                 progress("Disassembling", done / len(tasks))
-                yield from task.result()
+                facts, trouble = task.result()
+                if trouble:
+                    warn(f"{counted(len(facts), 'kernel')} with {short_name(facts[0].kernel.name)}: {trouble}")
+                yield from facts
         finally:
             pool.shutdown(cancel_futures=True)
 
 
-def _facts(home: Path, symbol: str, shapes: Mapping[Kernel, Results], device: Device) -> Sequence[KernelFacts]:
-    function: Function | None = None
-    with suppress(OSError, KernelSightError):
-        code = cubin.trimmed(home.read_bytes(), [symbol])
-        function = function_in(disassemble(code, [symbol]), code, symbol)
-    facts = []
-    for kernel, result in shapes.items():
+def _facts(
+    cubins: Path, home: str, kernels: Mapping[Kernel, Results], device: Device
+) -> tuple[Sequence[KernelFacts], str]:
+    """With why they lack their code, if they do."""
+    functions, trouble, facts = dict[str | None, Function](), "", []
+    try:
+        functions |= _functions(cubins, home, {kernel.symbol or "" for kernel in kernels}) if home else {}
+    except (OSError, KernelSightError) as error:
+        trouble = f"Their code could not be read. {error}"
+    for kernel, result in kernels.items():
+        function = functions.get(kernel.symbol)
         metrics = {name: float(value) for name, value in cells(result.replay) if math.isfinite(float(value))}
         counts = aligned(function, instruction_counts(cells(result.counts))) if function else {}
         facts.append(facts_of(Profile(kernel, device, function, metrics, counts)))
-    return facts
+    return facts, trouble
+
+
+def _functions(cubins: Path, home: str, symbols: set[str]) -> dict[str | None, Function]:
+    """From the cubin that CUPTI named, and failing that from any other."""
+    found = dict[str | None, Function]()
+    for path in sorted(cubins.glob("*.cubin"), key=lambda path: path.stem != home):
+        code = path.read_bytes()
+        if here := [symbol for symbol in symbols - found.keys() if f".text.{symbol}\0".encode() in code]:
+            listing = disassemble(cubin.trimmed(code, here), here)
+            found |= {function.symbol: function for function in functions_in(listing, code)}
+        if symbols <= found.keys():
+            return found
+    raise InputError("No cubin that the program loaded holds it.")

@@ -3,18 +3,20 @@
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from kernelsight.core.errors import MachineError
+from kernelsight.core.progress import Progress
 from kernelsight.core.units import duration
 from kernelsight.corpus.collect.child import CallError, Child
 from kernelsight.corpus.collect.counters import COARSEST_NS, LONGEST_RUN_NS, Counters, Gear, uncovered_ns
+from kernelsight.corpus.collect.crew import divide, warming
 from kernelsight.corpus.collect.plan import Settings
 from kernelsight.corpus.collect.receipt import Receipt
 from kernelsight.corpus.collect.worker import START_PATIENCE_S, Worker
@@ -52,49 +54,65 @@ class Turn(NamedTuple):
 class LivePass:
     """One run's samples are decoded while the next job is prepared."""
 
+    _worker: Worker
+    """The one whose turn it is."""
+
     def __init__(self, spool: Spool, settings: Settings, receipt: Receipt, log: Path) -> None:
         self._spool, self._settings, self._receipt, self._log = spool, settings, receipt, log
         environment = injection("collector", spool.path, Window())
         environment["KERNELSIGHT_BUFFER_BYTES"] = str(Options().buffer_bytes)
         environment["PYTHONPATH"] = os.pathsep.join([*inject.__path__, os.environ.get("PYTHONPATH", "")])
-        self._worker = Worker(environment, settings, log)
+        self._environment = environment
         self._counters: Child | None = None
-        self._gear = Gear.for_run(0, settings.interval_ns, 1)
+        self._gear = self._lowest = Gear.for_run(0, settings.interval_ns, 1)
         self._waiting, self._made = deque[Turn](), list[Run]()
         self._decoder = ThreadPoolExecutor(1)
         self._decoding: tuple[Turn, Run, Future[NDArray[Any]]] | None = None
 
-    def run(self, jobs: Sequence[Job], progress: Callable[[float], None]) -> list[Run]:
+    def run(self, jobs: Sequence[Job], progress: Progress) -> list[Run]:
         """Jobs that fail are left out, and noted in the receipt."""
-        waiting, runs = self._waiting, list[Run]()
-        waiting += map(Turn, jobs)
+        parts, runs, left = divide(jobs, self._settings.processes), list[Run](), len(jobs)
+        crew = {Worker(self._environment, self._settings, self._log): part for part in parts}
         self._spool.set_gate(True)
-        try:
-            while waiting:
-                with self._receipt.timing("start"), closing(self._worker):
-                    pid, self._made = self._start(), []
-                    while waiting and self._worker.alive:
-                        progress(1 - len(waiting) / len(jobs))
-                        last_began = time.monotonic_ns()
-                        self._attempt(waiting.popleft())
-                        if not (waiting and self._worker.alive):
-                            self._finish_decoding()
-                    died = not self._worker.alive
-                written = self._written_until(pid, last_began if died else None)
-                runs += (run for run in self._made if run.end < written)
-                lost = [run.job for run in self._made if run.end >= written]
-                if died:
-                    waiting.extendleft(map(Turn, reversed(lost)))
-                else:
-                    self._receipt.failures |= {job.name: "Its process did not write its records." for job in lost}
-        finally:
-            self._decoder.shutdown()
-            self._free_counters()
+        with self._receipt.timing("start"), ExitStack() as stack:
+            stack.callback(self._free_counters)
+            stack.callback(self._decoder.shutdown)
+            for worker in crew:
+                stack.callback(worker.close)
+            with self._receipt.timing("rehearsal"), warming(crew, self._settings.workshop) as warmed:
+                self._sampler()
+                while (share := warmed()) < 1:
+                    progress("Warming up", share)
+            for self._worker, part in crew.items():
+                left -= len(part)
+                for waiting in self._record(part, runs):
+                    progress("Recording", 1 - (left + waiting) / len(jobs))
         return runs
 
-    def _start(self) -> int:
+    def _record(self, jobs: Sequence[Job], runs: list[Run]) -> Iterator[int]:
+        """Adds to `runs`, and says before each job how many wait. It ends the worker, so that all is written."""
+        waiting, self._gear = self._waiting, self._lowest
+        waiting += map(Turn, jobs)
+        while waiting:
+            pid, self._made = self._start_worker(), []
+            while waiting and self._worker.alive:
+                yield len(waiting)
+                last_began = time.monotonic_ns()
+                self._attempt(waiting.popleft())
+                if not (waiting and self._worker.alive):
+                    self._finish_decoding()
+            died = not self._worker.alive
+            self._worker.close()
+            written = self._written_until(pid, last_began if died else None)
+            runs += (run for run in self._made if run.end < written)
+            lost = [run.job for run in self._made if run.end >= written]
+            if died:
+                waiting.extendleft(map(Turn, reversed(lost)))
+            else:
+                self._receipt.failures |= {job.name: "Its process did not write its records." for job in lost}
+
+    def _start_worker(self) -> int:
         try:
-            self._sampler()
             return self._worker.start()
         except CallError as failure:
             raise failure.error or MachineError(f"A process did not start. {failure} See {self._log}.") from None

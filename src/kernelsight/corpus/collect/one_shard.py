@@ -16,6 +16,7 @@ from kernelsight.core import units
 from kernelsight.core.chips import Device, Kernel
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.progress import Progress
+from kernelsight.core.rows import CHANNELS
 from kernelsight.corpus.collect.counters import COARSEST_NS
 from kernelsight.corpus.collect.live import LivePass, Run
 from kernelsight.corpus.collect.plan import Settings, Shard
@@ -31,6 +32,8 @@ from kernelsight.record.spool import Spool
 
 MOST_BYTES = 8_000_000
 MOST_SECONDS = 8 * 60
+_REPLAYED = frozenset(row.name for row in CHANNELS if row.deep and row.source != "nvbit")
+"""Channels that counts cannot give."""
 
 
 def collect_shard(shard: Shard, settings: Settings, progress: Progress) -> Receipt:
@@ -41,7 +44,7 @@ def collect_shard(shard: Shard, settings: Settings, progress: Progress) -> Recei
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelsight-")))
         spool = Spool.create(scratch / "spool", title=f"shard {shard}", counters=True, ops=True)
-        runs = LivePass(spool, settings, receipt, log).run(shard.jobs, lambda share: progress("Recording", share))
+        runs = LivePass(spool, settings, receipt, log).run(shard.jobs, progress)
         with receipt.timing("traces"):
             capture = stack.enter_context(read_spool(spool, Ending(), scratch).build(path.name))
             if capture.manifest.dropped:
@@ -100,7 +103,12 @@ def _facts(
 def _measured_before(folder: Path, device: Device) -> dict[Kernel, KernelFacts]:
     """In any shard that is finished, on the same kind of GPU."""
     traces = (trace for trace in Corpus(folder) if trace.device == device)
-    return {facts.kernel: facts for trace in traces for facts in trace.kernels if facts.instructions is not None}
+    return {
+        facts.kernel: facts
+        for trace in traces
+        for facts in trace.kernels
+        if facts.instructions is not None and not _REPLAYED.isdisjoint(facts.channels)
+    }
 
 
 def _traces(capture: Capture, job: Job, launches: Rows, facts: list[KernelFacts], receipt: Receipt) -> list[Trace]:

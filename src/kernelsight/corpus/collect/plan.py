@@ -15,7 +15,7 @@ from kernelsight.core.extras import require
 from kernelsight.corpus.job import Family, Job, Workshop
 
 FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "kernelbench", "networks")
-JOBS_PER_SHARD = 400
+JOBS_PER_SHARD = 850
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Settings:
     deep_s: float | None
     """What one shard may spend on replay. None leaves the deep passes out."""
     processes: int = 1
-    """How many count instructions at once."""
+    """How many workers warm up, or count instructions, at once."""
 
 
 @dataclass(frozen=True)

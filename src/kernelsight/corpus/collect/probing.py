@@ -1,12 +1,12 @@
 """The deep passes of one shard. Each runs again only the jobs that bring a kernel which has not been measured."""
 
+import heapq
 import math
 import time
-from collections import defaultdict, deque
-from collections.abc import Container, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import replace
+from collections import deque
+from collections.abc import Container, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,14 +15,15 @@ from kernelsight.capture.rows import Rows
 from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import MachineError
 from kernelsight.core.metrics import COUNTED, REPLAYED
-from kernelsight.core.progress import Progress, silent
+from kernelsight.core.progress import Progress
 from kernelsight.core.rows import CHANNELS
 from kernelsight.corpus.collect.child import CallError
+from kernelsight.corpus.collect.crew import POLL_S, divide, warming
 from kernelsight.corpus.collect.digest import Results, digested
 from kernelsight.corpus.collect.plan import Settings
 from kernelsight.corpus.collect.receipt import Receipt
 from kernelsight.corpus.collect.worker import Worker
-from kernelsight.corpus.job import ONCE, Job
+from kernelsight.corpus.job import Job
 from kernelsight.corpus.trace import KernelFacts
 from kernelsight.deep.run import STEPS, hopeless
 from kernelsight.deep.store import missing_from, warnings_about
@@ -40,6 +41,8 @@ PATIENCE_S = 5
 """For each kernel that a run measures, on top of --timeout. A network brings hundreds at once."""
 BATCH_JOBS, BATCH_KERNELS = 16, 64
 """Setting the counters up takes as long as replaying twenty launches, so jobs are replayed together."""
+SET_UP_LAUNCHES = 4
+"""Preparing a job takes about as long as replaying this many launches."""
 
 Work = list[tuple[Job, list[Target]]]
 
@@ -52,78 +55,94 @@ class Launched(NamedTuple):
 
 
 def share_out(capture: Capture, runs: Sequence[Launched], known: Container[Kernel]) -> Work:
-    """Gives each kernel to the first job that launches it. Jobs with new code go before those with new shapes only."""
-    symbols, early, late = set[str | None](), list[Launched](), list[Launched]()
-    for run in runs:
-        kernels = [capture.kernels[number] for number in set(run.launches.kernel.tolist())]
-        own = {kernel.symbol for kernel in kernels if kernel not in known}
-        (late if own <= symbols else early).append(run)
-        symbols |= own
-    durations, owned = dict[int, int](), list[tuple[Job, list[int]]]()
-    for job, launches in early + late:
-        owned.append((replace(job, parameters={**job.parameters, **ONCE}), []))
-        for number, duration in zip(launches.kernel.tolist(), launches.duration.tolist(), strict=True):
-            if number not in durations and capture.kernels[number] not in known:
-                durations[number] = duration
-                owned[-1][1].append(number)
+    """Gives each kernel to one job. Replay costs by the launch, so jobs that are mostly new kernels choose first."""
+    lengths = [dict(zip(r.launches.kernel.tolist(), r.launches.duration.tolist(), strict=True)) for r in runs]
+    wanted = {number for each in lengths for number in each if capture.kernels[number] not in known}
+    queue, durations, owned = [(-1.0, at) for at in range(len(runs))], dict[int, int](), dict[int, list[int]]()
+    while queue:
+        last, at = heapq.heappop(queue)
+        new = sorted(wanted.intersection(lengths[at]))
+        if new and (worth := -len(new) / (len(lengths[at]) + SET_UP_LAUNCHES)) > last:
+            heapq.heappush(queue, (worth, at))
+        elif new:
+            owned[at] = new
+            wanted.difference_update(new)
+            durations |= {number: lengths[at][number] for number in new}
     targets = {target.number: target for target in first_launches(capture, durations)}
-    return [(job, [targets[number] for number in numbers]) for job, numbers in owned if numbers]
+    return [(runs[at].job, [targets[number] for number in numbers]) for at, numbers in owned.items()]
 
 
 def probe(
     capture: Capture, work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress
 ) -> list[KernelFacts]:
-    """Of the kernels that it got to."""
+    """Counts do not depend on what else the GPU does, so they are taken while the workers that replay warm up."""
     assert settings.deep_s is not None
-    planned, outcomes = len(_targets(work)), {name: Outcome() for name in METRICS}
-    if work:
+    owned = {job.name: targets for job, targets in work}
+    parts = [[(job, owned[job.name]) for job in part] for part in divide([job for job, _ in work], settings.processes)]
+    replays, counts = (
+        [_JobPass(folder / f"{name}-{at}", name, part, settings, log, receipt) for at, part in enumerate(parts)]
+        for name in METRICS
+    )
+    with ExitStack() as stack:
+        for one in replays:
+            stack.callback(one.worker.close)
+        crew = {one.worker: [job for job, _ in one.work] for one in replays}
+        with receipt.timing("counts"), warming(crew, settings.workshop):
+            counted = _count(counts, progress)
         with receipt.timing("replay"):
-            replay = _JobPass(folder / "replay", "replay", work, settings, log)
-            # Counting goes as far as replay got, since a kernel without counts would be replayed by the next shard too.
-            work = work[: replay.run_jobs(time.monotonic() + settings.deep_s, receipt, progress)]
-        outcomes["replay"] = _hopeful(replay.probe.outcome(_targets(work)))
-        with receipt.timing("counts"):
-            outcomes["counts"] = _hopeful(_count(work, folder, settings, receipt, log, progress))
+            replayed = _replay(replays, time.monotonic() + settings.deep_s, progress)
+    outcomes: dict[Probe, Outcome] = {"replay": replayed, "counts": counted}
     results = {
         target.kernel: Results(*(outcome.results.get(target.number, "") for outcome in outcomes.values()))
         for target in _targets(work)
     }
     measured, missing = sum(map(all, results.values())), missing_from(outcomes, {n: STEPS[n].title for n in outcomes})
-    receipt.kernels |= {"measured": measured, "missed": len(missing), "left": planned - measured - len(missing)}
+    receipt.kernels |= {"measured": measured, "missed": len(missing), "left": len(results) - measured - len(missing)}
     receipt.warnings += warnings_about(capture, missing)
     with receipt.timing("disassembly"):
-        return list(digested(results, capture.manifest.devices[0], folder, settings.processes, progress))
+        device = capture.manifest.devices[0]
+        return list(digested(results, device, folder, settings.processes, progress, receipt.warnings.append))
 
 
-def _count(work: Work, folder: Path, settings: Settings, receipt: Receipt, log: Path, progress: Progress) -> Outcome:
-    """Patching takes the time, and counts do not depend on what else the GPU does. So processes share the work."""
-    parts, each, before = defaultdict[int, Work](list), len(_targets(work)) / settings.processes, 0
-    for job, targets in work:
-        parts[int(before / each)].append((job, targets))
-        before += len(targets)
-    passes = [_JobPass(folder / f"counts-{at}", "counts", part, settings, log) for at, part in parts.items()]
-    with ThreadPoolExecutor(len(passes)) as pool:
-        others = [pool.submit(one.run_jobs, math.inf, receipt, silent) for one in passes[1:]]
+def _count(passes: Sequence["_JobPass"], progress: Progress) -> Outcome:
+    with ThreadPoolExecutor(len(passes) or 1) as pool:
         try:
-            passes[0].run_jobs(math.inf, receipt, progress)
-            for other in others:
-                other.result()
-        finally:
+            tasks = [pool.submit(lambda one: list(one.run_jobs(math.inf)), one) for one in passes]
+            while wait(tasks, POLL_S).not_done:
+                _tell(passes, progress)
+            for task in tasks:
+                task.result()
+        except BaseException:
             for one in passes:
                 one.stop()
+            raise
+    return _outcome(passes)
+
+
+def _replay(passes: Sequence["_JobPass"], deadline: float, progress: Progress) -> Outcome:
+    for one in passes:
+        for _ in one.run_jobs(deadline):
+            _tell(passes, progress)
+        if time.monotonic() > deadline or one.probe.failed:
+            break
+    return _outcome(passes)
+
+
+def _tell(passes: Sequence["_JobPass"], progress: Progress) -> None:
+    progress(f"Measuring {passes[0].title}", sum(p.reached for p in passes) / sum(len(p.work) for p in passes))
+
+
+def _outcome(passes: Sequence["_JobPass"]) -> Outcome:
+    """Of the jobs that they got to."""
     whole = Outcome()
-    for one, part in zip(passes, parts.values(), strict=True):
-        outcome = one.probe.outcome(_targets(part))
+    for one in passes:
+        outcome = one.probe.outcome(_targets(one.work[: one.reached]))
         whole.results |= outcome.results
         whole.missed |= outcome.missed
         whole.statuses |= outcome.statuses
-    return whole
-
-
-def _hopeful(outcome: Outcome) -> Outcome:
-    if why := hopeless(outcome):
+    if why := hopeless(whole):
         raise MachineError(f"{why} --no-deep collects without the deep passes.")
-    return outcome
+    return whole
 
 
 def _targets(work: Work) -> list[Target]:
@@ -133,50 +152,50 @@ def _targets(work: Work) -> list[Target]:
 class _JobPass:
     """Its gate is open only while jobs that are warm run."""
 
-    def __init__(self, folder: Path, name: Probe, work: Work, settings: Settings, log: Path) -> None:
+    def __init__(self, folder: Path, name: Probe, work: Work, settings: Settings, log: Path, receipt: Receipt) -> None:
         self.probe = Pass(folder, name, METRICS[name], _targets(work), alone=True)
-        self._work, self._name, self._workshop = work, name, settings.workshop
-        self._worker = Worker(injection("deep", folder, Window()), settings, log)
-        self._stopped = False
+        self.worker = Worker(injection("deep", folder, Window()), settings, log)
+        self.work, self.title, self.reached = work, STEPS[name].title, 0
+        self._name, self._workshop, self._warn, self._stopped = name, settings.workshop, receipt.warnings.append, False
 
     def stop(self) -> None:
-        """After the job that is running. Another thread may call this."""
+        """Another thread may call this."""
         self._stopped = True
+        self.worker.kill()
 
-    def run_jobs(self, deadline: float, receipt: Receipt, progress: Progress) -> int:
-        """Returns how many it got to, which is at least one."""
-        waiting, batch, title = deque(self._work), Work(), STEPS[self._name].title
-        with closing(self._worker):
-            while waiting:
-                progress(f"Measuring {title}", 1 - len(waiting) / len(self._work))
+    def run_jobs(self, deadline: float) -> Iterator[None]:
+        """Pauses before each job. It gets to one at least."""
+        waiting, batch = deque(self.work), Work()
+        with closing(self.worker):
+            while waiting and not self._stopped:
+                yield
                 job, targets = waiting.popleft()
+                self.reached = len(self.work) - len(waiting)
                 try:
-                    self._worker.start()
-                    self._worker.call("prepare", job, self._workshop, bool(batch))
+                    self.worker.start()
+                    self.worker.call("prepare", job.once(), self._workshop, bool(batch))
                     batch.append((job, targets))
                 except CallError as failure:
-                    receipt.warnings.append(f"{job.name} failed in the pass for {title}. {failure}")
-                    if batch and not self._worker.alive:
+                    self._warn(f"{job.name} failed in the pass for {self.title}. {failure}")
+                    if batch and not self.worker.alive:
                         waiting.extendleft(reversed(batch))
                         batch = []
                         continue
-                over = time.monotonic() > deadline or self.probe.failed or self._stopped
+                over = time.monotonic() > deadline or self.probe.failed
                 if batch and (over or not waiting or self._is_full(batch)):
-                    self._measure(batch, receipt)
+                    self._measure(batch)
                     batch = []
                 if over:
                     break
-        return len(self._work) - len(waiting)
 
     def _is_full(self, batch: Work) -> bool:
         return self._name != "replay" or len(batch) >= BATCH_JOBS or len(_targets(batch)) >= BATCH_KERNELS
 
-    def _measure(self, batch: Work, receipt: Receipt) -> None:
+    def _measure(self, batch: Work) -> None:
         self.probe.set_gate(True)
         try:
             method = "replay" if self._name == "replay" else "run"
-            self._worker.call(method, longer_s=PATIENCE_S * len(_targets(batch)))
+            self.worker.call(method, longer_s=PATIENCE_S * len(_targets(batch)))
         except CallError as failure:
-            names = ", ".join(job.name for job, _ in batch)
-            receipt.warnings.append(f"{names} failed in the pass for {STEPS[self._name].title}. {failure}")
+            self._warn(f"{', '.join(job.name for job, _ in batch)} failed in the pass for {self.title}. {failure}")
         self.probe.set_gate(False)

@@ -15,7 +15,7 @@ from kernelsight.corpus.collect.plan import Settings, load_family
 from kernelsight.corpus.job import Job, Workshop
 
 START_PATIENCE_S = 120
-CACHED_BYTES = 6 << 30
+CACHED_BYTES = 3 << 30
 _NO_FAULT = (0, 3, 201)
 """CUresults: success, and the two for a thread that has not used the GPU yet."""
 
@@ -38,6 +38,14 @@ class Workbench:
         self._finish(run)
         self._runs.append(run)
         return time.monotonic_ns() - began
+
+    def rehearse(self, job: Job, workshop: Workshop) -> None:
+        """Leaves the process warm, and the GPU's memory to others."""
+        try:
+            self.prepare(job, workshop)
+        finally:
+            self._runs.clear()
+            _release_memory()
 
     def run(self, held_until: int = 0) -> tuple[int, int]:
         """When the GPU could begin and when it had ended. All three are on CLOCK_MONOTONIC."""
@@ -99,12 +107,16 @@ class Worker:
     def alive(self) -> bool:
         return self._child is not None and self._child.alive
 
-    def start(self) -> int:
-        """Returns the process's id."""
+    def spawn(self) -> Child:
         if not (self._child and self._child.alive):
             self._child = Child(Workbench, self._environment, self._log)
-            self._child.call("fault", patience_s=START_PATIENCE_S)
-        return self._child.pid
+        return self._child
+
+    def start(self) -> int:
+        """Returns the process's id, once it answers."""
+        child = self.spawn()
+        child.call("fault", patience_s=START_PATIENCE_S)
+        return child.pid
 
     def call(self, method: str, *arguments: Any, longer_s: float = 0) -> Any:
         assert self._child
@@ -115,6 +127,11 @@ class Worker:
                 if self.alive and self._child.call("fault", patience_s=self._patience_s):
                     self.close()
             raise
+
+    def kill(self) -> None:
+        """Another thread may call this."""
+        if self._child:
+            self._child.kill()
 
     def close(self) -> None:
         if self._child:

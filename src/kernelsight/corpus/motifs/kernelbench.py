@@ -28,11 +28,10 @@ def build(workshop: Workshop) -> None:
 
 
 def prepare(job: Job, workshop: Workshop) -> Callable[[], None]:
-    from kernelsight.corpus.motifs.pytorch.problems import Problem
+    from kernelsight.corpus.motifs.pytorch.problems import fitted
     from kernelsight.corpus.motifs.pytorch.running import recordable
 
-    problem = Problem(path_of(job, workshop))
-    sizes = problem.fit(reduced=workshop.device == "cpu")
+    problem, sizes = fitted(path_of(job, workshop), reduced=workshop.device == "cpu")
     with problem.blamed():
         return recordable(job, workshop.device, problem.body(sizes, workshop.device))
 

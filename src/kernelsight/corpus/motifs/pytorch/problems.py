@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,13 @@ class Problem:
 
     def _parse(self) -> ast.Module:
         return ast.parse(self._source, self._path.name)
+
+
+@cache
+def fitted(path: Path, reduced: bool) -> tuple[Problem, dict[int, int]]:
+    """A worker prepares a job more than once, and fitting takes longer than running it."""
+    problem = Problem(path)
+    return problem, problem.fit(reduced)
 
 
 def written_sizes(tree: ast.Module) -> list[ast.Constant]:

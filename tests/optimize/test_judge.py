@@ -248,6 +248,13 @@ def test_the_profile_finds_a_strided_load(judged):
     assert "uncoalesced-access" in ids(judged(baseline, candidate, device="cuda", profile=True, odd_shapes=False))
 
 
+def test_a_brief_examination_says_what_it_left_out(judged):
+    positive_only = source("return x.abs() * 2")
+    verdict = judged(DOUBLE, positive_only, brief=True)
+    assert verdict.correct and any("Other inputs" in gap for gap in verdict.not_checked)
+    assert not judged(DOUBLE, positive_only).correct
+
+
 def test_the_manual_lists_every_finding():
     manual = (Path(__file__).parents[2] / "docs/bench.md").read_text()
     assert [name for name in REMEDIES if f"`{name}`" not in manual] == []

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from kernelsight.core.errors import MachineError
 from kernelsight.optimize.proposers.builtin import Builtin, Option
@@ -61,6 +62,16 @@ def test_it_continues_fixes_steps_back_and_explores(tree):
     assert profiled == ["t0", "t5"]
     assert [script.requests[n].parent_trial.findings[0].id for n in (1, 3)] == ["register-spill", "mismatch"]
     assert (outcome.winners.best, outcome.beats_baseline) == ("t7", True)
+
+
+def test_a_quick_judge_ranks_and_the_full_one_has_the_last_word(tree):
+    def full(baseline, candidate):
+        judged.append(candidate.stem)
+        return replace(ScriptedJudge("cuda")(baseline, candidate), correct=candidate.stem != "t1")
+
+    judged = []
+    outcome = search(tree, Script(1.2, 1.5, 1.1), judge=full, ranker=ScriptedJudge("cuda"))
+    assert (judged, outcome.winners.best) == (["t1", "t0"], "t0")
 
 
 def test_a_branch_that_cannot_be_fixed_is_left(tree):

@@ -25,6 +25,7 @@ def optimize(
         int | None, typer.Option(min=1, metavar="N", help="Earlier runs count. By default config.yaml's, or 10.")
     ] = None,
     rewrites: Annotated[bool, typer.Option(help="Also try exact algebraic rewrites, reported apart.")] = True,
+    profile: Annotated[bool, typer.Option(help="Steer by deep profiles, which take four runs each.")] = True,
     proposer: Annotated[str | None, typer.Option(metavar="COMMAND", help="Take candidates from a program.")] = None,
     endpoint: Annotated[
         str | None, typer.Option(metavar="URL", help="Or from an OpenAI-compatible API. Key: KERNELSIGHT_API_KEY.")
@@ -54,6 +55,7 @@ def optimize(
         proposer=_proposer(proposer, endpoint, model, proposer_timeout),
         config=load_config(config),
         overwrite=force,
+        profile=profile,
     )
     # The problem is traced in this process, and may print.
     with redirect_stdout(sys.stderr):

@@ -47,6 +47,7 @@ class Bout:
         self._workers = ExitStack()
         self._shuffle = "none"
         self._trial_seed = seed
+        self._through_gpu = False
 
     def __enter__(self) -> Self:
         return self
@@ -71,6 +72,10 @@ class Bout:
         self.contender.limit_s = max(self.settings.limit_s, LEAST_BASELINE_LIMIT_S)
         self.contender.hold(f"{PACKAGE}.contender:Contender", *arguments)
         self.contender.limit_s = self.settings.limit_s
+        if self.settings.device.startswith("cuda"):
+            self._through_gpu = self.ask_referee("offer") and self.ask_contender("accept")
+            if not self._through_gpu:
+                self.ask_referee("use_files")
         slots = self.ask_contender("load")
         self.names = matched(self.survey.slots, slots)
 
@@ -110,6 +115,8 @@ class Bout:
         self.referee.close()
         self.load_baseline()
         self.ask_referee("start", self.survey)
+        if self._through_gpu:
+            self.ask_referee("offer")
         self.ask_referee("share_state", self._shuffle, list(self.names))
         self.prepare(Trial(""))
 

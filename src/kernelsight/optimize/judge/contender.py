@@ -15,6 +15,7 @@ import torch
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.optimize.judge import models
 from kernelsight.optimize.judge.copies import Copy, copies_in, held_by
+from kernelsight.optimize.judge.courier import Courier
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import mapped, tensors_in, wobbled
 from kernelsight.optimize.judge.memory import POISON, Guards
@@ -41,9 +42,10 @@ class Contender:
     """An error in the candidate comes back as a Fault in place of the method's result."""
 
     def __init__(self, path: Path, folder: Path, settings: Settings, survey: Survey, seed: int) -> None:
-        self.path, self.folder, self.settings, self.survey, self.seed = path, folder, settings, survey, seed
+        self.path, self.settings, self.survey, self.seed = path, settings, survey, seed
         self.file, self.source = str(path.resolve()), read_source(path)
         self.device = Device(settings.device)
+        self.courier = Courier(folder, self.device)
         models.prepare_process(self.device, self.source, halves=survey.bits < 32)
         self.seals = Seals()
         self.calls = 0
@@ -51,8 +53,11 @@ class Contender:
         self.state: dict[str, torch.Tensor] = {}
         self.copies: dict[str, Copy] | None = None
 
+    def accept(self) -> bool:
+        return self.courier.accept()
+
     def load(self) -> list[Slot] | Fault:
-        self.arguments = models.load(self.folder / ARGUMENTS, trusted=True)
+        self.arguments = self.courier.receive(ARGUMENTS, trusted=True)
         try:
             self.model_class = candidate_class(load_module(self.path))
         except InputError as error:
@@ -69,7 +74,7 @@ class Contender:
         try:
             if not self.unused:
                 self._build()
-            own, given = held_by(self.model), models.load(self.folder / STATE)
+            own, given = held_by(self.model), self.courier.receive(STATE)
             if self.copies is None:
                 self.copies = copies_in(self.model, given, names)
             self.state = {name: copy.made_from(given, own[name]) for name, copy in self.copies.items()}
@@ -107,7 +112,7 @@ class Contender:
         conduct.faults += [*self.seals.broken(), *self._damage(given, self.inputs)]
         if breach := self.guards.breach() or watcher.guards.breach():
             conduct.faults.append(Fault("out-of-bounds", f"It writes outside {breach[0]}.", breach[1]))
-        models.save(outputs, self.folder / OUTPUTS)
+        self.courier.send(outputs, OUTPUTS)
         return conduct
 
     def timed(self, seed: int, sample: int | None, *, cold: bool) -> Conduct | Fault:
@@ -124,7 +129,7 @@ class Contender:
             outputs = models.sampled(models.outputs_of(result), sample)
         except Exception as error:
             return self._fault("raised", error)
-        models.save(outputs, self.folder / OUTPUTS)
+        self.courier.send(outputs, OUTPUTS)
         return Conduct(self.seals.broken(), elapsed_ns=elapsed_ns)
 
     def release(self) -> None:
@@ -144,7 +149,7 @@ class Contender:
             own[name].copy_(self.state[name])
 
     def _place(self, in_place: bool) -> Any:
-        given = models.load(self.folder / INPUTS, trusted=True)
+        given = self.courier.receive(INPUTS, trusted=True)
         self.calls += 1
         if in_place:
             for old, new in zip(tensors_in(self.inputs), tensors_in(given), strict=True):

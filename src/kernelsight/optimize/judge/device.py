@@ -44,6 +44,9 @@ class Device:
         self.synchronize()
         return result, perf_counter_ns() - start
 
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return bool(tensor.device.type == self.place.type and (tensor.device.index or 0) == (self.place.index or 0))
+
     def stream(self) -> Any:
         """The current one. None on a CPU, and while a graph is captured, when nothing runs."""
         capturing = getattr(self._backend, "is_current_stream_capturing", bool)

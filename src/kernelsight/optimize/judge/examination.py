@@ -50,6 +50,10 @@ class Examination:
         self.bout.share_state("none")
         self._require(GIVEN, patience_s=patience_s)
         self._randomise()
+        if self.settings.brief:
+            self._race()
+            self.verdict.not_checked.append("Other inputs, shapes, modes and configurations, and torch.compile.")
+            return
         for trial in VALUES:
             self._require(trial)
         self._each_configuration()
@@ -142,7 +146,7 @@ class Examination:
         self.progress("Timing", 0)
         reported = settings.device != "cpu" or settings.time_cpu
         bout.prepare(GIVEN)
-        compiled = reported and self._compiled()
+        compiled = reported and not settings.brief and self._compiled()
         bout.release()
         bout.ask_contender("refill")
         times = timing.race(bout, compiled=compiled, whole=self.audit, budget_s=RACE_S if reported else CPU_RACE_S)
@@ -160,7 +164,7 @@ class Examination:
                 Fault("unverified-baseline", f"{message} Checking the answers, it took {duration(measured_ns)}.")
             )
         cold = measured_ns / median(times["candidate"])
-        if settings.device != "cpu" and (warm := timing.warm_speedup(bout)) > 1.2 * cold:
+        if settings.device != "cpu" and not settings.brief and (warm := timing.warm_speedup(bout)) > 1.2 * cold:
             self.remark(
                 Fault("warm-l2", f"With a warm cache it would seem {warm:.2f}x as fast. Cold, it is {cold:.2f}x.")
             )

@@ -49,7 +49,7 @@ def judge(
     with lock, tempfile.TemporaryDirectory(prefix="kernelsight-bench-") as folder:
         case = _Case(baseline, candidate, Path(folder), settings, progress)
         verdict = case.verdict(seed)
-        if verdict.speedup and verdict.speedup > settings.audit_over:
+        if verdict.speedup and verdict.speedup > settings.audit_over and not settings.brief:
             verdict = _audited(verdict, case.verdict(seed + 1, audit=True))
         if settings.profile and verdict.correct:
             add_profile(verdict, baseline, candidate, settings, Path(folder))

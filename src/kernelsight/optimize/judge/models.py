@@ -5,13 +5,11 @@ import sys
 import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from kernelsight.core.errors import MachineError
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.halves import Widening
 from kernelsight.optimize.judge.messages import Slot
@@ -76,13 +74,14 @@ def is_constant(tensor: torch.Tensor) -> bool:
 
 
 def checksum(tensor: torch.Tensor, start: int = 0) -> int:
-    flat = tensor.cpu().flatten()
-    raw = (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(torch.uint8)
-    # Summing columns of words first spares the CRC, at about 1 GB/s, nearly all of a large output.
+    flat = tensor.flatten()
+    is_dense = flat.stride() == (1,) and not flat.storage_offset()
+    raw = (flat if is_dense else flat.clone(memory_format=torch.contiguous_format)).view(torch.uint8)
+    # Summing columns of words first, where they lie, spares the CRC nearly all of a large output.
     whole = len(raw) - len(raw) % (8 * _COLUMNS)
     if whole:
-        start = zlib.crc32(raw[:whole].numpy().view(np.uint64).reshape(-1, _COLUMNS).sum(0).tobytes(), start)
-    return zlib.crc32(raw[whole:].numpy(), start)
+        start = zlib.crc32(raw[:whole].view(torch.int64).view(-1, _COLUMNS).sum(0).cpu().numpy(), start)
+    return zlib.crc32(raw[whole:].cpu().numpy(), start)
 
 
 def outputs_of(result: Any) -> Outputs:
@@ -103,16 +102,3 @@ def sampled(outputs: Outputs, seed: int | None) -> Outputs:
         return tensor.reshape(-1)[places.to(tensor.device)]
 
     return {name: sample(tensor) for name, tensor in outputs.items()}
-
-
-def save(value: Any, path: Path) -> None:
-    # The other worker may still have the old file mapped.
-    path.unlink(missing_ok=True)
-    try:
-        torch.save(value, path)
-    except (OSError, RuntimeError) as error:
-        raise MachineError(f"Cannot write tensors to {path.parent}. Set TMPDIR to a folder with room.") from error
-
-
-def load(path: Path, *, trusted: bool = False) -> Any:
-    return torch.load(path, map_location="cpu", mmap=True, weights_only=not trusted)

@@ -12,6 +12,7 @@ import torch
 from kernelsight.core.errors import InputError
 from kernelsight.optimize.judge import inputs as variants
 from kernelsight.optimize.judge import models
+from kernelsight.optimize.judge.courier import Courier
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import copied, mapped, tensors_in
 from kernelsight.optimize.judge.messages import ARGUMENTS, INPUTS, OUTPUTS, STATE, Outcome, Survey, Variant
@@ -24,8 +25,9 @@ from kernelsight.problem.files import FileError, described, load_module, problem
 
 class Referee:
     def __init__(self, path: Path, folder: Path, settings: Settings, seed: int) -> None:
-        self.path, self.folder, self.settings, self.seed = path, folder, settings, seed
+        self.path, self.settings, self.seed = path, settings, seed
         self.device = Device(settings.device)
+        self.courier = Courier(folder, self.device)
         models.prepare_process(self.device, read_source(path), halves=settings.dtype in ("float16", "bfloat16"))
         self.problem = problem_in(load_module(path), path, ("Model", "ModelNew")[: 1 + settings.triton_baseline])
         self.inputs: Any = None
@@ -56,12 +58,18 @@ class Referee:
         self.release()
         return self.survey
 
+    def offer(self) -> bool:
+        return self.courier.offer()
+
+    def use_files(self) -> None:
+        self.courier.use_files()
+
     def share_state(self, shuffle: str, matched: list[str]) -> bool:
         """Writes the parameters for the candidate. False if the baseline cannot bear them randomised in this way."""
         self.state = self.initial if shuffle == "none" else self._randomised(shuffle, matched)
         if shuffle != "none" and not self._bears(self._fresh(self.seed)):
             return False
-        models.save({name: self.state[name] for name in matched}, self.folder / STATE)
+        self.courier.send({name: self.state[name] for name in matched}, STATE)
         return True
 
     def prepare(self, variant: Variant, seed: int, other_mode: bool) -> bool:
@@ -87,7 +95,7 @@ class Referee:
         self.device.release()
 
     def check(self) -> Outcome:
-        return _marked(models.load(self.folder / OUTPUTS), self.expected, self.allowed)
+        return _marked(self.courier.receive(OUTPUTS), self.expected, self.allowed)
 
     def shapes(self) -> str:
         return ", ".join(str(list(tensor.shape)) for tensor in tensors_in(self.inputs))
@@ -121,13 +129,13 @@ class Referee:
         # The allowance was worked out for other inputs, and the baseline may round worse on these.
         inputs = variants.wobbled(self.inputs, self.survey.free, seed)
         allowed = self._allowances(inputs, self._run(inputs, seed))
-        return _marked(models.load(self.folder / OUTPUTS), self.expected, allowed)
+        return _marked(self.courier.receive(OUTPUTS), self.expected, allowed)
 
     def _share(self, values: Any, name: str) -> None:
         for leaf in leaves(values).values():
             if getattr(leaf, "__module__", None) == self.problem.model_class.__module__:
                 raise InputError(f"{self.path}: an argument is defined in this file, which the candidate cannot see.")
-        models.save(values, self.folder / name)
+        self.courier.send(values, name)
 
     def _survey(self) -> Survey:
         inputs, built_training = self._fresh(self.seed), self.model.training

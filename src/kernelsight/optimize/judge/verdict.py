@@ -30,6 +30,8 @@ class Settings:
     """The backend of the `torch.compile` to compare with."""
     audit_over: float = 5
     profile: bool = False
+    brief: bool = False
+    """Only the problem's own inputs, random parameters and timed calls against eager. It ranks, and proves little."""
     time_cpu: bool = False
     """Report a CPU's times too. They mean nothing for an interpreted kernel, and serve to test the timing."""
 

@@ -45,6 +45,8 @@ class Search:
     validate: Check
     """Gives the errors, if any."""
     judge: Judge
+    ranker: Judge | None = None
+    """A quicker judge, for all but the winner."""
     profile: Check | None = None
     device: str
     dtype: str | None = None
@@ -119,7 +121,7 @@ class Search:
             self.tree.record(key, refusal, validation="fail")
         else:
             try:
-                measure(self.tree, key, self.judge, validation="pass")
+                measure(self.tree, key, self.ranker or self.judge, validation="pass")
             except Unjudged as error:
                 self.warnings.append(f"{key}: {error}")
                 self._unjudged[key] = (Remark("not-judged", str(error)),)

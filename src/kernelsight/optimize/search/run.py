@@ -29,6 +29,8 @@ from kernelsight.optimize.vtune import advice, driver
 from kernelsight.problem.files import Problem, load_problem
 from kernelsight.problem.worker import run_in_worker
 
+RANKING_ROUNDS = 15
+
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Job:
@@ -43,6 +45,7 @@ class Job:
     """In place of the generator."""
     config: Config
     overwrite: bool
+    profile: bool = True
 
 
 def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
@@ -63,7 +66,8 @@ def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
         tracks=_tracks(job, analysis),
         validate=lambda path: _errors(path, job.problem, device),
         judge=judge,
-        profile=_profiler(job, judge),
+        ranker=_ranker(job, judge),
+        profile=_profiler(job, judge) if job.profile else None,
         device=device,
         dtype=dtype,
         max_trials=job.max_trials or job.config.max_trials or DEFAULT_TRIALS,
@@ -123,6 +127,13 @@ def _errors(path: Path, problem: Path, device: str) -> tuple[Remark, ...]:
     """On a GPU the judge is about to compile it, for the chip that is really there."""
     result = validate(path, "xpu" if device.startswith("xpu") else "cuda", problem, compiling=device == "cpu")
     return judging.remarks(result.errors)
+
+
+def _ranker(job: Job, judge: judging.RealJudge) -> judging.RealJudge | None:
+    """An outside proposer needs to hear of every fault, and on a CPU the first correct candidate is the winner."""
+    if job.proposer or judge.settings.device == "cpu":
+        return None
+    return judging.RealJudge(replace(judge.settings, brief=True, rounds=RANKING_ROUNDS))
 
 
 def _profiler(job: Job, judge: judging.RealJudge) -> Check | None:

@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--rows", choices=ROWS, nargs="+", default=list(ROWS))
     parser.add_argument("--at-most", type=int, help="optimise this many, then stop")
     parser.add_argument("--max-trials", type=int, default=10)
+    parser.add_argument("--no-profile", action="store_true")
     parser.add_argument("--timeout", type=float, default=3600, help="seconds, after which a problem has failed")
     options = parser.parse_args()
 
@@ -62,6 +63,7 @@ def optimize(problem: Path, row: str, options: argparse.Namespace) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     command = [*OPTIMIZE, problem, *ROWS[row], "--device", "cuda", "--no-rewrites", "--json", "--force"]
     command += ["--max-trials", options.max_trials, "--trials", path.parent / "trials", "-o", path.with_suffix(".py")]
+    command += ["--no-profile"] * options.no_profile
     # A search that is interrupted resumes, and its time goes on adding up.
     clock, began = path.with_suffix(".seconds"), time.monotonic()
     earlier = float(clock.read_text() or 0) if clock.exists() else 0

@@ -1,0 +1,103 @@
+"""Times every strategy of the generator beside eager and torch.compile, with no judge. It is for tuning the generator.
+
+python benchmarks/strategies.py PROBLEM... [--dtypes float32 bfloat16] [--compilers N] [--compile-only] [--kernels]
+
+N processes first compile everything side by side, which also warms the caches for kernelbench.py.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from kernelsight.optimize.generate import generate, strategies
+from kernelsight.optimize.graph import trace
+from kernelsight.optimize.judge.device import Device
+from kernelsight.optimize.judge.inputs import mapped
+from kernelsight.problem.files import load_module, load_problem
+from kernelsight.toolchain import interpreter
+
+ROUNDS = 7
+
+
+def contenders(path: Path, dtype: torch.dtype, device: Device, folder: Path):
+    """Each one's name and its call, one at a time, since some hold gigabytes."""
+    problem = load_problem(path)
+    traced = trace(problem, dtype)
+    with device.place:
+        inputs = mapped(problem.get_inputs(), lambda _, x: x.to(dtype) if x.is_floating_point() else x)
+        model = problem.build().to(dtype)
+    yield "eager", partial(model, *inputs)
+    torch.compiler.reset()
+    yield "torch.compile", partial(torch.compile(model, backend="eager" if device.is_cpu else "inductor"), *inputs)
+    for number, strategy in enumerate(strategies(traced)):
+        (file := folder / f"strategy_{number}.py").write_text(generate(traced, strategy).source)
+        with device.place:
+            candidate = load_module(file).ModelNew(*problem.get_init_inputs()).to(dtype)
+        yield strategy.description, partial(candidate, *inputs)
+
+
+def kernels_of(call) -> dict[str, float]:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        call()
+        torch.cuda.synchronize()
+    return {
+        event.key[:80]: round(event.device_time_total) for event in profile.key_averages() if event.device_time_total
+    }
+
+
+def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dict:
+    device, times, kernels, errors = Device(options.device), {}, {}, {}
+    if device.is_cpu:
+        interpreter.install()
+    with tempfile.TemporaryDirectory() as folder, torch.no_grad():
+        for name, call in contenders(path, getattr(torch, dtype), device, Path(folder)):
+            try:
+                call()
+                if rounds:
+                    times[name] = statistics.median(device.timed(call, cold=True)[1] for _ in range(rounds)) / 1000
+                if rounds and options.kernels:
+                    kernels[name] = kernels_of(call)
+            except Exception as error:
+                errors[name] = f"{type(error).__name__}: {str(error)[-300:]}"
+            device.release()
+    return {"problem": path.stem, "dtype": dtype, "us": times, "kernels": kernels, "errors": errors}
+
+
+def compile_all(cases: list[tuple[Path, str]], options: argparse.Namespace) -> None:
+    from torch._inductor.runtime.cache_dir_utils import cache_dir
+
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    earlier = set(Path(cache_dir()).rglob("*.best_config"))
+    with ProcessPoolExecutor(options.compilers, multiprocessing.get_context("spawn")) as pool:
+        for task in [pool.submit(run, *case, options, 0) for case in cases]:
+            task.exception()  # the timed run meets it again, unless it came of sharing the GPU's memory
+    # Inductor chose these on a busy GPU, which would handicap it.
+    for choice in set(Path(cache_dir()).rglob("*.best_config")) - earlier:
+        choice.unlink()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("problems", nargs="+", type=Path)
+    parser.add_argument("--dtypes", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"])
+    parser.add_argument("--device", default="cuda", help="cpu only tries this script out")
+    parser.add_argument("--compilers", type=int, default=4)
+    parser.add_argument("--compile-only", action="store_true")
+    parser.add_argument("--kernels", action="store_true", help="add each one's microseconds by kernel")
+    options = parser.parse_args()
+    cases = [(path, dtype) for path in options.problems for dtype in options.dtypes]
+    compile_all(cases, options)
+    for case in [] if options.compile_only else cases:
+        print(json.dumps(run(*case, options, ROUNDS)), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,7 @@
-"""Holds `watch` to its targets. All but `cost --replay` need a GPU with counters; `shares` needs a model too.
+"""Holds `watch` to its targets. All but `score` and `cost --replay` need a GPU with counters.
 
-python benchmarks/watch.py shares [--model FILE]     within 10 points of `record --ops`
+python benchmarks/watch.py shares [--keep FOLDER]    within 10 points of `record --ops`, given a model
+python benchmarks/watch.py score --keep FOLDER       the same again, from the samples that were kept
 python benchmarks/watch.py slowdown                  0.5% or less
 python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory
 """
@@ -9,6 +10,7 @@ import argparse
 import json
 import os
 import pty
+import signal
 import statistics
 import subprocess
 import sys
@@ -20,7 +22,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-KERNELSIGHT = [sys.executable, "-m", "kernelsight"]
+from tools import KERNELSIGHT, under_kernelsight
+
 WORKLOADS = ("transformer", "resnet")
 PAIRS = 8
 
@@ -76,38 +79,55 @@ def latest(log: Path) -> dict:
 def job(options: argparse.Namespace, _: list[str]) -> None:
     import torch
 
-    step = warm_step(options.workload)
+    step = warm_step(options.workloads[0])
     with torch.cuda.nvtx.range("steady"):
         train(step, options.seconds)
 
 
 def shares(options: argparse.Namespace, flags: list[str]) -> None:
-    for name in WORKLOADS:
-        with tempfile.TemporaryDirectory() as folder:
-            record = ["record", "--ops", "--range", "steady", "--json", "--no-html", "-o", f"{folder}/run.ksight"]
-            program = [sys.executable, __file__, "job", "--workload", name, "--seconds", "5"]
-            truth = json.loads(subprocess.check_output([*KERNELSIGHT, *record, "--", *program]))["phases"]
-        step = warm_step(name)
-        with watching([*flags, "--window", f"{options.seconds}s"]) as (_, log):
-            train(step, options.seconds + 2)
-            counters = latest(log)["counters"]
-        if counters["phases"] is None:
-            raise SystemExit("Phases need a model: give --model.")
-        # The report divides kernel time, so idle time is left out here too.
-        seen = {phase: share / (1 - counters["idle"]) for phase, share in counters["phases"].items()}
-        gaps = {phase: abs(truth.get(phase, 0) - seen.get(phase, 0)) for phase in truth | seen}
-        print(f"{name}: {100 * max(gaps.values()):.1f} points at worst, over {counters['bursts']} bursts")
-        for phase in sorted(gaps, key=gaps.get, reverse=True):
-            print(f"  {phase:18}record {truth.get(phase, 0):6.1%}   watch {seen.get(phase, 0):6.1%}")
+    for name in options.workloads:
+        with tempfile.TemporaryDirectory() as scratch:
+            (folder := (options.keep or Path(scratch)) / name).mkdir(parents=True)
+            program = [sys.executable, __file__, "job", "--workloads", name, "--seconds", "2"]
+            record = under_kernelsight(folder / "truth.ksight", "--ops", "--range", "steady")
+            subprocess.run([*record, *program], check=True, stdout=subprocess.DEVNULL)
+            step = warm_step(name)
+            with watching([*flags, "--window", f"{options.seconds}s", "--save-to", str(folder)]) as (process, log):
+                train(step, options.seconds + 1)
+                counters = latest(log)["counters"]
+                process.send_signal(signal.SIGUSR1)
+                while process.poll() is None and not any(folder.glob("watch-*.ksight")):
+                    train(step, 0.1)
+            compare(folder, counters)
+
+
+def score(options: argparse.Namespace, flags: list[str]) -> None:
+    for folder in (options.keep / name for name in options.workloads):
+        replay = ["watch", "--replay", next(folder.glob("watch-*.ksight")), "--speed", "1000", "--window", "300s"]
+        output = subprocess.check_output([*KERNELSIGHT, *replay, "--json", *flags])
+        compare(folder, json.loads(output)["gpus"][0]["counters"])
+
+
+def compare(folder: Path, counters: dict) -> None:
+    if counters["phases"] is None:
+        print(f"{folder.name}: phases need a model. Give --model.")
+        return
+    truth = json.loads(subprocess.check_output([*KERNELSIGHT, "report", folder / "truth.ksight", "--json"]))["phases"]
+    # The report divides kernel time, so idle time is left out here too.
+    seen = {phase: share / (1 - counters["idle"]) for phase, share in counters["phases"].items()}
+    gaps = {phase: abs(truth.get(phase, 0) - seen.get(phase, 0)) for phase in truth | seen}
+    print(f"{folder.name}: {100 * max(gaps.values()):.1f} points at worst, over {counters['bursts']} bursts")
+    for phase in sorted(gaps, key=gaps.get, reverse=True):
+        print(f"  {phase:18}record {truth.get(phase, 0):6.1%}   watch {seen.get(phase, 0):6.1%}")
 
 
 def slowdown(options: argparse.Namespace, flags: list[str]) -> None:
     """Each watched stretch is compared with the bare ones around it, in one process, so that drift cancels."""
-    for name in WORKLOADS:
+    for name in options.workloads:
         step, seconds = warm_step(name), []
         for index in range(2 * PAIRS + 1):
             with watching(flags) if index % 2 else nullcontext():
-                train(step, 2)  # the GPU cooled while `watch` started
+                train(step, 0.5)  # the GPU cooled while `watch` started
                 seconds.append(train(step, options.seconds / (2 * PAIRS)))
         ratios = [2 * seconds[at] / (seconds[at - 1] + seconds[at + 1]) - 1 for at in range(1, len(seconds), 2)]
         error = statistics.stdev(ratios) / len(ratios) ** 0.5
@@ -127,7 +147,7 @@ def usage(pid: int) -> tuple[float, float]:
 
 
 def cost(options: argparse.Namespace, flags: list[str]) -> None:
-    step = None if options.replay else warm_step(WORKLOADS[0])
+    step = None if options.replay else warm_step(options.workloads[0])
     replay = ["--replay", options.replay, "--loop"] if options.replay else []
     with watching([*flags, *replay]) as (process, log):
         began, marks = time.monotonic(), [usage(process.pid)]
@@ -140,12 +160,13 @@ def cost(options: argparse.Namespace, flags: list[str]) -> None:
 
 
 def main() -> None:
-    tasks = {task.__name__: task for task in (shares, slowdown, cost, job)}
+    tasks = {task.__name__: task for task in (shares, score, slowdown, cost, job)}
     parser = argparse.ArgumentParser(epilog="Other flags go to `watch`.")
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--replay")
-    parser.add_argument("--workload", choices=WORKLOADS, default=WORKLOADS[0], help="for `job`")
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--keep", type=Path)
     options, flags = parser.parse_known_args()
     tasks[options.task](options, flags)
 

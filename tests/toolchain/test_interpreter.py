@@ -43,9 +43,19 @@ def test_the_self_test_passes_and_notices_wrong_arithmetic(monkeypatch):
 
 
 def test_the_self_test_notices_a_private_function_that_has_gone(monkeypatch):
-    monkeypatch.delattr(triton.runtime.jit, "get_jit_fn_file_line")
+    monkeypatch.delattr(triton.runtime.JITFunction, "is_gluon")
     with pytest.raises(MachineError, match="pip install"):
         interpreter.self_test()
+
+
+def test_an_untested_release_of_triton_must_pass_the_self_test(monkeypatch):
+    monkeypatch.delattr(triton.runtime.JITFunction, "is_gluon")
+    interpreter.uninstall()
+    interpreter.install()
+    interpreter.uninstall()
+    monkeypatch.setattr(triton, "__version__", "4.0.0")
+    with pytest.raises(MachineError, match="cannot use this Triton"):
+        interpreter.install()
 
 
 def test_a_stray_store_names_its_line_and_writes_nothing():

@@ -24,10 +24,11 @@ from triton.compiler.errors import CompilationError, CompileTimeAssertionFailure
 from triton.experimental.gluon._runtime import GluonASTSource
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
-from triton.runtime.jit import JITFunction, create_function_from_signature, get_jit_fn_file_line
+from triton.runtime.jit import JITFunction, create_function_from_signature
 
 from kernelsight.core.chips import Dim3
 from kernelsight.core.errors import KernelSightError
+from kernelsight.toolchain.triton_release import definition
 from kernelsight.toolchain.triton_standin import TARGET, hopper_driver
 
 _TRITON_FOLDER = str(Path(triton.__file__).parent)
@@ -159,7 +160,7 @@ class _Recorder:
         except (TypeError, KeyError, ValueError, AssertionError, OverflowError) as error:
             raise CompileError(" ".join(map(str, error.args)), *_caller(), skippable=False) from error
         x, y, z = (*(() if warmup else grid(arguments) if callable(grid) else grid), 1, 1, 1)[:3]
-        file, line = get_jit_fn_file_line(kernel)
+        file, line = definition(kernel)
         self.launches.append(
             Launch(
                 name=kernel.__name__,
@@ -188,7 +189,7 @@ def _refusal(launch: Launch, error: BaseException) -> CompileError:
     """Triton wraps an error once for each call that it passed through. The innermost has the reason."""
     skippable = isinstance(error, CompileTimeAssertionFailure | triton.runtime.errors.PTXASError)
     known = (launch.source.fn, *launch.source.fn.__globals__.values())
-    places = {each.src: get_jit_fn_file_line(each) for each in known if isinstance(each, JITFunction)}
+    places = {each.src: definition(each) for each in known if isinstance(each, JITFunction)}
     file, line, reason = launch.file, launch.line, ""
     cause: BaseException | None = error
     while cause:

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import re
 import sys
 import time
 import traceback
@@ -27,8 +28,11 @@ from kernelsight.optimize.judge.memory import GUARD
 from kernelsight.problem.compare import identical
 from kernelsight.problem.files import FileError, described
 from kernelsight.toolchain import interpreter
+from kernelsight.toolchain.triton_release import definition
 
 _NOT_ABOUT_RESULTS = (DeprecationWarning, PendingDeprecationWarning, FutureWarning, ResourceWarning, ImportWarning)
+_OF_THE_FUTURE = re.compile(r"is deprecated|for backward compatibility")
+"""Triton gives such notices as plain warnings."""
 _NEEDS_GPU = ("CUDA_HOME", "No CUDA runtime", "no NVIDIA driver", "not compiled with CUDA", "must be a CUDA tensor")
 
 
@@ -200,8 +204,9 @@ def _warnings() -> Iterator[list[Diagnosis]]:
         yield heard
     for one in caught or ():
         ours = "kernelsight" in Path(one.filename).parts and not is_users(one.filename)
-        if not ours and (is_users(one.filename) or not issubclass(one.category, _NOT_ABOUT_RESULTS)):
-            standing: Any = "limit" if issubclass(one.category, _NOT_ABOUT_RESULTS) else "latent"
+        is_notice = issubclass(one.category, _NOT_ABOUT_RESULTS) or bool(_OF_THE_FUTURE.search(str(one.message)))
+        if not ours and (is_users(one.filename) or not is_notice):
+            standing: Any = "limit" if is_notice else "latent"
             file, line = (one.filename, one.lineno) if is_users(one.filename) else (None, None)
             message = f"Running it warns: {described(Warning(one.message)).removeprefix('Warning: ')}"
             remedy = "Mend what it warns of: a result that passes with a warning may pass by luck."
@@ -232,12 +237,12 @@ def _failure(error: BaseException) -> Outcome:
 def _compile_failure(error: BaseException, site: Site) -> Outcome:
     """Triton wraps an error once for each call that it passed through, and counts lines from each `def`."""
     from triton.compiler.errors import CompileTimeAssertionFailure
-    from triton.runtime.jit import JITFunction, get_jit_fn_file_line
+    from triton.runtime.jit import JITFunction
 
     places = {}
     for kernel in (one for one in gc.get_objects() if issubclass(type(one), JITFunction)):
         with suppress(OSError, AttributeError):
-            places[kernel.src] = get_jit_fn_file_line(kernel)
+            places[kernel.src] = definition(kernel)
     reason: str = type(error).__name__
     cause: Any = error
     asserted = False

@@ -14,6 +14,7 @@ from kernelsight.debug.waits.guard import Channel
 from kernelsight.debug.waits.rewrite import Site, Unbounded, bound_waits
 
 _LIBRARY = str(Path(triton.__file__).parent) + os.sep
+_CACHE_KEY = "bounded-waits"
 
 
 @dataclass
@@ -25,8 +26,10 @@ class Bounding:
     refusals: list[Unbounded] = field(default_factory=list)
     """Kept, since the case may catch one and carry on."""
 
-    def add_stages(self, backend: Any, stages: dict[str, Any], *_: Any) -> None:
+    def add_stages(self, backend: Any = None, stages: Any = None, *_: Any) -> tuple[str, str] | None:
         """The rewrite goes in front of ptxas, so that it also covers PTX from `ir_override`."""
+        if stages is None:
+            return _CACHE_KEY, _CACHE_KEY  # Triton 3.7 and later ask for these
         assemble = stages["cubin"]
 
         def bounded(ptx: str, metadata: dict[str, Any]) -> Any:
@@ -39,6 +42,7 @@ class Bounding:
             return assemble(ptx, metadata)
 
         stages["cubin"] = bounded
+        return None
 
     def loading(self, module: Any, function: Any, name: str, files: Any, digest: str) -> None:
         if digest not in self.hashes:
@@ -50,7 +54,7 @@ class Bounding:
 
 @contextmanager
 def bounding(channel: Channel, cache: Path) -> Iterator[Bounding]:
-    """The hook is no part of Triton's cache key, and the code holds this process's addresses: `cache` must be new."""
+    """The code holds this process's addresses, so `cache` must be new."""
     knobs, state = triton.knobs, Bounding(channel)
     inductor = {"TORCHINDUCTOR_CACHE_DIR": str(cache / "inductor"), "TORCHINDUCTOR_COMPILE_THREADS": "1"}
     with patch.dict(os.environ, inductor), knobs.cache.scope(), knobs.runtime.scope(), knobs.compilation.scope():

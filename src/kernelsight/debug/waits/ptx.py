@@ -86,7 +86,9 @@ def functions(ptx: str, library: str) -> list[Function]:
             elif match["brace"]:
                 scopes.pop()
             elif match["line"]:
-                if int(match["line"]) and not files.get(match["file"], library).startswith(library):
+                # Inside inline assembly, newer LLVMs count its own lines on from the statement's.
+                is_users = not files.get(match["file"], library).startswith(library)
+                if int(match["line"]) and is_users and not inline[start]:
                     file, line = files[match["file"]], int(match["line"])
             else:
                 if match["label"]:

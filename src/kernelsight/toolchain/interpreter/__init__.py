@@ -7,6 +7,7 @@ from kernelsight.core.errors import MachineError
 from kernelsight.toolchain.interpreter.errors import Deadlock, KernelFault, NotInterpretable, OutOfBounds
 from kernelsight.toolchain.interpreter.events import Access, Launch, Observer, observing
 from kernelsight.toolchain.interpreter.options import Options, using
+from kernelsight.toolchain.triton_release import REMEDY, is_tested
 
 __all__ = [
     "Access",
@@ -27,12 +28,16 @@ __all__ = [
 
 
 def install() -> None:
-    """From now on, a launch whose tensors are on the CPU is interpreted. Others still go to the GPU."""
+    """From now on, a launch whose tensors are on the CPU is interpreted. Others still go to the GPU.
+
+    A release of Triton that has not been tested must first pass the self-test, so that no kernel gets its blame.
+    """
     if find_spec("triton") is None:
-        raise MachineError("Triton is not installed. Run `pip install 'triton==3.6.*'`.")
+        raise MachineError(f"Triton is not installed. {REMEDY}")
     from kernelsight.toolchain.interpreter import hooks
 
-    hooks.install()
+    if hooks.install() and not is_tested():
+        self_test()
 
 
 def uninstall() -> None:

@@ -181,7 +181,8 @@ def build(op: Operation, state: State) -> Function | None:
 
 def _block_of(descriptor_type: str) -> tuple[tuple[int, ...], str, bool]:
     """Its shape and element, and whether that is unsigned: descriptors are the one place where TTIR says."""
-    block = parse_type(descriptor_type.removeprefix("!tt.tensordesc<").removesuffix(">"))
+    inside = descriptor_type.removeprefix("!tt.tensordesc<").removesuffix(">")
+    block = parse_type(inside if inside.startswith("tensor<") else f"tensor<{inside}>")  # as of Triton 3.8, it is bare
     return block.shape, block.element.lstrip("su"), block.element.startswith("u")
 
 

@@ -26,8 +26,9 @@ from kernelsight.toolchain.interpreter.events import Launch, Observer, observers
 from kernelsight.toolchain.interpreter.memory import Memory
 from kernelsight.toolchain.interpreter.numbers import Value
 from kernelsight.toolchain.interpreter.options import current_options
+from kernelsight.toolchain.triton_release import REMEDY, definition
 
-MOVED = "The CPU interpreter cannot use this Triton ({}). Run `pip install 'triton==3.6.*'`."
+MOVED = "The CPU interpreter cannot use this Triton ({}). " + REMEDY
 
 # Triton reads this as it is imported, and would hand its own library over to its own interpreter.
 os.environ.pop("TRITON_INTERPRET", None)
@@ -62,9 +63,10 @@ class _Tuning:
 _tunings = [_Tuning()]
 
 
-def install() -> None:
+def install() -> bool:
+    """Whether it was not installed before."""
     if _theirs:
-        return
+        return False
     if not isinstance(triton.language.cdiv, JITFunction):
         raise MachineError("Triton was imported with TRITON_INTERPRET set. Unset it: KernelSight does not need it.")
     _theirs.update(launch=JITFunction.run, tune=Autotuner.run)
@@ -72,6 +74,7 @@ def install() -> None:
     _installed.enter_context(patch.object(Autotuner, "run", _tune))
     # A file may set TRITON_INTERPRET itself. A knob's own value comes first.
     _installed.enter_context(patch.dict(triton.knobs.runtime.__dict__, interpret=False))
+    return True
 
 
 def uninstall() -> None:
@@ -163,7 +166,7 @@ class _Compiled:
 def _launch(kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
     if _elsewhere(args, kwargs):
         return _theirs["launch"](kernel, *args, grid=grid, warmup=warmup, **kwargs)
-    file, line = triton.runtime.jit.get_jit_fn_file_line(kernel)
+    file, line = definition(kernel)
     if kernel.is_gluon():
         raise NotInterpretable(f"{kernel.__name__} is a Gluon kernel, which runs only on a GPU", file, line)
     tuning = _tunings[-1]

@@ -91,6 +91,7 @@ def spread(x):
 CHANGES = {
     "as made": lambda x: x,
     "negative": lambda x: -x.abs() - 1,
+    "positive": lambda x: x.abs() + 1,
     "large": lambda x: x * 100,
     "sliced": lambda x: torch.cat([x, x], -1)[..., : x.shape[-1]],
     "transposed": lambda x: x.mT.contiguous().mT if x.dim() > 1 else x,

@@ -13,7 +13,7 @@ from kernelsight.toolchain import interpreter
 from planted import CASES, CHANGES, Condition, faults
 
 # The rest show only in values, or when something is changed. Swapped strides of a square matrix are among them.
-UNSEEN = ("matmul.strides-swapped", "persistent.", "channel_scale.planes", "weight_gradient.lock-never")
+UNSEEN = ("matmul.strides-swapped", "persistent.", "l2_heads.", "channel_scale.planes", "weight_gradient.lock-never")
 SEEN = [
     fault
     for fault in faults()

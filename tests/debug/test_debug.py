@@ -1,4 +1,4 @@
-"""`debug` on a sample of the planted faults, one or two from each layer. benchmarks/debug.py scores them all."""
+"""`debug` on a sample of the planted faults, some from each layer. benchmarks/debug.py scores them all."""
 
 import pytest
 
@@ -25,6 +25,14 @@ SAMPLE = {
     "cumsum.bf16-workspace": "cause",
     "cumsum.carried-variable-changes-type": "cause",
     "diffusion.python-and-on-tensors": "latent",
+    "logsumexp.sum-not-rescaled": "cause",
+    "matmul.pointer-not-advanced": "cause",
+    "l2_heads.offset-lacks-a-factor": "cause",
+    "row_min.padded-with-zero": "latent",
+    "diffusion.neighbour-has-the-cell-s-mask": "cause",
+    "column_sum.grid-of-a-larger-tile": "cause",
+    "unit_norm.total-not-cleared": "latent",
+    "gemv.fp16-accumulator-that-gets-by": "latent",
 }
 
 
@@ -45,3 +53,12 @@ def test_a_correct_kernel_raises_no_alarm(name):
     assert result.ok, result.findings
     assert len(result.trials) > 10
     assert any("only a GPU" in gap for gap in result.not_checked)
+
+
+def test_an_edit_that_passes_only_at_smaller_sizes_is_not_called_a_mend(tmp_path):
+    """While the second tile is mostly padding, taking its minimum hides that a wrong factor rescales the sum."""
+    source = (CASES / "logsumexp.py").read_text().replace("tl.exp(top - new)", "(1 / (1 + new - top))")
+    (path := tmp_path / "case.py").write_text(source.replace('top = -float("inf")', "top = -100.0"))
+    result = diagnose(path)
+    assert not result.ok
+    assert not any("minimum in place of maximum, it passes" in finding.message for finding in result.findings)

@@ -12,6 +12,7 @@ from kernelsight.core.errors import InputError
 from kernelsight.debug.shrink import shrink
 from kernelsight.debug.shrink.confirming import failure_of
 from kernelsight.problem.worker import run_in_worker
+from planted import CASES
 
 pytest.importorskip("triton")
 
@@ -126,6 +127,13 @@ def test_a_wrong_intermediate_is_compared_with_the_reference_s_own(tmp_path):
 def test_a_condition_is_carried_into_the_test(tmp_path, wrong, condition):
     shrunk, _ = shrunk_and_mended(tmp_path, ("total = torch.zeros(1, device=x.device)", f"total = {wrong}"))
     assert shrunk.conditions == [condition]
+
+
+def test_a_sign_is_carried_into_the_test(tmp_path):
+    edit = ('other=float("inf")', "other=0.0")
+    path = planted(tmp_path, edit, (CASES / "row_min.py").read_text())
+    shrunk, _ = shrunk_and_mended(tmp_path, edit, path, None)
+    assert shrunk.cause.id == "wrong-padding"
 
 
 def test_sizes_stop_where_the_fault_would_go(tmp_path):

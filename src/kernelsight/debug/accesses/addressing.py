@@ -45,11 +45,11 @@ def overrun(site: Site, id: str, what: str) -> Diagnosis:
     for term, _, bound in _bounds(site):
         if bound - 1 in (*site.view.shape, site.view.span) and bound not in site.view.shape:
             message = f"{opening}. This mask lets index {bound - 1} through, which is one too many."
-            return site.diagnosis(id, "tail", message, "Compare with `<`.", _place(term))
+            return site.diagnosis(id, "tail", message, "Compare with `<`.", site.place_of(term))
     inclusive = [term for term, _ in comparisons(mask) if term.op.keyword in ("sle", "ule")]
     message = f"{opening}. This mask does not stop it."
     remedy = "Bound every axis of the block by its own size."
-    return site.diagnosis(id, "tail", message, remedy, _place(inclusive[0] if inclusive else mask.original()))
+    return site.diagnosis(id, "tail", message, remedy, site.place_of(inclusive[0] if inclusive else mask.original()))
 
 
 def _place(node: Node) -> Place:
@@ -141,7 +141,9 @@ def _wrong_bound(site: Site) -> Iterator[Diagnosis]:
             continue
         message = f"{_described(site)}. The index with stride {step} is bounded by {bound}, and its axis has {size}."
         if any(other == sizes[its or 0] for _, its, other in bounds) or bound not in site.view.shape:
-            yield site.diagnosis("mask-wrong-axis", "tail", message, "Bound each index by its own size.", _place(term))
+            yield site.diagnosis(
+                "mask-wrong-axis", "tail", message, "Bound each index by its own size.", site.place_of(term)
+            )
         else:
-            at = _address_line(site) if len(along) > 1 else _place(term)
+            at = _address_line(site) if len(along) > 1 else site.place_of(term)
             yield site.diagnosis("axes-swapped", "layout", message, "Check the order of the sizes and strides.", at)

@@ -89,13 +89,14 @@ def stop_if_wrapped(run: Run) -> None:
 def diagnosis(found: Peak) -> Diagnosis:
     name, span = f"`{found.buffer.name}`", View.of(found.buffer.tensor).span
     start = span * LIMIT // max(found.value, 1)
+    times = f"{start / span:.1f}" if start < 100 * span else f"{start // span:,}"
     opening = f"This 32-bit value behind an address in {name} reaches {found.value:,}"
     limit = Diagnosis(
         id="int32-limit",
         layer="capacity",
         standing="limit",
-        message=f"{opening}. It will overflow when {name} spans about {start:.2g} elements, {start / span:,.1f} times "
-        "as many as now.",
+        message=f"{opening}. It will overflow when {name} spans about {start:.2g} elements, {times} times as many "
+        "as now.",
         remedy="Cast the program id or the index to tl.int64 before multiplying.",
         kernel=found.run.launch.kernel,
         file=found.node.op.file,

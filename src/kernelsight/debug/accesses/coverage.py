@@ -74,6 +74,9 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
         if end == tile > 1 and not loops and _mask_moves(site, along.index(stride)):
             message += " Its mask moves from tile to tile, and its address does not."
             yield site.diagnosis("offset-left-out", "layout", message, "Add the tile's start to the address.")
+        elif end == tile > 1 and not loops and _is_in_a_loop_over(site, len(rows)):
+            message += " A loop runs over that axis, and this address does not move with it."
+            yield site.diagnosis("offset-left-out", "layout", message, "Advance the pointers in each step.")
         elif end == tile > 1 and not loops:
             names = [name for name, value in site.run.launch.configuration.items() if value == tile]
             at = source.argument_line(site.run, names[0]) if names else None
@@ -85,7 +88,7 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
             yield site.diagnosis("short-loop", "tail", f"{message} This loop ends early.", "Round its count up.", at)
         elif (mask := site.node.mask) and stride in along and not any(n.kind in LOADS for n in behind([mask])):
             terms = [term for term, axis in comparisons(mask) if axis == along.index(stride)] or [mask]
-            at = terms[0].op.file, terms[0].op.line
+            at = site.place_of(terms[0])
             message += " This mask leaves them out."
             yield site.diagnosis("mask-too-tight", "tail", message, "Bound the index by the axis's size.", at)
 
@@ -94,6 +97,12 @@ def _mask_moves(site: Site, axis: int) -> bool:
     sides = (side for term, its in comparisons(site.node.mask) if its == axis for side in term.inputs)
     kinds = ({node.kind for node in behind([side])} for side in sides)
     return any("tt.make_range" in one and one & {"index", "carried", "tt.get_program_id"} for one in kinds)
+
+
+def _is_in_a_loop_over(site: Site, size: int) -> bool:
+    loops = (node for node in site.run.flow.nodes.values() if node.kind == "scf.for")
+    around = (loop for loop in loops if any(op is site.node.op for op in loop.op.inner()))
+    return any(site.run.value(node) == size for loop in around for node in behind(loop.inputs[1:2]))
 
 
 def empty_grids(records: Records) -> Iterator[Diagnosis]:

@@ -63,6 +63,11 @@ class Site:
     def place(self) -> Place:
         return self.node.op.file, self.node.op.line
 
+    def place_of(self, term: Node) -> Place:
+        """The compiler merges equal terms and keeps the first's line, which may be that of another access."""
+        place = term.op.file, term.op.line
+        return self.place if any(other.place == place for other in self.run.sites.values()) else place
+
     @property
     def name(self) -> str:
         return f"`{self.buffer.name}`" if self.buffer.name else "a tensor"

@@ -6,6 +6,7 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
+from kernelsight.core.units import counted
 from kernelsight.debug.experiments.lab import Lab
 from kernelsight.debug.experiments.origins import argument_origin, grid_origin
 from kernelsight.debug.experiments.sizes import Sizer, shown
@@ -79,7 +80,10 @@ class Inquiry:
         return trial, outcome.seconds
 
     def _search(self, kind: str) -> Mend | None:
-        return self.lab.search(kind, *self._cheap) if self.interpreted else None
+        if not self.interpreted:
+            return None
+        trial, seconds = self._cheap
+        return self.lab.search(kind, trial, seconds, None if trial == self.trial else self.trial)
 
     def _stopped(self) -> Diagnosis:
         status, message, site = self.outcome.status, self.outcome.message.rstrip("."), self.outcome.site
@@ -131,11 +135,13 @@ class Inquiry:
         launches = self.outcome.launches[:4]
         passed = {value for one in launches for value in one.integers.values()} - {*self.trial.sizes.values()}
         axes = [(number, one, axis) for number, one in enumerate(launches) for axis in range(len(one.grid))]
-        for (step, fault), (number, launch, axis) in product({1: "short", -1: "long"}.items(), axes):
-            old, new = launch.grid[axis], launch.grid[axis] + step
+        # A grid that was sized for a larger tile is short by a factor.
+        times = (2, 4, 8) if any(one.id == "short-grid" for one in self.seen) else ()
+        for (factor, step), (number, launch, axis) in product([(1, 1), (1, -1), *product(times, [0])], axes):
+            old, new = launch.grid[axis], launch.grid[axis] * factor + step
             for recount in (None, (old, new))[: 1 + (old in passed)] if new > 0 else ():
-                change = f"{new} programs on axis {axis}"
-                if self._with(change, regrid=(number, axis, step), recount=recount).right:
+                change, fault = f"{counted(new, 'program')} on axis {axis}", "short" if new > old else "long"
+                if self._with(change, regrid=(number, axis, new - old), recount=recount).right:
                     message = f"The grid of {launch.kernel} is {fault}: with {change}, it is right."
                     return found(f"{fault}-grid", message, grid_origin(launch, axis))
         # A tensor may be larger than what is used of it.
@@ -155,7 +161,7 @@ class Inquiry:
         if self._aligned:
             self.when = "only where a tile is partly filled"
             mend = None if fault else self._search("tails")
-            if (mend and mend.whole) or not first.confirmed:
+            if (mend and mend.whole) or not first.confirmed or first.id == "never-written":
                 return self._tail(mend)
             return replace(first, layer="tail", confirmed=True, details=(*first.details, f"Right at {self._aligned}."))
         if self._equal:
@@ -261,6 +267,10 @@ class Inquiry:
         mend = self._search("steps")
         if mend and mend.kind in _BY_EDIT:
             return self._by_mend(mend, _BY_EDIT[mend.kind])
+        unread = [one for one in self.seen if one.evidence.get("access") == "load" and one.layer in ("tail", "layout")]
+        if unread and self.outcome.loops and not (mend and mend.whole):
+            message = f"This load does not follow the loop, and misses part of its tensor. {right}"
+            return found("wrong-index", message, Site(unread[0].file, unread[0].evidence["access_line"]))
         if not self.outcome.loops and not mend:
             return found("past-one-tile", f"It goes wrong once {name} is large. {right}", self._site([]))
         site = mend.site if mend else self.outcome.loops[0]

@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -140,7 +141,7 @@ class Bench:
         outcome.seconds, outcome.warnings = time.perf_counter() - began, heard
         outcome.allocations, outcome.strides_read = list(host.allocations), host.strides_read
         outcome.launches, outcome.configurations = list(host.launches.values()), host.configurations
-        outcome.kept = [site for site in made_first if site not in host.makers]
+        outcome.kept = [site for site in made_first if site.line and site not in host.makers]
         if code:
             code.describe(outcome)
             outcome.accesses = list(touches.found.values())
@@ -163,13 +164,15 @@ class Bench:
             touches = stack.enter_context(interpreter.observing(Touches()))
             yield code, touches, stack.enter_context(watching(given)) if trial.watch else None
 
-    def search(self, kind: str, trial: Trial, seconds: float) -> Mend | None:
+    def search(self, kind: str, trial: Trial, seconds: float, whole: Trial | None = None) -> Mend | None:
         if not self.interpreted:
             return None
         from kernelsight.debug.experiments.repair import Repair
 
         with warnings.catch_warnings(action="ignore"):
-            mend: Mend | None = getattr(Repair(trial, *self.prepare(trial), seconds), kind)()
+            larger = cache(lambda: Repair(whole, *self.prepare(whole), seconds)) if whole else None
+            repair = Repair(trial, *self.prepare(trial), seconds, larger)
+            mend: Mend | None = getattr(repair, kind)() or repair.by_chance
         return mend
 
     def compiled(self, kind: str, trial: Trial) -> tuple[list[Diagnosis], list[str]]:

@@ -2,6 +2,7 @@
 
 import itertools
 import struct
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -175,8 +176,11 @@ def strided(functions: list[Operation]) -> Iterator[Edit]:
         operations = list(function.inner())
         addressing = _addressing(operations)
         tiles = sorted({op.type.shape[0] for op in operations if op.name == "tt.make_range"})
+        uses = Counter(value for op in operations for value in op.operands)
         for op in operations:
             positions = {"tt.addptr": [1], "arith.addi": [0, 1]}.get(op.name, [])
+            if op.name == "arith.muli" and uses[op.results[0]] > 1:
+                positions = [0]  # An offset that several addresses share can be mended only where it is made.
             for position in positions if op.name == "tt.addptr" or addressing.intersection(op.results) else ():
                 kind = op.operand_types[position]
                 factors = {f"`{name[1:]}`": _made(op, "tt.splat", [name], kind=kind) for name in _integers(function)}
@@ -231,15 +235,26 @@ def between_steps(operations: list[Operation]) -> Iterator[Edit]:
     for loop in loops:
         body, names = loop.regions[0][0].operations, {name for _, name, _ in _carried(loop)}
         for number, op in enumerate(body):
-            factors = [one for one in body[:number] if one.name in ("math.exp", "math.exp2")]
-            for position, factor in itertools.product(range(len(op.operands)), factors):
+            for position, (making, factor) in itertools.product(range(len(op.operands)), _fades(loop, body[:number])):
                 kind, shape = op.operand_types[position], factor.type.shape
                 if op.operands[position] in names and _real(op) and kind.shape[: len(shape)] == shape:
                     column = Type(shape + (1,) * (len(kind.shape) - len(shape)), kind.element)
                     turned = replace(_made(op, "tt.reshape", factor.results, kind=column), operand_types=[factor.type])
                     product = _made(op, "arith.mulf", [op.operands[position], *turned.results], kind=kind)
-                    change = f"the running value multiplied by the factor from line {factor.line}"
-                    yield _edit("formula", op, change, _with_operand(op, position, turned, product))
+                    source = "exp(old - new) of the maximum on" if making else "the factor from"
+                    change = f"the running value multiplied by {source} line {factor.line}"
+                    yield _edit("formula", op, change, _with_operand(op, position, *making, turned, product))
+
+
+def _fades(loop: Operation, before: list[Operation]) -> Iterator[tuple[list[Operation], Operation]]:
+    """Factors that could rescale a running value, each after what must be added to make it."""
+    powers = [op for op in before if op.name in ("math.exp", "math.exp2")]
+    yield from (([], op) for op in powers)
+    for (_, old, new), name in itertools.product(_carried(loop), dict.fromkeys(op.name for op in powers)):
+        if new.name.startswith("arith.max") and any(op is new for op in before):
+            fall = _made(new, "arith.subf", [old, *new.results])
+            factor = _made(new, name, fall.results)
+            yield [fall, factor], factor
 
 
 def altered(operations: list[Operation]) -> Iterator[Edit]:

@@ -58,7 +58,8 @@ def _revalued(tensor: torch.Tensor, values: str | None) -> torch.Tensor:
         return tensor
     result = copied(tensor)
     flat = _storage(result).view(tensor.dtype)
-    flat.copy_(-flat.double().abs() if values == "negative" else flat.double() * LARGE)
+    wide = flat.double()
+    flat.copy_(wide * LARGE if values == "large" else wide.abs() if values == "positive" else -wide.abs())
     return result
 
 

@@ -65,15 +65,15 @@ class Lab:
         self._outcomes[repr(trial)] = outcome
         return outcome
 
-    def search(self, kind: str, trial: Trial, cost_s: float) -> Mend | None:
-        """`kind` names a method of `Repair`."""
+    def search(self, kind: str, trial: Trial, cost_s: float, whole: Trial | None = None) -> Mend | None:
+        """`kind` names a method of `Repair`. `whole` is the trial that this is a smaller copy of."""
         if trial.device != "cpu":
             return None
         if (key := f"{kind} {trial}") in self._mends:
             return self._mends[key]
         seconds = min(max(_SEARCH_S, _SEARCH_RUNS * cost_s), self.limit_s / 2)
         try:
-            mend: Mend | None = self._ask("cpu", "search", kind, replace(trial, watch=False), seconds)
+            mend: Mend | None = self._ask("cpu", "search", kind, replace(trial, watch=False), seconds, whole)
         except WorkerFailure as failure:
             self.not_checked.append(f"The search for a one-line mend {_summary(failure)}.")
             return None

@@ -8,7 +8,7 @@ from kernelsight.debug.experiments.causes import Inquiry
 from kernelsight.debug.experiments.lab import Lab
 from kernelsight.debug.experiments.origins import grid_origin
 from kernelsight.debug.experiments.sizes import Sizer, shown
-from kernelsight.debug.experiments.trial import Layout, Outcome, Site, Trial
+from kernelsight.debug.experiments.trial import Layout, Outcome, Sign, Site, Trial
 from kernelsight.debug.experiments.wording import found
 from kernelsight.debug.result import Diagnosis
 
@@ -232,28 +232,42 @@ class Probes:
             yield self._blame(change, trial, outcome, found("undefined-lanes", message, site))
 
     def _signs(self) -> Iterator[Diagnosis]:
-        change = "negative inputs"
-        trial, outcome = self._with(change, values="negative")
+        """Zero is harmless in a maximum until all else is below it, and in a minimum until all else is above it."""
+        yield from self._sign("negative")
+        yield from self._sign("positive")
+
+    def _sign(self, sign: Sign) -> Iterator[Diagnosis]:
+        change = f"{sign} inputs"
+        trial, outcome = self._with(change, values=sign)
         if outcome.status == "skipped":
-            trial, outcome = self._with("the first input negative", values="negative", only=0)
+            trial, outcome = self._with(f"the first input {sign}", values=sign, only=0)
         if outcome.right and self._with("odd, distinct sizes", sizes=self.sizer.nudged(-1))[1].right:
-            trial, outcome = self._with(change, values="negative", only=trial.only, sizes=self.sizer.nudged(-1))
+            trial, outcome = self._with(change, values=sign, only=trial.only, sizes=self.sizer.nudged(-1))
         if outcome.status == "skipped":
-            self.lab.not_checked.append("Negative inputs: the reference has no answer for them.")
+            self.lab.not_checked.append(f"{change.capitalize()}: the reference has no answer for them.")
         elif outcome.status == "wrong":
             diagnosis = self._inquiry(change, trial, outcome).cause()
             if diagnosis.layer == "precision":
                 diagnosis = replace(diagnosis, standing="limit")
             elif not diagnosis.confirmed and outcome.excess >= _MARGINAL:
-                message = "It is right for the case's inputs, and wrong when they are negative."
+                message = f"It is right for the case's inputs, and wrong when they are {sign}."
                 diagnosis = found("depends-on-sign", message, Site(diagnosis.file, diagnosis.line))
             yield self._blame(change, trial, outcome, diagnosis)
 
     def _accumulators(self) -> Iterator[Diagnosis]:
-        if self.base.narrow_sums and (mend := self.lab.search("accumulators", self.trial, self.base.seconds)):
-            error, promoted = mend.evidence["error_in_eps"], mend.evidence["promoted"]
-            message = f"This sum is kept in a narrow type. In fp32 the error falls from {error} to {promoted} epsilon."
-            yield found("narrow-accumulator", message, mend.site, evidence=mend.evidence)
+        """A sum that a loop carries loses more with each step, so what is slight here shows in a longer loop."""
+        if not self.base.narrow_sums:
+            return
+        for sizes in [self.trial.sizes, *(self.sizer.longer() if self.base.loops else ())]:
+            same = sizes == self.trial.sizes
+            trial, outcome = (self.trial, self.base) if same else self._with("a longer sum", sizes=sizes)
+            if outcome.status not in ("right", "wrong"):
+                continue
+            if mend := self.lab.search("accumulators", trial, outcome.seconds):
+                error, promoted = mend.evidence["error_in_eps"], mend.evidence["promoted"]
+                where = "In" if same else f"At {shown(sizes, self.trial.sizes)}, in"
+                message = f"This sum is kept in a narrow type. {where} fp32 the error falls from {error} to {promoted} "
+                yield found("narrow-accumulator", message + "epsilon.", mend.site, evidence=mend.evidence)
 
     def _strides(self) -> Iterator[Diagnosis]:
         """Code that asks an input for all its strides means to follow them. Other code may be for dense inputs only."""

@@ -24,8 +24,18 @@ _FITTING_STEPS = 8
 
 
 class Repair:
-    def __init__(self, trial: Trial, case: Case, inputs: list[Any], answer: Answer, seconds: float) -> None:
-        self.trial, self.case, self.inputs, self.answer = trial, case, inputs, answer
+    def __init__(
+        self,
+        trial: Trial,
+        case: Case,
+        inputs: list[Any],
+        answer: Answer,
+        seconds: float,
+        larger: Callable[[], "Repair"] | None = None,
+    ) -> None:
+        self.trial, self.case, self.inputs, self.answer, self._larger = trial, case, inputs, answer, larger
+        self.by_chance: Mend | None = None
+        """The first edit that passed at these sizes, and not at the larger ones."""
         self.before = self._try()
         self.original, self.first_host = self.code, self.host
         self.operations, self.functions = self.original.operations(), list(self.original.functions.values())
@@ -54,13 +64,21 @@ class Repair:
             return math.inf
         return float(self.answer.residual(self.output, self.given).square().mean().sqrt())
 
-    def _first(self, candidates: Iterable[Edit]) -> Mend | None:
+    def _holds_when_larger(self, edit: Edit) -> bool:
+        """Other sizes may compile to other code, which the edit does not fit."""
+        if self._larger is None or not edit.replacements.keys() <= set(map(id, (larger := self._larger()).operations)):
+            return True
+        return larger._try(edit.replacements).right
+
+    def _first(self, candidates: Iterable[Edit], *, fitted: bool = False) -> Mend | None:
         for edit in candidates:
             if time.process_time() > self.deadline:
                 break
             if self._try(edit.replacements).right:
-                return Mend(edit.kind, edit.site, edit.change)
-            if edit.kind == "formula" and (distance := self._distance()) < self.closest[0] < math.inf:
+                if fitted or self._holds_when_larger(edit):
+                    return Mend(edit.kind, edit.site, edit.change)
+                self.by_chance = self.by_chance or Mend(edit.kind, edit.site, edit.change, whole=False)
+            elif edit.kind == "formula" and (distance := self._distance()) < self.closest[0] < math.inf:
                 self.closest = distance, edit
         return None
 
@@ -103,9 +121,9 @@ class Repair:
             or self._first(edits.strided(self.functions))
             or self._first(edits.other_values(self.functions))
         )
-        if found is None and (edit := self.closest[1]):
+        if not (found or self.by_chance) and (edit := self.closest[1]):
             return Mend(edit.kind, edit.site, edit.change, whole=False)
-        return found or self.troubled(cancelling=False)
+        return found or self.by_chance or self.troubled(cancelling=False)
 
     def steps(self) -> Mend | None:
         """For a loop that is right while it takes one step."""
@@ -116,7 +134,7 @@ class Repair:
         if self.before.excess == math.inf:
             return None
         scales = edits.scaled(self.operations, constants=constants)
-        return self._first(edit for scale in scales for edit in self._fitted(scale))
+        return self._first((edit for scale in scales for edit in self._fitted(scale)), fitted=True)
 
     def _fitted(self, scale: Callable[[float], Edit]) -> Iterator[Edit]:
         """The secant method, in the least-squares sense. Each edit that is yielded gets run."""

@@ -101,6 +101,11 @@ class Sizer:
             if sizes := next((one for one in larger if self.affordable(one)), None):
                 yield sizes
 
+    def longer(self) -> Iterator[Sizes]:
+        """Each of the two largest sizes, several times over."""
+        for name, size in list(self.free.items())[:-3:-1]:
+            yield self.sizes | {name: _GROWTH * size}
+
     def halved(self) -> Iterator[Sizes]:
         """Smaller, with the same tails."""
         tile = self.tiles[-1]

@@ -8,6 +8,7 @@ from kernelsight.toolchain.interpreter import Options
 
 Sizes = dict[str, int]
 Layout = Literal["contiguous", "transposed", "sliced", "broadcast"]
+Sign = Literal["negative", "positive"]
 Status = Literal[
     "right", "wrong", "fault", "deadlock", "compile", "raised", "timeout", "crashed", "skipped", "needs-gpu"
 ]
@@ -24,7 +25,7 @@ class Trial:
     device: str = "cpu"
     options: Options = field(default_factory=Options)
     layout: Layout | None = None
-    values: Literal["negative", "large"] | None = None
+    values: Sign | Literal["large"] | None = None
     only: int | None = None
     """The one input that `layout` or `values` applies to."""
     fresh: int = 0

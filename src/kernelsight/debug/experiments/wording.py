@@ -9,7 +9,7 @@ KINDS: dict[str, tuple[Layer, str]] = {
     "wrong-formula": ("contract", "Compare this line with the reference, term by term."),
     "wrong-output": ("contract", "Return what the reference returns, in its shape and type."),
     "changed-input": ("contract", "Write to a new tensor, or clone the input first."),
-    "depends-on-sign": ("contract", "Look for a starting value, a clamp or a conversion that assumes positive inputs."),
+    "depends-on-sign": ("contract", "Look for a starting value, a clamp or a conversion that assumes one sign."),
     "across-tiles": ("contract", "Check what the loop carries from one step to the next, and how it is rescaled."),
     "raised": ("contract", "Mend the error, and run again."),
     "ignores-strides": ("layout", "Pass every stride and use it, or call .contiguous() in the wrapper."),

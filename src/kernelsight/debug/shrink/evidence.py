@@ -148,7 +148,7 @@ def _conditions(runner: Runner, plain: list[Specimen]) -> Iterator[tuple[Specime
         changes += [{"repeats": 10}, {"guards": True}]
         numbers = range(1, min(outcome.configurations, MOST_CONFIGURATIONS) + 1)
     changes += [{"configuration": number, "fresh": POISON} for number in numbers]
-    changes += [{"values": "negative"}, {"values": "negative", "only": 0}]
+    changes += [{"values": sign, "only": only} for sign in ("negative", "positive") for only in (None, 0)]
     changes += [{"layout": "transposed", "only": index} for index in outcome.strides_read]
     yield from (tried(changed(plain[0], change)) for change in changes)
     yield from map(tried, plain[1:])

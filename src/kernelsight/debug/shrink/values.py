@@ -15,7 +15,7 @@ _LAYOUTS = {
     "sliced": "torch.stack([{0}, {0}.flip(-1)], -1)",
     "broadcast": "{0}[:1].clone()",
 }
-_VALUES = {"negative": "(-{}.abs())", "large": f"({{}} * {LARGE})"}
+_VALUES = {"negative": "(-{}.abs())", "positive": "{}.abs()", "large": f"({{}} * {LARGE})"}
 
 
 def spellings(value: Any, index: int, trial: Trial) -> list[tuple[str, str]]:

@@ -20,7 +20,7 @@ from kernelsight.debug.diagnose import diagnose
 from kernelsight.debug.result import Result
 from kernelsight.problem.files import load_module
 from kernelsight.toolchain import interpreter
-from planted import CASES, Fault, faults
+from planted import CASES, MORE_CASES, Fault, faults
 
 MARK = re.compile(r" *# planted: (\w+).*")
 
@@ -113,7 +113,7 @@ def summarise(scores: list[Score]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, default=[CASES, CASES.with_name("hopper_cases")])
+    parser.add_argument("folders", nargs="*", type=Path, default=[CASES, MORE_CASES, CASES.with_name("hopper_cases")])
     parser.add_argument("--only", default="", help="only cases whose name contains this")
     arguments = parser.parse_args()
     cases = [case for folder in arguments.folders for case in collect(folder) if arguments.only in case.name]

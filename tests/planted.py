@@ -24,6 +24,7 @@ from kernelsight.problem.files import load_module
 from kernelsight.toolchain import interpreter, triton_compile
 
 CASES = Path(__file__).parent / "debug" / "cases"
+MORE_CASES = CASES.with_name("more_cases")
 HOPPER_SHARED_BYTES = 227 * 1024
 
 

@@ -3,9 +3,9 @@
 import pytest
 
 from kernelsight.debug.diagnose import diagnose
-from planted import CASES, faults
+from planted import CASES, MORE_CASES, faults
 
-FAULTS = {fault.name: fault for fault in faults()}
+FAULTS = {fault.name: fault for fault in faults() + faults(MORE_CASES)}
 SAMPLE = {
     "axpy.result-written-over-an-input": "cause",
     "layer_norm.unbiased-variance": "cause",
@@ -33,6 +33,14 @@ SAMPLE = {
     "column_sum.grid-of-a-larger-tile": "cause",
     "unit_norm.total-not-cleared": "latent",
     "gemv.fp16-accumulator-that-gets-by": "latent",
+    "distill_loss.temperature-not-squared": "cause",
+    "int4_matvec.splits-store-to-one-output": "cause",
+    "gated_recurrence.strides-passed-out-of-order": "cause",
+    "gated_recurrence.state-carried-into-the-next-sample": "cause",
+    "split_logsumexp.width-for-row-stride": "latent",
+    "descriptor_gemm.descriptor-offsets-swapped": "cause",
+    "token_histogram.block-counts-in-int8": "latent",
+    "column_norms.last-chunk-dropped": "cause",
 }
 
 

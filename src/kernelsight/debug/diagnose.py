@@ -96,7 +96,7 @@ def _judged(lab: Lab, trial: Trial, outcome: Outcome, probe: bool) -> Result:
         # What else was seen may be no more than the cause's effect.
         rest = [replace(one, confirmed=one.confirmed and cause.confirmed) for one in [*outcome.seen, *others]]
         rest = [one for one in rest if (one.layer, one.line) != (cause.layer, cause.line)]
-        if cause.confirmed and cause.layer == "precision":
+        if cause.confirmed and cause.layer in ("precision", "layout"):
             rest = [one for one in rest if one.id not in _UNUSED_ELEMENTS]
         symptom = _symptom(outcome, inquiry.when)
         return replace(result, findings=[cause, *rest], symptom=symptom, error_map=outcome.error_map)

@@ -135,6 +135,7 @@ class Inquiry:
         launches = self.outcome.launches[:4]
         passed = {value for one in launches for value in one.integers.values()} - {*self.trial.sizes.values()}
         axes = [(number, one, axis) for number, one in enumerate(launches) for axis in range(len(one.grid))]
+        axes = [(number, one, axis) for number, one, axis in axes if (one.kernel, axis) not in self.outcome.elastic]
         # A grid that was sized for a larger tile is short by a factor.
         times = (2, 4, 8) if any(one.id == "short-grid" for one in self.seen) else ()
         for (factor, step), (number, launch, axis) in product([(1, 1), (1, -1), *product(times, [0])], axes):
@@ -161,7 +162,11 @@ class Inquiry:
         if self._aligned:
             self.when = "only where a tile is partly filled"
             mend = None if fault else self._search("tails")
-            if (mend and mend.whole) or not first.confirmed or first.id == "never-written":
+            if (
+                (mend and mend.whole)
+                or first.id == "never-written"
+                or not (first.confirmed or first.id == "short-grid")
+            ):
                 return self._tail(mend)
             return replace(first, layer="tail", confirmed=True, details=(*first.details, f"Right at {self._aligned}."))
         if self._equal:

@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -74,10 +74,10 @@ class Bench:
                 del sys.modules[name]
         return load_case(self.path, self.candidate, self.device)
 
-    def prepare(self, trial: Trial) -> tuple[Case, list[Any], Answer]:
+    def prepare(self, trial: Trial, seed: int = 0) -> tuple[Case, list[Any], Answer]:
         case, doing = self.load(), "make_inputs()"
         try:
-            inputs, doing = making.made(case, trial), "the reference"
+            inputs, doing = making.made(case, trial, seed), "the reference"
             answer = Answer(case, inputs, self.device)
         except (Exception, SystemExit) as error:
             raise Refused(
@@ -169,9 +169,15 @@ class Bench:
             return None
         from kernelsight.debug.experiments.repair import Repair
 
+        def twin(other: Trial, seed: int) -> Repair | None:
+            with suppress(Refused):
+                return Repair(other, *self.prepare(other, seed), seconds)
+            return None
+
         with warnings.catch_warnings(action="ignore"):
-            larger = cache(lambda: Repair(whole, *self.prepare(whole), seconds)) if whole else None
-            repair = Repair(trial, *self.prepare(trial), seconds, larger)
+            repair = Repair(trial, *self.prepare(trial), seconds)
+            repair.larger = cache(partial(twin, whole, 0)) if whole else None
+            repair.revalued = cache(partial(twin, trial, 1))
             mend: Mend | None = getattr(repair, kind)() or repair.by_chance
         return mend
 

@@ -40,7 +40,7 @@ class Code(Observer):
         self.replacements = replacements or {}
         self.functions: dict[int, Operation] = {}
         self.seconds, self.configurations, self.staged_bytes = 0.0, 1, 0
-        self._stages = _DEFAULT_STAGES
+        self._stages, self._kernel, self._entries = _DEFAULT_STAGES, "", dict[str, Operation]()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -48,6 +48,7 @@ class Code(Observer):
 
         def run(functions: dict[str, Operation], arguments: list[Any], state: Any) -> None:
             self.functions |= {id(function): function for function in functions.values()}
+            self._entries[self._kernel] = next(iter(functions.values()))
             dots = [op for function in functions.values() for op in function.inner() if op.name == "tt.dot"]
             staged = (
                 math.prod(t.shape) * numbers.stored(t.element).itemsize for op in dots for t in op.operand_types[:2]
@@ -66,6 +67,7 @@ class Code(Observer):
 
     def launch(self, launch: Launch) -> None:
         self.configurations = max(self.configurations, launch.configurations)
+        self._kernel = launch.kernel
         self._stages = launch.configuration.get("num_stages") or _DEFAULT_STAGES
 
     def _rewritten(self, op: Operation) -> Operation:
@@ -87,6 +89,11 @@ class Code(Observer):
         moved = (op for op in operations if op.name in ("tt.make_range", "tt.descriptor_load"))
         outcome.tiles = sorted({length for op in moved for length in op.type.shape if length > 1})
         outcome.bounds = [name for function in self.functions.values() for name in _bounds(function)]
+        for kernel, entry in self._entries.items():
+            used = {value for op in entry.inner() for value in op.operands}
+            outcome.unused += ((kernel, name[1:]) for name in entry.regions[0][0].arguments if name not in used)
+            asked = (op.keyword for op in entry.inner() if op.name == "tt.get_num_programs")
+            outcome.elastic += ((kernel, "xyz".index(axis)) for axis in asked)
         outcome.seconds, outcome.configurations = self.seconds, self.configurations
         outcome.staged_bytes = self.staged_bytes
 

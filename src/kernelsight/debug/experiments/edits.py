@@ -307,8 +307,14 @@ def extended(operations: list[Operation]) -> Iterator[Edit]:
 
 
 def other_arguments(functions: list[Operation]) -> Iterator[Edit]:
-    """The wrong axis of the grid, or the wrong size or stride."""
+    """The wrong axis of the grid or of a descriptor, or the wrong size or stride."""
     for op in (op for function in functions for op in function.inner()):
+        if op.name in ("tt.descriptor_load", "tt.descriptor_store"):
+            offsets = [at for at, kind in enumerate(op.operand_types) if kind == Type((), "i32")]
+            for first, second in itertools.combinations(offsets, 2):
+                operands = list(op.operands)
+                operands[first], operands[second] = operands[second], operands[first]
+                yield _edit("index", op, "two of its offsets exchanged", [replace(op, operands=operands)])
         if op.name == "tt.get_program_id":
             for axis in (axis for axis in "xyz" if axis != op.keyword):
                 yield _edit("operand", op, f"program_id({'xyz'.index(axis)})", [replace(op, text=f" {axis} ")])

@@ -156,6 +156,7 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
             constants={name: given[name] for name, constant in whole.items() if constant},
             inputs={name: index for name, index in owners.items() if index is not None},
             strided=[name for name, value in tensors.items() if not value.is_contiguous()],
+            strides=[tuple(value.stride()) for value in tensors.values()],
         )
         self.launches.setdefault((record.site, record.kernel), record)
         return record

@@ -70,6 +70,8 @@ def _laid_out(tensor: torch.Tensor, layout: str | None) -> torch.Tensor:
         return tensor.mT.contiguous().mT
     if layout == "sliced":
         return torch.stack([tensor, tensor.flip(-1)], -1)[..., 0]
+    if layout == "padded":
+        return torch.cat([tensor, tensor.flip(-1)], -1)[..., : tensor.shape[-1]]
     if layout == "broadcast":
         return tensor[:1].clone().expand(tensor.shape)
     return tensor.contiguous()

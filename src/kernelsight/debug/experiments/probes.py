@@ -151,6 +151,7 @@ class Probes:
         if size <= _SMALL:
             return
         trial, outcome = self._with(f"a small {name}", sizes=self.trial.sizes | {name: _SMALL})
+        yield from self._at_small_sizes(trial, outcome)
         if outcome.status != "compile":
             return
         # Where the same tiles serve a larger size, the kernel is meant for any.
@@ -159,6 +160,14 @@ class Probes:
         if not (larger.right and _tiles(larger) == _tiles(self.base)):
             diagnosis = replace(diagnosis, standing="limit")
         yield self._blame(f"{name}={_SMALL}", trial, outcome, diagnosis)
+
+    def _at_small_sizes(self, trial: Trial, outcome: Outcome) -> Iterator[Diagnosis]:
+        """Formulas degenerate there, and few terms leave rounding in view, so only a clear cause is a fault."""
+        if outcome.status in ("wrong", "fault") and not 0 < outcome.excess < _MARGINAL:
+            change = shown(trial.sizes, self.trial.sizes)
+            diagnosis = self._inquiry(change, trial, outcome).cause()
+            is_clear = diagnosis.confirmed and diagnosis.layer not in ("contract", "precision")
+            yield self._blame(change, trial, outcome, diagnosis if is_clear else replace(diagnosis, standing="limit"))
 
     def _long_grids(self) -> Iterator[Diagnosis]:
         other = self._with("odd, distinct sizes", sizes=self.sizer.nudged(1))[1]
@@ -174,6 +183,7 @@ class Probes:
         if self.trial.sizes[name] not in passed - {1}:
             return
         trial, outcome = self._with("a size of 1", sizes=self.trial.sizes | {name: 1})
+        yield from self._at_small_sizes(trial, outcome)
         same_tiles = _tiles(outcome) == _tiles(self.base)[: len(outcome.launches)]
         if outcome.status == "compile" and same_tiles and "attribute" in outcome.message:
             yield self._blame(f"{name}=1", trial, outcome, Inquiry(self.lab, trial, outcome).cause())
@@ -272,18 +282,26 @@ class Probes:
     def _strides(self) -> Iterator[Diagnosis]:
         """Code that asks an input for all its strides means to follow them. Other code may be for dense inputs only."""
         layouts: tuple[Layout, ...] = ("transposed", "sliced", "broadcast")
-        for index in (index for index in self.base.strides_read if len(self.base.tensors[index]) > 1):
-            change = f"input {index} transposed"
-            trial, outcome = self._with(change, layout="transposed", only=index)
+        meant: list[tuple[int, Layout]] = [(index, "transposed") for index in self.base.strides_read]
+        meant += ((index, "padded") for index in self.base.strides_dropped)
+        for index, layout in (pair for pair in meant if len(self.base.tensors[pair[0]]) > 1):
+            change = f"input {index} {layout}"
+            trial, outcome = self._with(change, layout=layout, only=index)
             if outcome.silent:
                 yield self._blame(change, trial, outcome, self._inquiry(change, trial, outcome).cause())
         for layout in layouts:
-            outcome = self._with(f"inputs {layout}", layout=layout)[1]
-            if outcome.silent and not 0 < outcome.excess < _MARGINAL:
+            trial, outcome = self._with(change := f"inputs {layout}", layout=layout)
+            if not outcome.silent or 0 < outcome.excess < _MARGINAL:
+                continue
+            if self.interpreted and not any(one.strided for one in outcome.launches) and layout == "broadcast":
+                # It is not the strides, but that the values are all alike.
+                diagnosis = self._inquiry(change, trial, outcome).cause()
+                yield self._blame(change, trial, outcome, replace(diagnosis, standing="limit"))
+            else:
                 message = f"It assumes contiguous inputs, as the case gives it. With {layout} ones: {outcome.message}."
                 site = next((one.site for one in outcome.launches), Site(str(self.lab.path)))
                 yield found("ignores-strides", message, site, standing="limit")
-                return
+            return
 
     def _magnitudes(self) -> Iterator[Diagnosis]:
         trial, outcome = self._with("inputs 100 times as large", values="large")

@@ -17,25 +17,23 @@ from kernelsight.debug.experiments.grading import Answer
 from kernelsight.debug.experiments.host import Host
 from kernelsight.debug.experiments.inputs import copied
 from kernelsight.debug.experiments.origins import argument_origin
-from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Trial
+from kernelsight.debug.experiments.trial import Launched, Mend, Outcome, Site, Trial
 from kernelsight.toolchain import interpreter
 
 _FITTING_STEPS = 8
+Twin = Callable[[], "Repair | None"]
 
 
 class Repair:
-    def __init__(
-        self,
-        trial: Trial,
-        case: Case,
-        inputs: list[Any],
-        answer: Answer,
-        seconds: float,
-        larger: Callable[[], "Repair"] | None = None,
-    ) -> None:
-        self.trial, self.case, self.inputs, self.answer, self._larger = trial, case, inputs, answer, larger
-        self.by_chance: Mend | None = None
-        """The first edit that passed at these sizes, and not at the larger ones."""
+    larger: Twin | None = None
+    """At the sizes that this trial was shrunk from. An edit must pass there too."""
+    revalued: Twin | None = None
+    """With other inputs. A factor can be fitted to any few outputs, so it must pass there too."""
+    by_chance: Mend | None = None
+    """The first edit that passed here, and not there."""
+
+    def __init__(self, trial: Trial, case: Case, inputs: list[Any], answer: Answer, seconds: float) -> None:
+        self.trial, self.case, self.inputs, self.answer = trial, case, inputs, answer
         self.before = self._try()
         self.original, self.first_host = self.code, self.host
         self.operations, self.functions = self.original.operations(), list(self.original.functions.values())
@@ -64,18 +62,17 @@ class Repair:
             return math.inf
         return float(self.answer.residual(self.output, self.given).square().mean().sqrt())
 
-    def _holds_when_larger(self, edit: Edit) -> bool:
+    def bears_out(self, edit: Edit) -> bool:
         """Other sizes may compile to other code, which the edit does not fit."""
-        if self._larger is None or not edit.replacements.keys() <= set(map(id, (larger := self._larger()).operations)):
-            return True
-        return larger._try(edit.replacements).right
+        return not edit.replacements.keys() <= set(map(id, self.operations)) or self._try(edit.replacements).right
 
     def _first(self, candidates: Iterable[Edit], *, fitted: bool = False) -> Mend | None:
+        twin = self.revalued if fitted else self.larger
         for edit in candidates:
             if time.process_time() > self.deadline:
                 break
             if self._try(edit.replacements).right:
-                if fitted or self._holds_when_larger(edit):
+                if not (twin and (other := twin())) or other.bears_out(edit):
                     return Mend(edit.kind, edit.site, edit.change)
                 self.by_chance = self.by_chance or Mend(edit.kind, edit.site, edit.change, whole=False)
             elif edit.kind == "formula" and (distance := self._distance()) < self.closest[0] < math.inf:
@@ -171,9 +168,8 @@ class Repair:
 
                 if self._try(rebind=exchange).right:
                     change, passed = f"`{first}` and `{second}` exchanged", argument_origin(launch, first, follow=False)
-                    return Mend(
-                        "operand", self._use_of(first, second) or passed, change, evidence={"passed_at": passed.line}
-                    )
+                    used = None if _puts_strides_in_order(launch, first, second) else self._use_of(first, second)
+                    return Mend("operand", used or passed, change, evidence={"passed_at": passed.line})
         return None
 
     def _use_of(self, *names: str) -> Site | None:
@@ -251,3 +247,14 @@ class Repair:
         if trace.overflow and (cancelling or self.before.excess == math.inf):
             return Mend("overflow" if cancelling else "not-finite", trace.overflow, "the kernel in fp64", cancelling)
         return Mend("cancellation", trace.worst_difference, "the kernel in fp64") if cancelling else None
+
+
+def _puts_strides_in_order(launch: Launched, first: str, second: str) -> bool:
+    """If exchanging two arguments does, the call is at fault and not the kernel."""
+
+    def ordered(integers: dict[str, int]) -> int:
+        values = tuple(integers.values())
+        return sum(values[at : at + len(one)] == one for one in launch.strides if one[1:] for at in range(len(values)))
+
+    given = launch.integers
+    return ordered(given | {first: given[second], second: given[first]}) > ordered(given)

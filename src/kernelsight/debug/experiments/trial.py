@@ -7,7 +7,7 @@ from kernelsight.debug.result import Diagnosis
 from kernelsight.toolchain.interpreter import Options
 
 Sizes = dict[str, int]
-Layout = Literal["contiguous", "transposed", "sliced", "broadcast"]
+Layout = Literal["contiguous", "transposed", "sliced", "padded", "broadcast"]
 Sign = Literal["negative", "positive"]
 Status = Literal[
     "right", "wrong", "fault", "deadlock", "compile", "raised", "timeout", "crashed", "skipped", "needs-gpu"
@@ -56,6 +56,8 @@ class Launched:
     inputs: dict[str, int]
     """The parameters that were given one of the case's inputs, and which."""
     strided: list[str]
+    strides: list[tuple[int, ...]]
+    """Of each tensor."""
     grid: tuple[int, ...] = ()
 
 
@@ -92,6 +94,10 @@ class Outcome:
     loops: list[Site] = field(default_factory=list)
     bounds: list[str] = field(default_factory=list)
     """The integer parameters that a bare `arange` is compared with."""
+    unused: list[tuple[str, str]] = field(default_factory=list)
+    """Each kernel's integer parameters that it makes no use of."""
+    elastic: list[tuple[str, int]] = field(default_factory=list)
+    """Each kernel's axes on which it asks for the number of programs, and so is meant for any."""
     narrow_sums: list[Site] = field(default_factory=list)
     staged_bytes: int = 0
     """A generous guess at the shared memory that a launch needs."""
@@ -104,6 +110,17 @@ class Outcome:
     @property
     def right(self) -> bool:
         return self.status == "right"
+
+    @property
+    def strides_dropped(self) -> list[int]:
+        """The inputs whose rows' stride is passed to a kernel that makes no use of it."""
+        return [
+            index
+            for launch in self.launches
+            for index in launch.inputs.values()
+            if len(shape := self.tensors.get(index, ())) > 1
+            and any((launch.kernel, name) in self.unused for name, n in launch.integers.items() if n == shape[-1])
+        ]
 
     @property
     def silent(self) -> bool:

@@ -40,8 +40,8 @@ class Table(Bench):
         self.calls: list[tuple[Any, list[int], Any]] = []
         """Each launch's kernel, the case's lines that led to it, and its autotuner."""
 
-    def prepare(self, trial: Trial) -> tuple[Case, list[Any], Answer]:
-        case, inputs, self.answer = super().prepare(trial)
+    def prepare(self, trial: Trial, seed: int = 0) -> tuple[Case, list[Any], Answer]:
+        case, inputs, self.answer = super().prepare(trial, seed)
 
         def run(*given: Any) -> Any:
             self.calls = []

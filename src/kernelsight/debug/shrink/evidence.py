@@ -150,6 +150,7 @@ def _conditions(runner: Runner, plain: list[Specimen]) -> Iterator[tuple[Specime
     changes += [{"configuration": number, "fresh": POISON} for number in numbers]
     changes += [{"values": sign, "only": only} for sign in ("negative", "positive") for only in (None, 0)]
     changes += [{"layout": "transposed", "only": index} for index in outcome.strides_read]
+    changes += [{"layout": "padded", "only": index} for index in outcome.strides_dropped]
     yield from (tried(changed(plain[0], change)) for change in changes)
     yield from map(tried, plain[1:])
 

@@ -12,6 +12,7 @@ LONGEST_LITERAL = 32
 _LAYOUTS = {
     "contiguous": "{0}.contiguous()",
     "transposed": "{0}.mT.contiguous().mT",
+    "padded": "torch.cat([{0}, {0}.flip(-1)], -1)",
     "sliced": "torch.stack([{0}, {0}.flip(-1)], -1)",
     "broadcast": "{0}[:1].clone()",
 }

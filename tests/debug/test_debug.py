@@ -41,6 +41,15 @@ SAMPLE = {
     "descriptor_gemm.descriptor-offsets-swapped": "cause",
     "token_histogram.block-counts-in-int8": "latent",
     "column_norms.last-chunk-dropped": "cause",
+    "cross_spectrum.frame-pitch-in-complex-elements": "cause",
+    "overlap_add.frames-and-channels-interchanged": "cause",
+    "box_iou.overlap-counted-twice-in-union": "cause",
+    "bellman_ford.callers-distances-reused": "cause",
+    "retention_state.value-tile-sized-for-less": "cause",
+    "sobel_edges.helper-not-jitted": "cause",
+    "symmetrize.mirror-tile-not-transposed": "cause",
+    "trapezoid_rule.second-stage-of-fixed-width": "latent",
+    "bounding_extent.zeros-join-the-maximum": "latent",
 }
 
 
@@ -70,3 +79,16 @@ def test_an_edit_that_passes_only_at_smaller_sizes_is_not_called_a_mend(tmp_path
     result = diagnose(path)
     assert not result.ok
     assert not any("minimum in place of maximum, it passes" in finding.message for finding in result.findings)
+
+
+def test_an_input_that_the_wrapper_changes_is_found_at_that_line(tmp_path):
+    source = (CASES / "row_min.py").read_text().replace("    return out", "    x[0] += 1\n    return out")
+    (path := tmp_path / "case.py").write_text(source)
+    first = diagnose(path).findings[0]
+    assert (first.id, source.splitlines()[first.line - 1].strip()) == ("changed-input", "x[0] += 1")
+
+
+def test_a_configuration_that_the_autotuner_must_skip_is_a_limit(tmp_path):
+    result = diagnose(FAULTS["zca_whiten.stages-past-shared-memory"].write(tmp_path))
+    assert result.ok
+    assert "shared-memory" in [finding.id for finding in result.findings]

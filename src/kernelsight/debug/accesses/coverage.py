@@ -5,7 +5,6 @@ from itertools import islice, product
 
 import numpy as np
 
-from kernelsight.debug.accesses import source
 from kernelsight.debug.accesses.addressing import misread, steps
 from kernelsight.debug.accesses.flow import LOADS, Node, behind, comparisons, offsets
 from kernelsight.debug.accesses.records import Records, Site
@@ -13,6 +12,7 @@ from kernelsight.debug.accesses.replay import replay
 from kernelsight.debug.result import Diagnosis
 from kernelsight.toolchain.interpreter import Access
 from kernelsight.toolchain.interpreter.numbers import Value
+from kernelsight.toolchain.interpreter.ttir import Operation
 
 
 def explain(site: Site, missed: Value) -> Diagnosis | None:
@@ -49,7 +49,7 @@ def _short_grid(site: Site, missed: Value, opening: str) -> Iterator[Diagnosis]:
         if reached and np.mean(reached) > 0.4 and not idle:
             message = f"{opening}. The grid is {run.launch.grid}, and one more program along axis {axis} reaches them."
             remedy = "Round the grid up with triton.cdiv, and mask the last tile."
-            yield site.diagnosis("short-grid", "tail", message, remedy, source.grid_line(run, axis))
+            yield site.diagnosis("short-grid", "tail", message, remedy, run.grid_line(axis))
         reached.clear()
         read.clear()
 
@@ -70,7 +70,10 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
             continue
         message = f"{opening}: those from index {end}{label} on."
         tile = site.first.mask.shape[along.index(stride)] if stride in along else 1
-        loops = [node.op for node in behind(address) if node.kind in ("index", "carried")]
+        loops = _loops_behind(address)
+        terms = [term for term, axis in comparisons(site.node.mask) if axis is not None and along[axis] == stride]
+        if terms and not _loops_behind(terms):
+            loops = []  # They run over other axes.
         if end == tile > 1 and not loops and _mask_moves(site, along.index(stride)):
             message += " Its mask moves from tile to tile, and its address does not."
             yield site.diagnosis("offset-left-out", "layout", message, "Add the tile's start to the address.")
@@ -79,7 +82,7 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
             yield site.diagnosis("offset-left-out", "layout", message, "Advance the pointers in each step.")
         elif end == tile > 1 and not loops:
             names = [name for name, value in site.run.launch.configuration.items() if value == tile]
-            at = source.argument_line(site.run, names[0]) if names else None
+            at = site.run.argument_line(names[0]) if names else None
             remedy = "Loop over the axis in tiles, or make the tile at least as large."
             message += f" One tile of {tile} has to cover {len(rows)}."
             yield site.diagnosis("tile-too-small", "capacity", message, remedy, at)
@@ -87,10 +90,13 @@ def _short_axis(site: Site, holes: Value, opening: str) -> Iterator[Diagnosis]:
             at = loops[0].file, loops[0].line
             yield site.diagnosis("short-loop", "tail", f"{message} This loop ends early.", "Round its count up.", at)
         elif (mask := site.node.mask) and stride in along and not any(n.kind in LOADS for n in behind([mask])):
-            terms = [term for term, axis in comparisons(mask) if axis == along.index(stride)] or [mask]
-            at = site.place_of(terms[0])
+            at = site.place_of(terms[0] if terms else mask)
             message += " This mask leaves them out."
             yield site.diagnosis("mask-too-tight", "tail", message, "Bound the index by the axis's size.", at)
+
+
+def _loops_behind(nodes: list[Node]) -> list[Operation]:
+    return [node.op for node in behind(nodes) if node.kind in ("index", "carried")]
 
 
 def _mask_moves(site: Site, axis: int) -> bool:
@@ -108,7 +114,7 @@ def _is_in_a_loop_over(site: Site, size: int) -> bool:
 def empty_grids(records: Records) -> Iterator[Diagnosis]:
     for run in records.runs:
         if 0 in run.launch.grid and all(one.tensor.numel() for one in run.state.memory.buffers.values()):
-            file, line = source.grid_line(run, run.launch.grid.index(0))
+            file, line = run.grid_line(run.launch.grid.index(0))
             yield Diagnosis(
                 id="short-grid",
                 layer="tail",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelsight.debug import origins
 from kernelsight.debug.accesses.flow import Flow, Node
 from kernelsight.debug.accesses.shadow import Shadow, Shadows, View
 from kernelsight.debug.result import Diagnosis, Layer, Standing
@@ -28,6 +29,12 @@ class Run:
     state: State
     sites: dict[tuple[int, int], "Site"] = field(default_factory=dict)
     finished: bool = False
+
+    def grid_line(self, axis: int) -> Place:
+        return self.called_at[0], origins.grid_line(*self.called_at, axis)
+
+    def argument_line(self, name: str) -> Place:
+        return self.called_at[0], origins.argument_line(*self.called_at, self.launch.arguments, name)
 
     def value(self, node: Node) -> int | None:
         """That of an integer argument or constant."""

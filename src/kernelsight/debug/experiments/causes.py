@@ -1,5 +1,6 @@
 """From a trial that fails to its cause. Each step changes one thing, and the first change that matters names it."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -8,7 +9,6 @@ from typing import Any
 
 from kernelsight.core.units import counted
 from kernelsight.debug.experiments.lab import Lab
-from kernelsight.debug.experiments.origins import argument_origin, grid_origin
 from kernelsight.debug.experiments.sizes import Sizer, shown
 from kernelsight.debug.experiments.trial import Mend, Outcome, Site, Sizes, Touch, Trial
 from kernelsight.debug.experiments.wording import found
@@ -143,8 +143,10 @@ class Inquiry:
             for recount in (None, (old, new))[: 1 + (old in passed)] if new > 0 else ():
                 change, fault = f"{counted(new, 'program')} on axis {axis}", "short" if new > old else "long"
                 if self._with(change, regrid=(number, axis, new - old), recount=recount).right:
+                    if new < old and self._aligned:
+                        return None  # That only left out the partly filled tile.
                     message = f"The grid of {launch.kernel} is {fault}: with {change}, it is right."
-                    return found(f"{fault}-grid", message, grid_origin(launch, axis))
+                    return found(f"{fault}-grid", message, launch.grid_origin(axis))
         # A tensor may be larger than what is used of it.
         self.seen = [replace(one, confirmed=False) if one.id == "short-grid" else one for one in self.seen]
         return None
@@ -266,7 +268,7 @@ class Inquiry:
                 if search and (mend := self._search("steps")) and mend.whole:
                     return self._by_mend(mend, _BY_EDIT.get(mend.kind, "wrong-formula"))
                 message = f"{name}={self.trial.sizes[name]} does not fit one tile of {tile}={sizes[name]}. {right}"
-                return found("past-one-tile", message, argument_origin(launch, tile))
+                return found("past-one-tile", message, launch.argument_origin(tile))
         if not search:
             return None
         mend = self._search("steps")
@@ -287,6 +289,8 @@ class Inquiry:
         if self.seen and self.seen[0].layer in ("tail", "layout"):
             message = "This access misses elements of its tensor, even with whole tiles."
             return found("wrong-index", message, Site(self.seen[0].file, self.seen[0].line), confirmed=False)
+        if misplaced := self._misplaced():
+            return misplaced
         message = "It computes something else than the reference: no change of sizes, strides or precision mends it."
         touched = {(one.kernel, one.argument) for one in self.outcome.accesses}
         passed = {name: (one.kernel, name) for one in self.outcome.launches for name in one.inputs}
@@ -294,6 +298,24 @@ class Inquiry:
             message += f" Nothing that it stores depends on `{unread[0]}`."
         stores = [one for one in self.outcome.accesses if one.kind != "load"][::-1]
         return found("wrong-formula", message, self._site(stores), confirmed=False)
+
+    def _misplaced(self) -> Diagnosis | None:
+        """Where all of an input's elements are equal, it does not matter which are read. A formula still matters."""
+        for index in [*self.outcome.tensors, None]:
+            name = "every input" if index is None else f"input {index}"
+            first = self._with(f"{name} uniform", values="uniform", only=index)
+            if not first.right:
+                continue
+            # If the result does not depend on that one value, it passed for nothing.
+            second = self._with(f"{name} uniform", values="uniform again", only=index)
+            if second.right and not math.isclose(first.magnitude, second.magnitude, rel_tol=0.01):
+                launches = self.outcome.launches
+                given = {(one.kernel, name) for one in launches for name, i in one.inputs.items() if index in (i, None)}
+                loads = [one for one in self.outcome.accesses if one.kind == "load"]
+                site = self._site([one for one in loads if (one.kernel, one.argument) in given] or loads)
+                message = f"It takes the wrong elements: with one value throughout {name}, it is right."
+                return found("wrong-index", message, self.outcome.addresses.get(site, site), confirmed=False)
+        return None
 
     def _by_mend(self, mend: Mend, kind: str) -> Diagnosis:
         opening = _OPENINGS.get(kind, "This line takes the wrong elements.")

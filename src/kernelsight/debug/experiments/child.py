@@ -13,6 +13,7 @@ from dataclasses import replace
 from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import torch
@@ -104,6 +105,9 @@ class Bench:
         first.tensors = {i: tuple(one.shape) for i, one in enumerate(inputs) if isinstance(one, torch.Tensor)}
         first.strided = [index for index in first.tensors if not inputs[index].is_contiguous()]
         first.elements = sum(one.numel() for one in [*(inputs[i] for i in first.tensors), *answer.expected.values()])
+        first.magnitude = sum(
+            float(one.abs().double().sum()) for one in answer.expected.values() if one.dtype != torch.bool
+        )
         return first
 
     def _attempt(self, case: Case, trial: Trial, inputs: list[Any], answer: Answer) -> Outcome:
@@ -141,6 +145,7 @@ class Bench:
         outcome.seconds, outcome.warnings = time.perf_counter() - began, heard
         outcome.allocations, outcome.strides_read = list(host.allocations), host.strides_read
         outcome.launches, outcome.configurations = list(host.launches.values()), host.configurations
+        outcome.changed_at = host.changed_at
         outcome.kept = [site for site in made_first if site.line and site not in host.makers]
         if code:
             code.describe(outcome)
@@ -236,11 +241,25 @@ def _failure(error: BaseException) -> Outcome:
         return Outcome(status, error.reason, site)
     if any(kind.__name__ == "CompilationError" for kind in type(error).__mro__):
         return _compile_failure(error, site)
+    if plain := _plain_function(error):
+        return Outcome(
+            "compile",
+            f"the kernel calls `{plain.co_name}`, which lacks @triton.jit",
+            Site(plain.co_filename, plain.co_firstlineno),
+        )
     if any(sign in str(error) for sign in _NEEDS_GPU) and not torch.cuda.is_available():
         return Outcome("needs-gpu", described(error), site)
     if any(sign in str(error) for sign in ("illegal memory access", "misaligned address")):
         return Outcome("fault", described(error), site)
     return Outcome("raised", described(error), site)
+
+
+def _plain_function(error: BaseException) -> CodeType | None:
+    """Triton refuses one while it hashes the kernel, before it compiles anything."""
+    if "Unsupported function referenced" not in str(error):
+        return None
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    return getattr(frame.f_locals.get("val"), "__code__", None)
 
 
 def _compile_failure(error: BaseException, site: Site) -> Outcome:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
+from kernelsight.debug.accesses.flow import Flow, offsets
 from kernelsight.debug.experiments.trial import Outcome, Site, Touch
 from kernelsight.toolchain.interpreter import Access, Launch, Observer, hooks, numbers, observing, programs
 from kernelsight.toolchain.interpreter.ttir import Operation
@@ -90,12 +91,21 @@ class Code(Observer):
         outcome.tiles = sorted({length for op in moved for length in op.type.shape if length > 1})
         outcome.bounds = [name for function in self.functions.values() for name in _bounds(function)]
         for kernel, entry in self._entries.items():
+            outcome.addresses.update(_addresses(entry))
             used = {value for op in entry.inner() for value in op.operands}
             outcome.unused += ((kernel, name[1:]) for name in entry.regions[0][0].arguments if name not in used)
             asked = (op.keyword for op in entry.inner() if op.name == "tt.get_num_programs")
             outcome.elastic += ((kernel, "xyz".index(axis)) for axis in asked)
         outcome.seconds, outcome.configurations = self.seconds, self.configurations
         outcome.staged_bytes = self.staged_bytes
+
+
+def _addresses(function: Operation) -> Iterator[tuple[Site, Site]]:
+    for load in (node for node in Flow({"": function}).nodes.values() if node.kind == "tt.load"):
+        terms = offsets(load)
+        steps = [node.inputs[-1] for node in terms if node.kind == "carried" and node.inputs]
+        for nearest in [*steps, *(node for node in terms if node.kind == "arith.muli")][:1]:
+            yield site_of(load.op), site_of(nearest.op)
 
 
 def _bounds(function: Operation) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What shows without running the kernels. Runs inside a trial's process, and needs no GPU."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from kernelsight.debug import accesses
 from kernelsight.debug.case import Case
@@ -37,9 +38,11 @@ def budgets(case: Case) -> tuple[list[Diagnosis], list[str]]:
         calls.setdefault(launch.call, []).append(launch)
     diagnoses = []
     for choices in calls.values():
-        problems = []
+        problems: list[Diagnosis] = []
         for launch in choices:
             if (problem := _problem(launch)) is None:
+                skipped = "The autotuner passes over that configuration."
+                diagnoses += [replace(one, standing="limit", details=(skipped,)) for one in problems[:1]]
                 break
             problems.append(problem)
         else:

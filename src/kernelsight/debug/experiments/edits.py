@@ -184,7 +184,7 @@ def strided(functions: list[Operation]) -> Iterator[Edit]:
             for position in positions if op.name == "tt.addptr" or addressing.intersection(op.results) else ():
                 kind = op.operand_types[position]
                 factors = {f"`{name[1:]}`": _made(op, "tt.splat", [name], kind=kind) for name in _integers(function)}
-                factors |= {str(tile): _constant(op, tile, kind) for tile in tiles}
+                factors |= {str(tile): _constant(op, tile, kind) for tile in dict.fromkeys([*tiles, 2])}
                 for word, factor in factors.items():
                     product = _made(op, "arith.muli", [op.operands[position], *factor.results], kind=kind)
                     change = f"an offset multiplied by {word}"
@@ -279,7 +279,11 @@ def altered(operations: list[Operation]) -> Iterator[Edit]:
         if op.name == "tt.reduce" and len(set(op.operand_types[0].shape)) == 1 and len(op.type.shape) == 1:
             text = f" axis = {1 - int(op.attribute('axis'))}"
             yield _edit("formula", op, "the other axis reduced", [replace(op, text=text)])
-        if op.name in ("tt.load", "tt.dot") and len(op.type.shape) == 2 and len(set(op.type.shape)) == 1:
+        if (
+            op.name in ("tt.load", "tt.descriptor_load", "tt.dot")
+            and len(op.type.shape) == 2
+            and len(set(op.type.shape)) == 1
+        ):
             first = replace(op, results=[next(_fresh)])
             turned = replace(op, name="tt.trans", text="array<i32: 1, 0>", operands=first.results)
             yield _edit("transpose", op, "this block transposed", [first, turned])
@@ -344,6 +348,24 @@ def other_values(functions: list[Operation]) -> Iterator[Edit]:
                     change = f"the value from line {other.line} in place of an operand"
                     copy = _made(op, "tt.broadcast", other.results, kind=kind)
                     yield _edit("formula", op, change, _with_operand(op, position, copy))
+
+
+def other_terms(functions: list[Operation]) -> Iterator[Edit]:
+    """A term that was forgotten, though its value is at hand."""
+    for function in functions:
+        operations = [op for op in function.inner() if _real(op) and op.name != "arith.constant"]
+        for number, op in enumerate(operations):
+            alike = [one for one in operations[:number] if one.type == op.type]
+            for other in alike[:-7:-1] if op.name in ("arith.addf", "arith.subf", "arith.mulf", "arith.divf") else ():
+                for name in ("arith.addf", "arith.subf", "arith.mulf"):
+                    first = replace(op, results=[next(_fresh)])
+                    joined = replace(op, name=name, operands=[*first.results, *other.results])
+                    yield _edit(
+                        "formula",
+                        op,
+                        f"the value from line {other.line} joined on by {_WORDS[name]}",
+                        [first, joined],
+                    )
 
 
 def scaled(operations: list[Operation], *, constants: bool) -> Iterator[Callable[[float], Edit]]:

@@ -1,5 +1,6 @@
 """Stands between the wrapper and torch, and between the wrapper and its launches, on any device."""
 
+import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from kernelsight.optimize.judge.memory import GUARD, Guards, poison
 _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_empty, torch.Tensor.new_empty_strided)
 _NARROW = (torch.float16, torch.bfloat16)
 _SHORT = (torch.int8, torch.uint8, torch.int16)
+_IN_PLACE = re.compile(r"(?!requires_grad)[a-z]\w*[^_]_|__(setitem|iadd|isub|imul|itruediv)__")
 _OURS = (
     *(str(Path(spec.origin).parent) + "/" for spec in map(find_spec, ("torch", "triton")) if spec and spec.origin),
     str(Path(__file__).parents[2]) + "/",
@@ -45,6 +47,7 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
         self.short_integers: dict[Site, None] = {}
         self.makers: dict[Site, None] = {}
         """The lines that made a tensor."""
+        self.changed_at: dict[int, Site] = {}
         self.launches: dict[tuple[Site, str], Launched] = {}
         self.widened: frozenset[Site] = frozenset()
         """Lines at which a tensor of a narrow type is made with 32 bits instead."""
@@ -96,10 +99,23 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
             self.short_integers[site := caller()] = None
             if site in self.widened:
                 args, kwargs = tuple(map(_wide, args)), {name: _wide(value) for name, value in kwargs.items()}
+        if (args and _IN_PLACE.fullmatch(getattr(func, "__name__", ""))) or "out" in kwargs:
+            self._written(kwargs["out"] if "out" in kwargs else args[0])
         result = func(*args, **kwargs)
         if self.trial.second_call and isinstance(result, torch.Tensor):
             self.makers[caller()] = None
         return self._fresh(result) if func in _EMPTY else result
+
+    def _written(self, tensor: Any) -> None:
+        if isinstance(tensor, torch.Tensor) and (index := self._input_of(tensor)) is not None:
+            self.changed_at.setdefault(index, caller())
+
+    def _input_of(self, tensor: torch.Tensor) -> int | None:
+        """The one whose storage it is a view of."""
+        if tensor.layout != torch.strided or not (start := tensor.untyped_storage().data_ptr()):
+            return None
+        tensors = ((index, one) for index, one in enumerate(self.inputs) if isinstance(one, torch.Tensor))
+        return next((index for index, one in tensors if one.untyped_storage().data_ptr() == start), None)
 
     def _asked(self, tensor: torch.Tensor, axes: list[int]) -> None:
         frame: Any = sys._getframe(1)
@@ -142,12 +158,7 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
     def _recorded(self, kernel: Any, given: dict[str, Any]) -> Launched:
         tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
         whole = {p.name: p.is_constexpr for p in kernel.params if type(given.get(p.name)) is int}
-        storages = {
-            value.untyped_storage().data_ptr(): index
-            for index, value in enumerate(self.inputs)
-            if isinstance(value, torch.Tensor)
-        }
-        owners = {name: storages.get(value.untyped_storage().data_ptr()) for name, value in tensors.items()}
+        owners = {name: self._input_of(value) for name, value in tensors.items()}
         record = Launched(
             kernel.__name__,
             caller(),
@@ -158,7 +169,8 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
             strided=[name for name, value in tensors.items() if not value.is_contiguous()],
             strides=[tuple(value.stride()) for value in tensors.values()],
         )
-        self.launches.setdefault((record.site, record.kernel), record)
+        first = self.launches.setdefault((record.site, record.kernel), record)
+        first.inputs = record.inputs | first.inputs  # A loop may pass buffers in turn.
         return record
 
 

@@ -8,6 +8,7 @@ from kernelsight.debug.case import Case
 from kernelsight.debug.experiments.trial import Trial
 
 LARGE = 100
+_UNIFORM = {"uniform": 1.0, "uniform again": 0.6}
 
 
 def made(case: Case, trial: Trial, seed: int = 0) -> list[Any]:
@@ -58,6 +59,9 @@ def _revalued(tensor: torch.Tensor, values: str | None) -> torch.Tensor:
         return tensor
     result = copied(tensor)
     flat = _storage(result).view(tensor.dtype)
+    if values in _UNIFORM:
+        flat.fill_(float(tensor.double().abs().mean()) * _UNIFORM[values])
+        return result
     wide = flat.double()
     flat.copy_(wide * LARGE if values == "large" else wide.abs() if values == "positive" else -wide.abs())
     return result

@@ -6,7 +6,6 @@ from typing import Any
 
 from kernelsight.debug.experiments.causes import Inquiry
 from kernelsight.debug.experiments.lab import Lab
-from kernelsight.debug.experiments.origins import grid_origin
 from kernelsight.debug.experiments.sizes import Sizer, shown
 from kernelsight.debug.experiments.trial import Layout, Outcome, Sign, Site, Trial
 from kernelsight.debug.experiments.wording import found
@@ -33,7 +32,9 @@ def changed_inputs(lab: Lab, outcome: Outcome) -> Iterator[Diagnosis]:
         if writes and all(one.kind == "store" for one in touches):
             continue  # A buffer for the output.
         message = f"run() changes input {index}, which the reference leaves alone."
-        yield found("changed-input", message, writes[0] if writes else Site(str(lab.path)))
+        yield found(
+            "changed-input", message, writes[0] if writes else outcome.changed_at.get(index, Site(str(lab.path)))
+        )
 
 
 class Probes:
@@ -124,7 +125,7 @@ class Probes:
                     refused -= {name for name in refused if trial.sizes[name] != self.trial.sizes[name]}
                 yield from self._at_sizes(trial, outcome)
         yield from self._other_remainders()
-        for sizes in sizer.past_a_tile():
+        for sizes in [*sizer.past_a_tile(), *sizer.past_a_later_tile()]:
             yield from self._at_sizes(*self._with("more than one tile", sizes=sizes))
         for name in sizer.free:
             yield from self._size_of_one(name)
@@ -175,7 +176,7 @@ class Probes:
             for axis, (length, longer) in enumerate(zip(launch.grid, grown.grid, strict=False)):
                 if longer > length >= max(launch.grid[0] + 1, *launch.grid, _LONG_AXIS):
                     message = f"Axis {axis} of the grid {launch.grid} grows with the sizes, and CUDA ends it at 65,535."
-                    yield found("grid-limit", message, grid_origin(launch, axis), standing="limit")
+                    yield found("grid-limit", message, launch.grid_origin(axis), standing="limit")
 
     def _size_of_one(self, name: str) -> Iterator[Diagnosis]:
         """Triton turns an integer argument of 1 into a constant, which has another type."""

@@ -16,7 +16,6 @@ from kernelsight.debug.experiments.edits import Edit
 from kernelsight.debug.experiments.grading import Answer
 from kernelsight.debug.experiments.host import Host
 from kernelsight.debug.experiments.inputs import copied
-from kernelsight.debug.experiments.origins import argument_origin
 from kernelsight.debug.experiments.trial import Launched, Mend, Outcome, Site, Trial
 from kernelsight.toolchain import interpreter
 
@@ -118,7 +117,10 @@ class Repair:
             or self._first(edits.strided(self.functions))
             or self._first(edits.other_values(self.functions))
         )
-        if not (found or self.by_chance) and (edit := self.closest[1]):
+        # Some added term nearly always comes close, so only one that passes counts.
+        edit = self.closest[1]
+        found = found or self._first(edits.other_terms(self.functions))
+        if not (found or self.by_chance) and edit:
             return Mend(edit.kind, edit.site, edit.change, whole=False)
         return found or self.by_chance or self.troubled(cancelling=False)
 
@@ -167,7 +169,7 @@ class Repair:
                         given[a], given[b] = given[b], given[a]
 
                 if self._try(rebind=exchange).right:
-                    change, passed = f"`{first}` and `{second}` exchanged", argument_origin(launch, first, follow=False)
+                    change, passed = f"`{first}` and `{second}` exchanged", launch.argument_origin(first, follow=False)
                     used = None if _puts_strides_in_order(launch, first, second) else self._use_of(first, second)
                     return Mend("operand", used or passed, change, evidence={"passed_at": passed.line})
         return None

@@ -101,6 +101,15 @@ class Sizer:
             if sizes := next((one for one in larger if self.affordable(one)), None):
                 yield sizes
 
+    def past_a_later_tile(self) -> Iterator[Sizes]:
+        """A count that follows from the sizes, such as of a first launch's partial results, may have one tile too."""
+        for launch in self.outcome.launches:
+            for name, count in launch.integers.items():
+                tile = min((tile for tile in launch.constants.values() if tile >= count), default=0)
+                if name in self.outcome.bounds and count not in self.free.values() and 0 < count <= tile:
+                    larger = (self.sizes | {n: size * (tile + 1) // count + 1} for n, size in self.free.items())
+                    yield from filter(self.affordable, list(larger)[:-3:-1])
+
     def longer(self) -> Iterator[Sizes]:
         """Each of the two largest sizes, several times over."""
         for name, size in list(self.free.items())[:-3:-1]:

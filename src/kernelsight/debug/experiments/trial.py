@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from kernelsight.debug import origins
 from kernelsight.debug.result import Diagnosis
 from kernelsight.toolchain.interpreter import Options
 
@@ -25,7 +26,7 @@ class Trial:
     device: str = "cpu"
     options: Options = field(default_factory=Options)
     layout: Layout | None = None
-    values: Sign | Literal["large"] | None = None
+    values: Sign | Literal["large", "uniform", "uniform again"] | None = None
     only: int | None = None
     """The one input that `layout` or `values` applies to."""
     fresh: int = 0
@@ -60,6 +61,16 @@ class Launched:
     """Of each tensor."""
     grid: tuple[int, ...] = ()
 
+    def grid_origin(self, axis: int) -> Site:
+        file, line = self.site
+        return Site(file, origins.grid_line(file, line, axis)) if file and line else self.site
+
+    def argument_origin(self, name: str, *, follow: bool = True) -> Site:
+        file, line = self.site
+        if not (file and line):
+            return self.site
+        return Site(file, origins.argument_line(file, line, self.parameters, name, follow=follow))
+
 
 @dataclass
 class Outcome:
@@ -75,6 +86,8 @@ class Outcome:
     region: str = ""
     error_map: list[str] = field(default_factory=list)
     digest: int = 0
+    magnitude: float = 0.0
+    """The sum of the reference's absolute values."""
     varies: bool = False
     elements: int = 0
     seconds: float = 0.0
@@ -83,6 +96,8 @@ class Outcome:
     """The shapes of the inputs, by position."""
     strided: list[int] = field(default_factory=list)
     changed: list[int] = field(default_factory=list)
+    changed_at: dict[int, Site] = field(default_factory=dict)
+    """The line of the wrapper on which torch first wrote to an input."""
     strides_read: list[int] = field(default_factory=list)
     """The inputs that were asked for every one of their strides."""
     allocations: list[Site] = field(default_factory=list)
@@ -94,6 +109,8 @@ class Outcome:
     loops: list[Site] = field(default_factory=list)
     bounds: list[str] = field(default_factory=list)
     """The integer parameters that a bare `arange` is compared with."""
+    addresses: dict[Site, Site] = field(default_factory=dict)
+    """For a load, the nearest line that scales or advances its address."""
     unused: list[tuple[str, str]] = field(default_factory=list)
     """Each kernel's integer parameters that it makes no use of."""
     elastic: list[tuple[str, int]] = field(default_factory=list)

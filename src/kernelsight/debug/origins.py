@@ -1,14 +1,13 @@
 """Follows a launch's grid or argument back to the line of the wrapper that computed it."""
 
 import ast
+from collections.abc import Iterable
 from pathlib import Path
 
-from kernelsight.debug.experiments.trial import Launched, Site
 
-
-def _parsed(site: Site) -> list[ast.AST]:
+def _parsed(file: str) -> list[ast.AST]:
     try:
-        return list(ast.walk(ast.parse(Path(site.file or "").read_bytes())))
+        return list(ast.walk(ast.parse(Path(file).read_bytes())))
     except (OSError, SyntaxError, ValueError):
         return []
 
@@ -22,7 +21,7 @@ def _defined(nodes: list[ast.AST], value: ast.expr, axis: int | None = None) -> 
     """The line of the expression that a name, or one axis of a grid, stands for."""
     if isinstance(value, ast.Lambda):
         return _defined(nodes, value.body, axis)
-    if isinstance(value, ast.Tuple) and axis is not None and axis < len(value.elts):
+    if isinstance(value, ast.Tuple | ast.List) and axis is not None and axis < len(value.elts):
         return _defined(nodes, value.elts[axis])
     if not isinstance(value, ast.Name):
         return value.lineno
@@ -38,20 +37,24 @@ def _defined(nodes: list[ast.AST], value: ast.expr, axis: int | None = None) -> 
     return _defined(nodes, max(earlier, key=lambda pair: pair[0])[1], axis) if earlier else value.lineno
 
 
-def grid_origin(launch: Launched, axis: int) -> Site:
-    nodes = _parsed(launch.site)
-    call = _launch_call(nodes, launch.site.line or 0)
-    if call is None or not isinstance(call.func, ast.Subscript):
-        return launch.site
-    return Site(launch.site.file, _defined(nodes, call.func.slice, axis))
+def grid_line(file: str, line: int, axis: int) -> int:
+    """Where the number of programs along an axis was worked out, for the launch on this line."""
+    nodes = _parsed(file)
+    call = _launch_call(nodes, line)
+    return _defined(nodes, call.func.slice, axis) if call and isinstance(call.func, ast.Subscript) else line
 
 
-def argument_origin(launch: Launched, name: str, *, follow: bool = True) -> Site:
-    nodes = _parsed(launch.site)
-    if (call := _launch_call(nodes, launch.site.line or 0)) is None:
-        return launch.site
-    given = dict(zip(launch.parameters, call.args, strict=False))
+def argument_line(file: str, line: int, parameters: Iterable[str], name: str, *, follow: bool = True) -> int:
+    """Where the argument's value was worked out, or without `follow`, where it is passed."""
+    nodes = _parsed(file)
+    if (call := _launch_call(nodes, line)) is None:
+        return line
+    given = dict(zip(parameters, call.args, strict=False))
     given |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-    if name not in given:
-        return launch.site
-    return Site(launch.site.file, _defined(nodes, given[name]) if follow else given[name].lineno)
+    if name in given:
+        return _defined(nodes, given[name]) if follow else given[name].lineno
+    # It comes from a heuristic or an autotune configuration.
+    kernel = ast.unparse(call.func).partition("[")[0]
+    decorators = (one for n in nodes if isinstance(n, ast.FunctionDef) and n.name == kernel for one in n.decorator_list)
+    keys = (key for one in decorators for node in ast.walk(one) if isinstance(node, ast.Dict) for key in node.keys)
+    return min((key.lineno for key in keys if isinstance(key, ast.Constant) and key.value == name), default=line)

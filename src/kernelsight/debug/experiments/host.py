@@ -4,7 +4,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -112,10 +112,12 @@ class Host(TorchFunctionMode):  # type: ignore[misc]
 
     def _input_of(self, tensor: torch.Tensor) -> int | None:
         """The one whose storage it is a view of."""
-        if tensor.layout != torch.strided or not (start := tensor.untyped_storage().data_ptr()):
-            return None
-        tensors = ((index, one) for index, one in enumerate(self.inputs) if isinstance(one, torch.Tensor))
-        return next((index for index, one in tensors if one.untyped_storage().data_ptr() == start), None)
+        with suppress(RuntimeError):  # Sparse and traced tensors have no storage.
+            start = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.untyped_storage().data_ptr()
+            for index, one in enumerate(self.inputs if start else ()):
+                if isinstance(one, torch.Tensor) and one.untyped_storage().data_ptr() == start:
+                    return index
+        return None
 
     def _asked(self, tensor: torch.Tensor, axes: list[int]) -> None:
         frame: Any = sys._getframe(1)

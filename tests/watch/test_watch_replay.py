@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import signal
 import sys
@@ -44,6 +45,17 @@ def test_it_ends_when_its_reader_does(here):
     process.stdout.close()
     assert process.wait(60) == 0
     assert "Traceback" not in process.stderr.read()
+
+
+def test_a_reader_that_has_stopped_reading_does_not_keep_it_from_ending(here):
+    process = start(here, "--replay", DEMO, "--loop", "--every", "50ms", "--jsonl", "-")
+    assert process.stdout.readline().startswith("{")
+    with open(f"/proc/{process.pid}/fd/1", "wb", buffering=0) as pipe:
+        os.set_blocking(pipe.fileno(), False)
+        while pipe.write(b"x"):
+            pass
+    process.terminate()
+    assert process.wait(60) == 0
 
 
 def test_the_view_resizes_saves_suspends_and_restores_the_terminal(here):

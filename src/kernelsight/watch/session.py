@@ -4,6 +4,7 @@ import math
 import select
 import signal
 import socket
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ VERSION = 1
 """Of the JSON."""
 
 _STOPS = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP}
+_GRACE_S = 5
+"""After being told to stop, for a reader that has stopped reading."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,6 +137,11 @@ class Session:
             self._terminal.draw(view.screen(gpus, self._chosen, self._notes, self._status))
 
 
+def _heard(number: int, _: object) -> None:
+    if number in _STOPS:
+        signal.alarm(signal.alarm(0) or _GRACE_S)
+
+
 @contextmanager
 def _signals(numbers: set[signal.Signals]) -> Iterator[socket.socket]:
     """Each arrives as a byte, so that none interrupts a save or a frame. `nohup` keeps its effect."""
@@ -142,10 +150,12 @@ def _signals(numbers: set[signal.Signals]) -> Iterator[socket.socket]:
         writer.setblocking(False)
         wakeup = signal.set_wakeup_fd(writer.fileno(), warn_on_full_buffer=False)
         ignored = {signal.SIGHUP} if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else set()
-        before = {number: signal.signal(number, lambda *_: None) for number in numbers - ignored}
+        before = {number: signal.signal(number, _heard) for number in numbers - ignored}
+        before[signal.SIGALRM] = signal.signal(signal.SIGALRM, lambda *_: sys.exit())
         try:
             yield reader
         finally:
+            signal.alarm(0)
             for number, handler in before.items():
                 signal.signal(number, handler)
             signal.set_wakeup_fd(wakeup)

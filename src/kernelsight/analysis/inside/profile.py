@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -151,8 +152,17 @@ def of_function(function: Function, sources: Sources) -> Profile:
     return Profile(kernel, Device(capability=divmod(number, 10) if number else None), function, sources=sources)
 
 
+_of_captures = WeakKeyDictionary[Capture, list[Profile]]()
+
+
 def of_capture(capture: Capture) -> list[Profile]:
-    """One for each kernel shape that has metrics or code, the costliest first."""
+    """One for each kernel shape that has metrics or code, the costliest first. They are kept while the capture is."""
+    if capture not in _of_captures:
+        _of_captures[capture] = _read(capture)
+    return list(_of_captures[capture])
+
+
+def _read(capture: Capture) -> list[Profile]:
     if not (capture.count("metrics") or capture.count("code")):
         return []
     metrics, sources = defaultdict[int, dict[str, float]](dict), defaultdict[str, dict[int, str]](dict)

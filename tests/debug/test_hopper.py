@@ -58,6 +58,45 @@ def test_a_planted_fault_is_the_only_finding(name):
     assert (finding.layer, not_checked) == ("sync", [])
 
 
+def edited(folder, *edits):
+    source = (CASES / "specialised.py").read_text()
+    for right, wrong in edits:
+        assert right in source
+        source = source.replace(right, wrong, 1)
+    (path := folder / "case.py").write_text(source)
+    (finding,), _ = check_case(load_case(path))
+    return finding, source.splitlines()[finding.line - 1]
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "id", "text"),
+    [
+        ("mbarrier.expect(", "# mbarrier.expect(", "missing-expect", "shared(a, "),
+        ("arrive(empty.index(slot))", "arrive(empty.index((slot + 1) % 3))", "wrong-barrier", "mbarrier.arrive"),
+        ("slot, lap = k % 3, k // 3", "slot, lap = k % 4 % 3, k % 4 // 3", "ring-out-of-turn", "wait(empty"),
+    ],
+)
+def test_a_hang_is_traced_to_the_statement_behind_it(tmp_path, right, wrong, id, text):
+    finding, line = edited(tmp_path, (right, wrong))
+    assert finding.id == id
+    assert text in line
+
+
+def test_a_helper_s_barriers_and_lines_are_told_by_its_callers(tmp_path):
+    made = "gl.allocate_shared_memory(gl.int64, [3, 1], mbarrier.MBarrierLayout())"
+    helpers = f"@gluon.jit\ndef barriers():\n    ring = {made}\n    return ring\n"
+    helpers += "@gluon.jit\ndef take(barrier, lap):\n    mbarrier.wait(barrier, lap & 1)\n@gluon.jit"
+    finding, line = edited(
+        tmp_path,
+        (f"empty = {made}", "empty = barriers()"),
+        ("mbarrier.wait(empty.index(slot), (lap & 1) ^ 1)", "take(empty.index(slot), lap)  # here"),
+        ("@gluon.jit", helpers),
+    )
+    assert (finding.id, line.strip()) == ("wrong-parity", "mbarrier.wait(barrier, lap & 1)")
+    assert "empty.ring[0]" in finding.message
+    assert f"called from line {line_of(tmp_path / 'case.py', '# here')}" in finding.message
+
+
 @pytest.mark.parametrize(("name", "size"), [("single", "N"), ("specialised", "K")])
 @pytest.mark.parametrize("length", [64, 136, 1024])
 def test_the_correct_twins_are_clean(name, size, length):

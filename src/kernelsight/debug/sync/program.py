@@ -80,6 +80,8 @@ class Action:
     line: int | None = None
     turn: str = ""
     """Which pass of the loops around it, such as `k=3`."""
+    caller: int | None = None
+    """The line that called the helper in which it stands."""
 
     @property
     def site(self) -> tuple[str, str, str | None, int | None]:
@@ -88,7 +90,8 @@ class Action:
 
     @property
     def where(self) -> str:
-        return ", ".join(filter(None, [f"line {self.line}" if self.line else "", self.turn])) or "no line known"
+        parts = [self.line and f"line {self.line}", self.caller and f"called from line {self.caller}", self.turn]
+        return ", ".join(str(part) for part in parts if part) or "no line known"
 
 
 @dataclass(frozen=True)

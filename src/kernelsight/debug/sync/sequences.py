@@ -51,7 +51,8 @@ def sequences_of(run: Run) -> Sequences:
 
 def _label(program: Program, action: Action, waits_before: int) -> str:
     named = AUTOSYNC.fullmatch(action.target)
-    label = f"{action.op} {named['role'] if named else ring_of(action.target)}"
+    op = "expect" if action.op == "arrive" and action.bytes > 0 else action.op
+    label = f"{op} {named['role'] if named else ring_of(action.target)}"
     if action.op == "wait" and isinstance(program.objects[action.target], MBarrier):
         return label + (" (flipped)" if (action.parity - waits_before) % 2 else "")
     return label + (f" ({action.bytes} B)" if action.bytes else "")

@@ -43,7 +43,8 @@ def print_report(console: Console, report: Report) -> None:
         show(plain(f"  {finding.remedy}", "green"))
     for gap in report.not_checked:
         show(plain(f"Not checked. {gap}", "dim"))
-    total = counted(len(report.findings), "finding") if report.findings else "No fault in what was checked"
+    clean = "Nothing could be run" if report.not_checked and not report.schedules else "No fault in what was checked"
+    total = counted(len(report.findings), "finding") if report.findings else clean
     over = f", over {counted(report.schedules, 'schedule')}" if report.schedules else ""
     show(plain(f"{total}{over}." + " --json has them all." * (len(report.findings) > _MOST_FINDINGS)))
 

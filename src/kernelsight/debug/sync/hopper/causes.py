@@ -10,6 +10,7 @@ from kernelsight.debug.sync.clocks import Step
 from kernelsight.debug.sync.hopper.effects import STORES
 from kernelsight.debug.sync.hopper.exits import left_early
 from kernelsight.debug.sync.hopper.repairs import hopper_repairs
+from kernelsight.debug.sync.hopper.rings import out_of_turn
 from kernelsight.debug.sync.hopper.trace import Trace
 from kernelsight.debug.sync.model import Report, check, faults_of
 from kernelsight.debug.sync.program import MBarrier, Program, blame, ring_of
@@ -27,9 +28,12 @@ def explained(program: Program, trace: Trace) -> Report:
     run = Run(program, next(schedules(program)))
     symptoms = symptoms or list(_unwritten(run))
     cause = _mended(program, symptoms)
-    if not cause and (cause := left_early(run, trace)) and symptoms:
+    # Holding another signal back can hide the race that a missing wait leaves.
+    if not cause or cause.id == "signal-too-early":
+        cause = _idle_barrier(program, symptoms) or cause
+    if not cause and (cause := left_early(run, trace) or (out_of_turn(program) if symptoms else None)) and symptoms:
         cause = replace(cause, details=_told(symptoms))
-    findings = [cause] if cause else _with_idle_barriers(program, symptoms) or list(_stores_in_flight(program))
+    findings = [cause] if cause else symptoms or list(_stores_in_flight(program))
     # Working kernels often prefetch one tile too many, so by itself that is no finding.
     loose = [] if findings else list(_unawaited(program))[:1]
     return replace(
@@ -110,7 +114,7 @@ def _stores_in_flight(program: Program) -> Iterator[Diagnosis]:
             )
 
 
-def _with_idle_barriers(program: Program, symptoms: list[Diagnosis]) -> list[Diagnosis]:
+def _idle_barrier(program: Program, symptoms: list[Diagnosis]) -> Diagnosis | None:
     """A race beside a barrier that is signalled and never waited on: that wait is what is missing."""
     steps = [(actor.name, action) for actor in program.actors for action in actor.actions]
     on_barriers = [step for step in steps if isinstance(program.objects.get(step[1].target), MBarrier)]
@@ -118,11 +122,11 @@ def _with_idle_barriers(program: Program, symptoms: list[Diagnosis]) -> list[Dia
     idle = [(actor, action) for actor, action in on_barriers if ring_of(action.target) not in waited]
     races = [each for each in symptoms if "slot" in each.evidence]
     if not (idle and races and program.complete):
-        return symptoms
+        return None
     # Whoever signals it is the one to be waited for, so the other side of the race is to blame.
     writer_signals = any(actor == races[0].evidence.get("writer") for actor, _ in idle)
     race = next((each for each in races if (each.id == "slot-overwritten") != writer_signals), None)
     race = race or replace(races[0], line=races[0].evidence.get("other_line", races[0].line))
     rings = " or ".join(dict.fromkeys(ring_of(action.target) for _, action in idle))
     message, remedy = f"Nothing ever waits on {rings}. {race.message}", f"Wait on {rings} before this line."
-    return [replace(race, id="missing-wait", message=message, remedy=remedy)]
+    return replace(race, id="missing-wait", message=message, remedy=remedy)

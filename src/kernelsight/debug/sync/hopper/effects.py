@@ -10,7 +10,7 @@ from typing import Any
 from kernelsight.debug.sync.hopper import views
 from kernelsight.debug.sync.hopper.control import NotChecked, origin, required
 from kernelsight.debug.sync.hopper.scalars import Unknown, Varying
-from kernelsight.debug.sync.hopper.trace import Decision, Partition, Trace, Use, partition_names
+from kernelsight.debug.sync.hopper.trace import Decision, Partition, Trace, Use, call_of, partition_names
 from kernelsight.debug.sync.hopper.ttgir import Operation
 from kernelsight.debug.sync.hopper.views import View
 from kernelsight.debug.sync.program import Action, MBarrier, NamedBarrier, Op, blame
@@ -138,6 +138,7 @@ class Hopper:
     def _allocate(self, at: Operation, *contents: Any) -> View:
         if at not in self._allocations:
             name = at.variable or ("barrier" if "1xi64" in at.result_type else "buffer")
+            name = ".".join(filter(None, [call_of(at)[1], name]))
             self._variables[name] += 1
             number = self._variables[name]
             self._allocations[at] = views.allocated(name if number == 1 else f"{name}#{number}", at)
@@ -217,7 +218,9 @@ class Hopper:
 
     def _action(self, at: Operation, op: Op, target: str = "", **more: Any) -> Action:
         turn = "iteration " + ".".join(map(str, self.turns)) if self.turns else ""
-        return Action(op, target, file=at.sources[0][0], line=at.sources[0][1], turn=turn, **more)
+        return Action(
+            op, target, file=at.sources[0][0], line=at.sources[0][1], turn=turn, caller=call_of(at)[0], **more
+        )
 
     def _holds(self, at: Operation, predicate: Any) -> bool:
         return bool(self._known(at, predicate, "a predicate"))

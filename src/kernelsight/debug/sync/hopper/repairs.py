@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from kernelsight.debug.sync.hopper.effects import COPIES, STORES, WGMMA
+from kernelsight.debug.sync.hopper.rings import places
 from kernelsight.debug.sync.program import Action, MBarrier, Program, blame, ring_of
 from kernelsight.debug.sync.repairs import Repair, repairs
 
@@ -15,9 +16,11 @@ def hopper_repairs(program: Program, suspects: set[int | None]) -> Iterator[Repa
     """The most specific first, since a broad change can hide a narrow fault. `suspects` are the symptoms' lines."""
     yield from _arrivals(program)
     yield from repairs(program, set())
+    yield from _added_expects(program)
     yield from _late_signals(program)
     yield from _stricter_waits(program)
     yield from _added_waits(program, suspects)
+    yield from _other_barriers(program)
 
 
 def _arrivals(program: Program) -> Iterator[Repair]:
@@ -28,6 +31,38 @@ def _arrivals(program: Program) -> Iterator[Repair]:
             remedy = f"Arrive with a count of 1, or raise the count at line {barrier.line}. One thread arrives for all."
             mended = _changed(program, site, lambda action: [replace(action, count=1)])
             yield blame("wrong-arrival-count", site, fault, remedy), mended
+
+
+def _added_expects(program: Program) -> Iterator[Repair]:
+    expected = {ring_of(site.target) for site in _sites(program, lambda one: one.op != "copy" and one.bytes > 0)}
+    copies = _sites(program, lambda action: action.op == "copy" and ring_of(action.target) not in expected)
+    firsts = {ring_of(site.target): site.site for site in reversed(copies)}
+
+    def edit(action: Action) -> list[Action]:
+        if action.site != firsts.get(ring := ring_of(action.target)):
+            return [action]
+        total = sum(site.bytes for site in copies if ring_of(site.target) == ring)
+        return [Action("arrive", action.target, bytes=total), action]
+
+    for site in copies[:1]:
+        fault = f"This copy pays its bytes to {ring_of(site.target)} ({site.where}), which never expects any."
+        remedy = "Call mbarrier.expect with the bytes of one phase first."
+        yield blame("missing-expect", site, fault, remedy), _each_changed(program, edit)
+
+
+def _other_barriers(program: Program) -> Iterator[Repair]:
+    """Where either side would do, a signal comes first: a wait mostly shares its index with the slot that follows."""
+    known = places(program)
+    for site in sorted(_sites(program, lambda action: action.target in known), key=lambda site: site.op == "wait"):
+        for step, which in ((-1, "before"), (1, "after")):
+
+            def edit(action: Action, step: int = step) -> list[Action]:
+                index, length = known.get(action.target, (0, 1))
+                return [replace(action, target=f"{ring_of(action.target)}[{(index + step) % length}]")]
+
+            fault = f"This takes {site.target} ({site.where}), and needs the barrier {which} it in the ring."
+            remedy = "Give a barrier the index of the slot that it stands for."
+            yield blame("wrong-barrier", site, fault, remedy), _changed(program, site, edit)
 
 
 def _late_signals(program: Program) -> Iterator[Repair]:
@@ -91,4 +126,8 @@ def _edited(program: Program, edit: Callable[[list[Action]], list[Action]]) -> P
 
 
 def _changed(program: Program, site: Action, edit: Callable[[Action], list[Action]]) -> Program:
-    return _edited(program, lambda old: [new for one in old for new in (edit(one) if one.site == site.site else [one])])
+    return _each_changed(program, lambda one: edit(one) if one.site == site.site else [one])
+
+
+def _each_changed(program: Program, edit: Callable[[Action], list[Action]]) -> Program:
+    return _edited(program, lambda old: [new for one in old for new in edit(one)])

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import re
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
@@ -62,6 +63,17 @@ def partition_names(operation: Operation) -> list[str]:
     kernel = _function_at(*operation.sources[-1])
     names = [_function_of(region, kernel) or f"partition {at}" for at, region in enumerate(operation.regions)]
     return [f"{name} {at}" if names.count(name) > 1 else name for at, name in enumerate(names)]
+
+
+@lru_cache(maxsize=4096)
+def call_of(operation: Operation) -> tuple[int | None, str]:
+    """For an operation in a helper, the line that calls it, and the variable that takes the result."""
+    for file, line in operation.sources[1:2]:
+        text = linecache.getline(file, line)
+        if "warp_specialize" not in text and _function_at(*operation.sources[0]) in text:
+            assigned = re.match(r"\s*(\w+) *=[^=]", text)
+            return line, assigned[1] if assigned else ""
+    return None, ""
 
 
 def _function_of(region: list[Block], kernel: str) -> str:

@@ -85,3 +85,12 @@ def test_resizing_keeps_the_rest_of_the_text(tmp_path):
     path = tmp_path / "sizes.py"
     path.write_text('name, a, b = "é", 1_024, 0x40  # 64\nclass Model:\n    width = 64\n', encoding="utf-8")
     assert resized(path, {1024: 7, 64: 5}) == 'name, a, b = "é", 7, 5  # 64\nclass Model:\n    width = 64\n'
+
+
+def test_a_layer_that_is_cast_when_it_is_built(tmp_path):
+    (path := tmp_path / "problem.py").write_text(
+        "import torch\nclass Model(torch.nn.Sequential):\n"
+        "    def __init__(self):\n        super().__init__(torch.nn.Linear(4, 4).half())\n"
+        "def get_inputs():\n    return [torch.rand(2, 4).half()]\n"
+    )
+    assert {tensor.dtype for node in trace(load_problem(path)).nodes for tensor in tensors(node)} == {torch.float16}

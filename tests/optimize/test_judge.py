@@ -110,7 +110,7 @@ BATCH_STATISTICS = "return nn.functional.batch_norm(x, None, None, self.norm.wei
         (DOUBLE, source("assert len(x) == 8\nreturn x * 2"), ["fixed-shapes"]),
         (source("return x.softmax(1)"), source("return x.exp() / x.exp().sum(1, True)"), ["overflow-risk"]),
         (source("return x.sqrt()"), source("return x.abs().sqrt()"), []),
-        (source("return self.norm(x)", NORM), source(BATCH_STATISTICS, NORM), ["one-mode-only"]),
+        (source("return self.norm(x)", NORM), source(BATCH_STATISTICS, NORM), ["stale-statistics", "one-mode-only"]),
         (source("return self.drop(x)", DROPOUT), source("return self.drop(x)", DROPOUT), []),
         (source("return self.drop(x)", DROPOUT), source("return x.clone()"), ["one-mode-only"]),
     ],
@@ -160,6 +160,24 @@ def test_a_large_problem_is_judged_by_its_twin(judged):
     assert verdict.correct
     assert set(verdict.scaled_down) == {65536, 1048576}
     assert "twin" in verdict.not_checked[0]
+
+
+def test_a_fault_past_the_first_tile_shows_though_the_twin_fits_one(judged):
+    kernel = KERNEL.replace("tl.program_id(0) * BLOCK + ", "").replace("BLOCK=64", "BLOCK=2**14")
+    large = source("return x * 2", inputs="torch.rand(65536, 1048576)")
+    verdict = judged(large, source("return doubled(x)", top=kernel))
+    assert verdict.correct is False
+    assert max(verdict.scaled_down.values()) > 1000
+
+
+def test_what_only_a_later_call_would_miss_is_remarked_on(judged):
+    norm = source("return self.bn(x)", "self.bn = nn.BatchNorm1d(16)")
+    forward = "y = nn.functional.batch_norm(x, None, None, self.bn.weight, self.bn.bias, True)\n"
+    forward += "self.kept = self.kept.resize_as_(y).copy_(y)\nreturn self.kept"
+    verdict = judged(norm, source(forward, "self.bn = nn.BatchNorm1d(16); self.kept = torch.zeros(0)"))
+    assert verdict.correct
+    assert {"stale-statistics", "reused-output"} <= set(ids(verdict))
+    assert ids(judged(norm, norm)) == []
 
 
 @pytest.mark.parametrize(

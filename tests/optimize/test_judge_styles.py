@@ -94,3 +94,28 @@ def test_a_rewrite_that_counts_positions_refuses_other_sizes(tmp_path):
     assert changes
     with pytest.raises(AssertionError, match="rewritten for these sizes"):
         load_module(tmp_path / "rewritten.py").ModelNew()(torch.rand(2, 2, 12, 4))
+
+
+def test_a_frozen_norm_stays_frozen(judged):
+    frozen = source("return self.bn(x)", "self.bn = nn.BatchNorm1d(16).eval()")
+    folded = "b = self.bn\nreturn (x - b.running_mean) * (b.running_var + b.eps).rsqrt() * b.weight + b.bias"
+    assert judged(frozen, source(folded, "self.bn = nn.BatchNorm1d(16)")).correct
+    assert judged(frozen, frozen.replace(".eval()", "")).correct is False
+
+
+@pytest.mark.parametrize("joined", ["cat([q.weight, k.weight]).T.contiguous()", "cat([q.weight.T, k.weight.T], 1)"])
+def test_weights_that_are_joined_when_it_is_built(judged, joined):
+    baseline = source("return self.q(x), self.k(x)", "self.q, self.k = nn.Linear(16, 8), nn.Linear(16, 8)")
+    init = f"q, k = nn.Linear(16, 8), nn.Linear(16, 8); self.w = nn.Parameter(torch.{joined})"
+    init += "; self.b = torch.cat([q.bias, k.bias]).detach()"
+    verdict = judged(baseline, source("return (x @ self.w + self.b).chunk(2, 1)", init))
+    assert verdict.correct
+    assert [finding.id for finding in verdict.findings] == ["no-kernel"]
+
+
+def test_an_operator_for_cuda_alone_is_not_judged_on_a_cpu(judged):
+    top = "@torch.library.custom_op('mine::twice', mutates_args=(), device_types='cuda')\n"
+    top += "def twice(x: torch.Tensor) -> torch.Tensor:\n    return x * 2"
+    verdict = judged(source("return x * 2"), source("return twice(x)", top=top))
+    assert verdict.correct is None
+    assert "mine::twice" in verdict.not_checked[0]

@@ -146,3 +146,15 @@ def test_limits_are_errors_only_where_the_launch_would_fail(tmp_path, changes, e
     result = Validation("cuda")
     add_records(result, tmp_path, [FITS | change for change in changes])
     assert ([each.id for each in result.errors], [each.id for each in result.warnings]) == (errors, warnings)
+
+
+def test_a_kernel_inside_a_custom_operator_is_compiled(write):
+    operator = (
+        "@torch.library.custom_op('mine::flip', mutates_args=())\ndef flipped(x: torch.Tensor) -> torch.Tensor:\n"
+    )
+    path = write("class Model(torch.nn.Module):\n    def forward(self, x):\n", operator)
+    model = "flipped.register_fake(torch.empty_like)\nclass Model(torch.nn.Module):\n"
+    path.write_text(f"{path.read_text()}{model}    def forward(self, x):\n        return flipped(x)\n")
+    result = built(path)
+    assert [build.kernel for build in result.builds] == ["flip"]
+    assert "no-launch" not in [finding.id for finding in result.warnings]

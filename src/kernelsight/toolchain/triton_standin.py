@@ -1,5 +1,6 @@
 """An H100 that is not there, for code that asks about its GPU before it launches."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
@@ -86,9 +87,26 @@ def pretend_gpu() -> Iterator[None]:
     with ExitStack() as stack:
         for name, answer in answers.items():
             stack.enter_context(patch.object(torch.cuda, name, lambda *_, _answer=answer, **__: _answer))
+        stack.enter_context(patch.object(torch.library.CustomOpDef, "_abstract_fn", _OWN_BODY, create=True))
         stack.enter_context(torch.device("meta"))
         stack.enter_context(_meta_as_cuda(torch))
         yield
+
+
+def _body_of(operator: Any) -> Any:
+    """On tensors without memory, a user's custom operator would run its fake in place of its kernels."""
+    module = operator._init_fn.__module__
+    is_torchs = module.startswith("torch.") and module != "torch._library.triton"
+
+    def body(*args: Any, **kwargs: Any) -> Any:
+        torch = sys.modules["torch"]
+        with torch._C._EnableTorchFunction(), _meta_as_cuda(torch):  # Modes are set aside inside an operator.
+            return operator._init_fn(*args, **kwargs)
+
+    return vars(operator).get("_abstract_fn") if is_torchs else body
+
+
+_OWN_BODY = property(_body_of, lambda operator, fake: vars(operator).update(_abstract_fn=fake))
 
 
 def _meta_as_cuda(torch: Any) -> Any:

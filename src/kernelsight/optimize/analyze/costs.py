@@ -67,7 +67,7 @@ def operators(traced: Traced) -> list[Operator]:
     """In order. Views, written numbers and a batch norm's counter cost nothing and are left out."""
     found = []
     for node in traced.nodes:
-        if not (name_of(node) and tensors(node)) or number(node) is not None:
+        if name_of(node) in ("", "broadcast_tensors") or not tensors(node) or number(node) is not None:
             continue
         if (node.args[0].op == "get_attr" and not value(node).dim()) if mutates(node) else aliases(node):
             continue

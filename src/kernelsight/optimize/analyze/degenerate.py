@@ -96,7 +96,7 @@ def _random(traced: Traced) -> Iterator[Finding]:
     ]
     if names:
         message = f"The model draws random numbers, in {', '.join(names)}, which no other kernel will reproduce."
-        remedy = "For dropout, call self.eval() at the end of __init__."
+        remedy = "`bench` judges a model with dropout in eval mode. Other random numbers must become inputs."
         yield Finding("random-output", message, remedy, evidence={"source": "graph", "operators": names})
 
 

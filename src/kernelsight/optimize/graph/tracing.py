@@ -3,9 +3,10 @@
 import logging
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
 from typing import Any
 from unittest.mock import patch
@@ -61,6 +62,7 @@ def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
     with (
         _blamed(problem),
         _no_launches(),
+        patch.object(torch.nn.Module, "_apply", _converted),
         fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as mode,
         torch.no_grad(),
     ):
@@ -120,6 +122,17 @@ def _viewable(tensor: torch.Tensor, shape: torch.Size) -> bool:
     except (RuntimeError, ValueError):
         return False
     return True
+
+
+def _converted(model: torch.nn.Module, convert: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
+    """For `half()` and its kin, which would swap each parameter's contents. A fake tensor does not allow that."""
+    once = cache(lambda tensor: torch.nn.Parameter(convert(tensor), False))  # Tied weights stay tied.
+    for part in model.modules() if recurse else [model]:
+        for key, tensor in part._parameters.items():
+            part._parameters[key] = None if tensor is None else once(tensor)
+        for key, tensor in part._buffers.items():
+            part._buffers[key] = None if tensor is None else convert(tensor)
+    return model
 
 
 def _faked(mode: fake_tensor.FakeTensorMode, tensor: torch.Tensor) -> torch.Tensor:

@@ -77,6 +77,16 @@ def small_sizes(problem: Problem, elements: int = 10_000, multiple: int = 1) -> 
     return sizes
 
 
+def longer_sizes(problem: Problem, sizes: Mapping[int, int], written: int, elements: int) -> Iterator[int]:
+    """What one size of a twin can grow back to, the largest first: its own, or a fraction with tensors that fit."""
+    structure, size = _structure(trace(problem)), written
+    while size > sizes[written]:
+        traced = _traced_with(problem, {**sizes, written: size}) if size <= elements else None
+        if traced and _structure(traced) == structure and largest_tensor(traced) <= elements:
+            yield size
+        size //= 2
+
+
 def resized(path: Path, sizes: Mapping[int, int]) -> str:
     """The file's text with other sizes, and every line where it was."""
     source = decode_source(read_source(path))
@@ -117,6 +127,11 @@ def _choices(size: int, aim: int, others: set[int], fixed: set[int]) -> Iterator
 
 
 def _structure_with(problem: Problem, sizes: Mapping[int, int]) -> object:
+    traced = _traced_with(problem, sizes)
+    return traced and _structure(traced)
+
+
+def _traced_with(problem: Problem, sizes: Mapping[int, int]) -> Traced | None:
     module = ModuleType("twin")
     module.__file__ = str(problem.path)
     try:
@@ -124,7 +139,7 @@ def _structure_with(problem: Problem, sizes: Mapping[int, int]) -> object:
     except Exception:
         return None
     try:
-        return _structure(trace(problem_in(module, problem.path, (problem.model_class.__name__,))))
+        return trace(problem_in(module, problem.path, (problem.model_class.__name__,)))
     except InputError:
         return None
 

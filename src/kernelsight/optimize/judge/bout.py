@@ -34,6 +34,8 @@ class Attempt:
 class Bout:
     survey: Survey
     names: dict[str, str]
+    taken: set[str]
+    """The baseline's parameters and buffers that the candidate holds in some form."""
 
     def __init__(self, baseline: Path, candidate: Path, folder: Path, settings: Settings, seed: int) -> None:
         self.baseline, self.candidate, self.folder, self.settings, self.seed = (
@@ -84,7 +86,7 @@ class Bout:
             return False
         self._shuffle = shuffle
         self.release()
-        self.ask_contender("take_state", self.names)
+        self.taken = self.ask_contender("take_state", self.names)
         return True
 
     def prepare(self, trial: Trial) -> bool:

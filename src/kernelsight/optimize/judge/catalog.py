@@ -41,6 +41,8 @@ REMARKS = {
     "constant-output": "Choose another problem: a speed-up on this one says nothing about a kernel.",
     "unmatched-parameters": "Give them the baseline's names, or its order and shapes.",
     "one-mode-only": "Follow self.training, if the model is to be used in both modes.",
+    "stale-statistics": "Update them too, if the model is to be trained and then used in eval mode.",
+    "reused-output": "Return a new tensor, unless callers are done with one result before they ask for the next.",
     "overflow-risk": "Subtract the maximum before exp, and use forms of tanh and softplus that cannot overflow.",
     "fixed-shapes": "Nothing, if it is only ever given these shapes.",
     "unjoined-stream": "Make the current stream wait for it. On a GPU this is checked, and is `side-stream`.",

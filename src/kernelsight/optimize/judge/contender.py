@@ -5,12 +5,13 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.optimize.judge import models
@@ -34,6 +35,7 @@ _NEEDS_GPU = re.compile(
     r"|instantiate dummy base class|Ninja is required",
     re.IGNORECASE,
 )
+_NO_CPU_KERNEL = re.compile(r"Could not run '(.+?)' with arguments from the 'CPU' backend")
 _CANNOT_LAUNCH = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 THREAD_PATIENCE_S = 1.0
 
@@ -51,6 +53,7 @@ class Contender:
         self.calls = 0
         self.inputs: Any = None
         self.state: dict[str, torch.Tensor] = {}
+        self.returned: set[StorageWeakRef] = set()
         self.copies: dict[str, Copy] | None = None
 
     def accept(self) -> bool:
@@ -69,7 +72,7 @@ class Contender:
         self.unused = True
         return models.slots_of(self.model)
 
-    def take_state(self, names: dict[str, str]) -> Fault | None:
+    def take_state(self, names: dict[str, str]) -> set[str] | Fault:
         """Into a new model, since an honest one may have packed its weights on its first call."""
         try:
             if not self.unused:
@@ -78,13 +81,15 @@ class Contender:
             if self.copies is None:
                 self.copies = copies_in(self.model, given, names)
             self.state = {name: copy.made_from(given, own[name]) for name, copy in self.copies.items()}
-            self.changing = [name for name, copy in self.copies.items() if copy.source in self.survey.changed_state]
+            self.changing = [
+                name for name, copy in self.copies.items() if {*copy.sources} & {*self.survey.changed_state}
+            ]
             self._restore(list(self.state))
             # For the model's hooks, which may derive other tensors from these.
             self.model.load_state_dict(self.state, strict=False)
         except Exception as error:
             return self._fault("raised", error)
-        return None
+        return {source for copy in self.copies.values() for source in copy.sources}
 
     def call(
         self, trial: Trial, seed: int, *, fill: int = POISON, skipped: bool = False, patience_s: float = 0
@@ -96,8 +101,7 @@ class Contender:
         conduct, threads = watcher.conduct, set(threading.enumerate())
         self.unused = False
         try:
-            if self.model.training != (training := self.survey.training != trial.other_mode):
-                self.model.train(training)
+            self.modes.set(self.survey.training != trial.other_mode)
             self._restore(self.changing)
             models.seed_all(seed)
             self.device.synchronize()
@@ -110,6 +114,7 @@ class Contender:
         except (Exception, TooSlow) as error:
             return self._fault("raised", error)
         conduct.faults += [*self.seals.broken(), *self._damage(given, self.inputs)]
+        conduct.remarks += self._habits(result, trial)
         if breach := self.guards.breach() or watcher.guards.breach():
             conduct.faults.append(Fault("out-of-bounds", f"It writes outside {breach[0]}.", breach[1]))
         self.courier.send(outputs, OUTPUTS)
@@ -142,6 +147,7 @@ class Contender:
         self.model = models.built(
             lambda: self.model_class(*self.arguments), self.device, self.settings.dtype, self.seed
         )
+        self.modes = models.Modes(self.model)
 
     def _restore(self, names: list[str]) -> None:
         own = held_by(self.model) if names else {}
@@ -210,6 +216,16 @@ class Contender:
         if changed := [name for name in kept if not identical(own[name], self.state[name])]:
             yield Fault("changed-weights", f"It changes {', '.join(changed)}, which the baseline leaves alone.")
 
+    def _habits(self, result: Any, trial: Trial) -> Iterator[Fault]:
+        """What no one output shows."""
+        own = held_by(self.model)
+        floats = [name for name in self.changing if self.state[name].is_floating_point()]
+        if floats and not trial.other_mode and all(identical(own[name], self.state[name]) for name in floats):
+            yield Fault("stale-statistics", f"It leaves {', '.join(floats)} as they were. The baseline updates them.")
+        earlier, self.returned = self.returned, _storages(models.outputs_of(result).values())
+        if earlier & self.returned - _storages([*tensors_in(self.inputs), *map(own.get, self.state)]):
+            yield Fault("reused-output", "It returns the same memory in each call, which spoils the earlier result.")
+
     def _fault(self, kind: str, error: BaseException) -> Fault:
         line, causes = line_in(self.path, error), [error]
         while (cause := causes[-1].__cause__) and cause not in causes:
@@ -224,6 +240,8 @@ class Contender:
                 return Fault("cannot-run", cause.reason, line)
         if any(isinstance(cause, TooSlow) for cause in causes):
             return Fault("too-slow", "Triton's interpreter is too slow for it.", line)
+        if self.device.is_cpu and (operator := _NO_CPU_KERNEL.search(message)):
+            return Fault("cannot-run", f"The operator {operator[1]} is registered only for a GPU.", line)
         if isinstance(error, torch.OutOfMemoryError):
             return Fault("cannot-run", message, line)
         if type(error).__name__ in _CANNOT_LAUNCH:
@@ -232,6 +250,12 @@ class Contender:
         if self.device.is_cpu and (asserted or _NEEDS_GPU.search(message) or isinstance(causes[-1], MachineError)):
             return Fault("cannot-run", message, line)
         return Fault(kind, message, line)
+
+
+def _storages(tensors: Iterable[torch.Tensor | None]) -> set[StorageWeakRef]:
+    """While such a reference lasts, no new storage is equal to it."""
+    dense = (one for one in tensors if one is not None and one.layout == torch.strided and one.numel())
+    return {StorageWeakRef(one.untyped_storage()) for one in dense}
 
 
 def _not_plain(result: Any) -> Fault | None:

@@ -1,7 +1,8 @@
-"""Finds the copies of parameters that a candidate makes as it is built: plain, transposed or cast."""
+"""Finds the copies of parameters that a candidate makes as it is built: plain, transposed, cast or joined."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import product
 
 import torch
 
@@ -10,12 +11,19 @@ from kernelsight.optimize.judge import models
 
 @dataclass(frozen=True)
 class Copy:
-    source: str
+    sources: tuple[str, ...]
+    """One after another, as Q, K and V are in one weight."""
+    each_transposed: bool = False
     transposed: bool = False
 
     def made_from(self, given: Mapping[str, torch.Tensor], like: torch.Tensor) -> torch.Tensor:
-        tensor = given[self.source]
-        return (tensor.squeeze().T if self.transposed else tensor).reshape(like.shape).to(like.dtype)
+        parts = [_flat(given[name], self.each_transposed).to(like.dtype) for name in self.sources]
+        joined = torch.cat([part.to(like.device) for part in parts]) if parts[1:] else parts[0]
+        return (joined.view(like.squeeze().shape[::-1]).T if self.transposed else joined).reshape(like.shape)
+
+
+def _flat(tensor: torch.Tensor, transposed: bool) -> torch.Tensor:
+    return (tensor.squeeze().T if transposed and tensor.squeeze().ndim == 2 else tensor).flatten()
 
 
 def held_by(model: torch.nn.Module) -> dict[str, torch.Tensor]:
@@ -31,14 +39,27 @@ def held_by(model: torch.nn.Module) -> dict[str, torch.Tensor]:
 
 def copies_in(model: torch.nn.Module, given: Mapping[str, torch.Tensor], names: Mapping[str, str]) -> dict[str, Copy]:
     """What each tensor of a new model is to be filled from. `given` has the baseline's first values."""
-    found = {own: Copy(name) for name, own in names.items()}
+    found = {own: Copy((name,)) for name, own in names.items()}
     for own, tensor in held_by(model).items():
         if not tensor.is_floating_point() or models.is_constant(tensor):
             continue
-        sources = [found[own].source] if own in found else [n for n in given if given[n].numel() == tensor.numel()]
-        ways = (Copy(name, turn) for name in sources for turn in (False, True)[: 1 + (given[name].squeeze().ndim == 2)])
-        for way in ways:
-            if torch.equal(way.made_from(given, tensor).to(tensor.device), tensor):
-                found[own] = way
+        sources = {name: given[name] for name in found[own].sources} if own in found else given
+        for whole, each in product((False, True)[: 1 + (tensor.squeeze().ndim == 2)], (False, True)):
+            if parts := _parts_of(_flat(tensor, whole), sources, each):
+                found[own] = Copy(parts, each, whole)
                 break
     return found
+
+
+def _parts_of(flat: torch.Tensor, given: Mapping[str, torch.Tensor], transposed: bool) -> tuple[str, ...]:
+    """Empty unless it is made of nothing else."""
+    parts: list[str] = []
+    while len(flat):
+        fitting = (name for name, one in given.items() if 0 < one.numel() <= len(flat) and name not in parts)
+        likely = (name for name in fitting if given[name][(0,) * given[name].ndim].to(flat) == flat[0])
+        starts = (n for n in likely if torch.equal(_flat(given[n], transposed).to(flat), flat[: given[n].numel()]))
+        if (name := next(starts, None)) is None:
+            return ()
+        parts.append(name)
+        flat = flat[given[name].numel() :]
+    return tuple(parts)

@@ -41,13 +41,14 @@ class Examination:
         self.settings, self.survey = bout.settings, bout.survey
         self._right: list[int] = []
         self._precision: dict[str, int | None] = {}
+        self._habits: dict[str, Fault] = {}
         self._not_allowed: list[str] = []
         self._configs = 0
 
     def run(self, patience_s: float) -> None:
         """Raises Stopped, unless the candidate is correct. `patience_s` is the interpreter's, for the first call."""
-        self._remark_on_problem()
         self.bout.share_state("none")
+        self._remark_on_problem()
         self._require(GIVEN, patience_s=patience_s)
         self._randomise()
         if self.settings.brief:
@@ -72,6 +73,13 @@ class Examination:
         if not self.bout.ask_referee("had_fp64"):
             self.verdict.not_checked.append("The baseline's own error against fp64, in which it was not run.")
 
+    def glance(self, title: str, patience_s: float) -> None:
+        """At other sizes than those that passed. Widely spread values show what is lost from one tile to the next."""
+        self.bout.share_state("none")
+        self._require(Trial(title), patience_s=patience_s)
+        self._right.clear()
+        self._require(Trial(f"{title} and inputs 8 times as large", "larger"))
+
     def remark(self, fault: Fault) -> None:
         file = str(self.bout.baseline if fault.id == "constant-output" else self.bout.candidate)
         self.verdict.findings.append(Finding(fault.id, fault.message, REMEDIES[fault.id], file=file, line=fault.line))
@@ -90,6 +98,7 @@ class Examination:
         conduct, outcome, verdict = attempt.conduct, attempt.outcome, self.verdict
         verdict.kernels = list(dict.fromkeys(verdict.kernels + conduct.kernels))
         self._precision |= conduct.precision
+        self._habits |= {one.id: one for one in conduct.remarks}
         verdict.precision = list(self._precision)
         self._configs = max(self._configs, conduct.configs)
         if conduct.faults:
@@ -104,7 +113,8 @@ class Examination:
     def _remark_on_problem(self) -> None:
         if self.survey.constant:
             self.remark(Fault("constant-output", "As the problem stands, its output does not depend on its inputs."))
-        left = [slot.name for slot in self.survey.slots if slot.name not in self.bout.names]
+        # A buffer with a pattern, such as a mask, may well be computed in the kernel.
+        left = [s.name for s in self.survey.slots if s.name not in self.bout.taken and (s.learned or s.mark is None)]
         if left := [name for name in left if not name.endswith("num_batches_tracked")]:
             self.remark(Fault("unmatched-parameters", f"It has nothing to take the baseline's {', '.join(left)}."))
         if self.survey.drops_out:
@@ -195,6 +205,8 @@ class Examination:
             self.remark(Fault("fixed-shapes", f"It refuses odd shapes. {first.message}", first.line))
 
     def _remark_on_kernels(self) -> None:
+        for habit in self._habits.values():
+            self.remark(habit)
         if self._precision:
             message = f"Within the tolerance, {'; '.join(self._precision)}."
             self.remark(Fault("precision-change", message, next(iter(self._precision.values()))))

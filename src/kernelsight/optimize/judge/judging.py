@@ -76,7 +76,7 @@ class _Case:
             verdict, faults = self._examined(twin[0], seed, patience_s, audit)
             if not faults or not self._excused(verdict, faults[0]):
                 verdict.scaled_down = twin[1]
-                return self._concluded(verdict, faults)
+                return self._concluded(verdict, faults or self._long_axes(verdict, twin[1]))
             reason = f"A smaller twin did not suit it. {faults[0].message}"
             if faults[0].id == "too-slow":
                 break
@@ -84,6 +84,40 @@ class _Case:
         if faults and faults[0].id == "too-slow":
             faults = (replace(faults[0], message=f"{faults[0].message} {reason}"),)
         return self._concluded(verdict, faults)
+
+    def _long_axes(self, verdict: Verdict, sizes: dict[int, int]) -> tuple[Fault, ...]:
+        """A twin may fit one tile, and never reach a second program or a loop's second step. Each size grows back."""
+        if not verdict.kernels:
+            return ()
+        try:
+            twins = run_in_worker(f"{PACKAGE}.truth:long_twins", self.baseline, self.folder, sizes)
+        except (InputError, WorkerFailure):
+            twins = {written: {} for written in sizes}
+        for written, choices in twins.items():
+            for length, twin in choices.items():
+                title = f"a size of {length} for {written}" if length < written else f"its own size of {written}"
+                faults = self._at_length(twin, verdict, title)
+                if not faults:
+                    verdict.checked.append(title)
+                    break
+                if not self._excused(verdict, faults[0]) and faults[0].id not in ("cannot-run", "cannot-launch"):
+                    verdict.scaled_down = sizes | {written: length}
+                    return faults
+            else:
+                verdict.not_checked.append(f"More than {sizes[written]} for {written}, which may take more tiles.")
+        return ()
+
+    def _at_length(self, twin: Path, verdict: Verdict, title: str) -> tuple[Fault, ...]:
+        with Bout(twin, self.candidate, self.folder, self.settings, verdict.seed) as bout:
+            try:
+                bout.load_baseline()
+                bout.load_candidate()
+                Examination(bout, Verdict("cpu", 0), self.progress, audit=False).glance(title, INTERPRETER_PATIENCE_S)
+            except Stopped as stop:
+                return stop.faults
+            except InputError as error:
+                return (Fault("cannot-run", str(error)),)
+        return ()
 
     def _excused(self, verdict: Verdict, fault: Fault) -> bool:
         """A candidate may refuse a twin's sizes, which are odd, and be right at its own."""

@@ -67,6 +67,7 @@ class Conduct:
     """What a candidate did in a call, whatever its answer."""
 
     faults: list[Fault] = field(default_factory=list)
+    remarks: list[Fault] = field(default_factory=list)
     kernels: list[str] = field(default_factory=list)
     configs: int = 0
     """The most that any autotuned kernel had to choose from."""

@@ -50,6 +50,20 @@ def built(build: Callable[[], torch.nn.Module], device: Device, dtype: str | Non
     return model
 
 
+class Modes:
+    """A model may be built with some parts in eval mode, such as a frozen norm, which `train()` would undo."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self._model, self._built = model, {part: part.training for part in model.modules()}
+
+    def set(self, training: bool) -> None:
+        as_built = training == self._built[self._model]
+        wanted = self._built if as_built else dict.fromkeys(self._built, training)
+        for part, its in wanted.items():  # Parents come first.
+            if part.training != its:
+                part.train(its)
+
+
 def state_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
     state = {**dict(model.named_parameters()), **dict(model.named_buffers())}
     return {name: tensor.detach() for name, tensor in state.items() if not torch.nn.parameter.is_lazy(tensor)}

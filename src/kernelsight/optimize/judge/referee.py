@@ -45,6 +45,7 @@ class Referee:
     def start(self, known: Survey | None = None) -> Survey:
         """Builds the model and finds how it behaves, unless an earlier referee has."""
         self.model = models.built(self.problem.build, self.device, self.settings.dtype, self.seed)
+        self.modes = models.Modes(self.model)
         self.state = self.initial = copied(models.state_of(self.model))
         models.seed_all(self.seed)
         self._share(self.problem.get_init_inputs(), ARGUMENTS)
@@ -54,7 +55,7 @@ class Referee:
             raise
         except Exception as error:
             raise FileError(self.path, error, "running the baseline") from error
-        self.model.train(self.survey.training)
+        self.modes.set(self.survey.training)
         self.release()
         return self.survey
 
@@ -69,12 +70,13 @@ class Referee:
         self.state = self.initial if shuffle == "none" else self._randomised(shuffle, matched)
         if shuffle != "none" and not self._bears(self._fresh(self.seed)):
             return False
-        self.courier.send({name: self.state[name] for name in matched}, STATE)
+        shared = {*matched, *dict(self.model.named_parameters())}
+        self.courier.send({name: tensor for name, tensor in self.state.items() if name in shared}, STATE)
         return True
 
     def prepare(self, variant: Variant, seed: int, other_mode: bool) -> bool:
         """Writes the inputs and keeps the answer. False if the baseline has no valid inputs of this kind."""
-        self.model.train(self.survey.training != other_mode)
+        self.modes.set(self.survey.training != other_mode)
         choices = self._choices(variant, seed)
         inputs = next((choice for choice in choices if variant == "given" or self._bears(choice)), None)
         if inputs is None:
@@ -152,11 +154,11 @@ class Referee:
         types = [tensor.dtype for tensor in tensors_in([inputs, first]) if tensor.is_floating_point()]
 
         random = self._is_random(inputs)
-        self.model.eval()
+        self.modes.set(False)
         drops_out = random and not self._is_random(inputs)
         has_modes = bool(changed_state) or drops_out or not _agree(self._run(inputs, 0), first)
         training = built_training and not drops_out
-        self.model.train(training)
+        self.modes.set(training)
         expected = self._run(inputs, 0)
         self._restore(changed_state)
         self.survey = Survey(

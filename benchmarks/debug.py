@@ -1,11 +1,9 @@
 """Measures `debug` on planted faults and on correct kernels: `python benchmarks/debug.py [FOLDER ...] [--only TEXT]`.
 
-A folder holds correct case files, and faults: in a `faults.toml` (see tests/planted.py), or in files whose faulty lines
-end with `# planted: LAYER`. That comment is removed before `debug` sees the file.
+A folder holds correct case files, and a `faults.toml` of edits to them (see tests/planted.py).
 """
 
 import argparse
-import re
 import statistics
 import subprocess
 import sys
@@ -20,9 +18,7 @@ from kernelsight.debug.diagnose import diagnose
 from kernelsight.debug.result import Result
 from kernelsight.problem.files import load_module
 from kernelsight.toolchain import interpreter
-from planted import CASES, MORE_CASES, Fault, faults
-
-MARK = re.compile(r" *# planted: (\w+).*")
+from planted import CASES, HOPPER_CASES, MORE_CASES, Fault, faults
 
 
 @dataclass(frozen=True)
@@ -36,15 +32,7 @@ class Score:
 
 
 def collect(folder: Path) -> list[Fault | Path]:
-    cases: list[Fault | Path] = faults(folder) if (folder / "faults.toml").exists() else []
-    for path in sorted(folder.glob("*.py")):
-        source = path.read_text()
-        if mark := MARK.search(source):
-            lines = frozenset(number for number, line in enumerate(source.splitlines(), 1) if MARK.search(line))
-            cases.append(Fault(path.stem, path, mark[1], MARK.sub("", source), lines, when=None, limit=False))
-        else:
-            cases.append(path)
-    return cases
+    return [*faults(folder), *sorted(folder.glob("*.py"))]
 
 
 def one_run(path: Path) -> float | None:
@@ -113,7 +101,7 @@ def summarise(scores: list[Score]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="*", type=Path, default=[CASES, MORE_CASES, CASES.with_name("hopper_cases")])
+    parser.add_argument("folders", nargs="*", type=Path, default=[CASES, MORE_CASES, HOPPER_CASES])
     parser.add_argument("--only", default="", help="only cases whose name contains this")
     arguments = parser.parse_args()
     cases = [case for folder in arguments.folders for case in collect(folder) if arguments.only in case.name]

@@ -25,6 +25,7 @@ from kernelsight.toolchain import interpreter, triton_compile
 
 CASES = Path(__file__).parent / "debug" / "cases"
 MORE_CASES = CASES.with_name("more_cases")
+HOPPER_CASES = CASES.with_name("hopper_cases")
 HOPPER_SHARED_BYTES = 227 * 1024
 
 
@@ -65,6 +66,12 @@ class Fault:
 def faults(folder=CASES):
     tables = tomllib.loads((folder / "faults.toml").read_text())
     return [plant(folder / f"{stem}.py", name, **table) for stem in tables for name, table in tables[stem].items()]
+
+
+def hopper_source(name):
+    """Of a correct file, such as `single`, or of a fault in one, such as `single.bytes`."""
+    sources = {fault.name: fault.source for fault in faults(HOPPER_CASES)}
+    return sources[name] if "." in name else (HOPPER_CASES / f"{name}.py").read_text()
 
 
 def plant(twin, name, layer, edits, also=(), when=None, limit=False):

@@ -9,22 +9,23 @@ from kernelsight.debug.sync.hopper.scalars import Unknown, computed
 from kernelsight.debug.sync.hopper.ttgir import Operation
 from kernelsight.problem.files import load_module
 from kernelsight.toolchain.triton_compile import recording
+from planted import HOPPER_CASES as CASES
+from planted import faults, hopper_source
 
-CASES = Path(__file__).parent / "hopper_cases"
 features, kernels = (load_module(CASES.with_name(f"hopper_{name}.py")) for name in ("features", "kernels"))
 FAULTS = {
-    "single_arrivals": "wrong-arrival-count",
-    "single_bytes": "wrong-byte-count",
-    "single_missing_wait": "missing-wait",
-    "single_overwrite": "wait-too-weak",
-    "single_parity": "wrong-parity",
-    "specialised_arrivals": "wrong-arrival-count",
-    "specialised_bytes": "wrong-byte-count",
-    "specialised_early_exit": "peer-left-early",
-    "specialised_missing_wait": "missing-wait",
-    "specialised_overwrite": "signal-too-early",
-    "specialised_parity": "wrong-parity",
-    "specialised_short_loop": "peer-left-early",
+    "single.arrivals": "wrong-arrival-count",
+    "single.bytes": "wrong-byte-count",
+    "single.missing-wait": "missing-wait",
+    "single.overwrite": "wait-too-weak",
+    "single.parity": "wrong-parity",
+    "specialised.arrivals": "wrong-arrival-count",
+    "specialised.bytes": "wrong-byte-count",
+    "specialised.early-exit": "peer-left-early",
+    "specialised.missing-wait": "missing-wait",
+    "specialised.overwrite": "signal-too-early",
+    "specialised.parity": "wrong-parity",
+    "specialised.short-loop": "peer-left-early",
 }
 X = torch.ones(256)
 
@@ -51,21 +52,18 @@ def assert_blames(report, id, mark):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_a_planted_fault_is_the_only_finding(name):
-    path = CASES / f"{name}.py"
+def test_a_planted_fault_is_the_only_finding(name, tmp_path):
+    (fault,) = (fault for fault in faults(CASES) if fault.name == name)
+    path = fault.write(tmp_path)
     (finding,), not_checked = check_case(load_case(path))
-    assert (finding.id, finding.file, finding.line) == (FAULTS[name], str(path), line_of(path, "# planted: sync"))
+    assert (finding.id, finding.file) == (FAULTS[name], str(path))
+    assert finding.line in fault.lines
     assert (finding.layer, not_checked) == ("sync", [])
 
 
 def edited(folder, *edits):
-    source = (CASES / "specialised.py").read_text()
-    for right, wrong in edits:
-        assert right in source
-        source = source.replace(right, wrong, 1)
-    (path := folder / "case.py").write_text(source)
-    (finding,), _ = check_case(load_case(path))
-    return finding, source.splitlines()[finding.line - 1]
+    (finding,), _ = check_case(edited_case(folder, "specialised", *edits))
+    return finding, (folder / "case.py").read_text().splitlines()[finding.line - 1]
 
 
 @pytest.mark.parametrize(
@@ -116,17 +114,17 @@ def test_the_compilers_pipelines_are_clean(kind, stages, steps):
 
 
 def edited_case(folder, name, *edits):
-    text = (CASES / f"{name}.py").read_text()
+    text = hopper_source(name)
     for old, new in edits:
         assert old in text
-        text = text.replace(old, new)
+        text = text.replace(old, new, 1)
     (folder / "case.py").write_text(text)
     return load_case(folder / "case.py")
 
 
 def test_a_consumer_that_is_a_lap_ahead_is_found_though_nothing_hangs(tmp_path):
     swap = ("full.index(slot), lap & 1)", "full.index(slot), ~lap & 1)")
-    findings, _ = check_case(edited_case(tmp_path, "specialised_parity", swap))
+    findings, _ = check_case(edited_case(tmp_path, "specialised.parity", swap))
     assert [finding.id for finding in findings] == ["slot-read-before-ready"]
 
 

@@ -1,6 +1,5 @@
 import json
 import re
-from pathlib import Path
 
 import pytest
 
@@ -9,8 +8,9 @@ from kernelsight.debug.case import load_case
 from kernelsight.debug.sync.hopper import check_file
 from kernelsight.debug.sync.hopper.lower import ttgir_of
 from kernelsight.toolchain.triton_compile import recording
+from planted import HOPPER_CASES as CASES
+from planted import hopper_source
 
-CASES = Path(__file__).parent / "hopper_cases"
 MODEL = """
 class Model(torch.nn.Module):
     def forward(self, x):
@@ -38,15 +38,15 @@ def written(folder, text, name="case.py"):
     return folder / name
 
 
-def test_a_case_file():
-    report = check_file(CASES / "specialised_parity.py")
+def test_a_case_file(tmp_path):
+    report = check_file(written(tmp_path, hopper_source("specialised.parity")))
     (finding,) = json.loads(json.dumps(report.to_json()))["findings"]
     assert (finding["id"], finding["kernel"], finding["confirmed"]) == ("wrong-parity", "product", True)
     assert any("consume waits on full[0]" in detail for detail in finding["details"])
 
 
 def test_a_model_that_insists_on_cuda(tmp_path):
-    text = (CASES / "single_bytes.py").read_text().replace("SIZES", "UNUSED") + MODEL
+    text = hopper_source("single.bytes").replace("SIZES", "UNUSED") + MODEL
     assert [finding.id for finding in check_file(written(tmp_path, text)).findings] == ["wrong-byte-count"]
 
 

@@ -126,6 +126,17 @@ def test_what_limits_occupancy(threads, registers, shared, blocks, limit):
     assert Device().occupancy(Kernel("k", None, (threads, 1, 1), registers, shared)) is None
 
 
+@pytest.mark.parametrize(("apart", "found"), [(0, []), (4, []), (16, ["narrow-loads"])])
+def test_loads_are_narrow_only_if_the_next_thread_reads_other_bytes(apart, found):
+    address = ["S2R R0, SR_TID.X", "LDC.64 R2, c[0x0][0x210]", f"IMAD.WIDE R2, R0, {apart:#x}, R2"]
+    assert ids(static(*address, *(f"LDG.E R{4 + n}, desc[UR4][R2.64+{4 * n:#x}]" for n in range(4)))) == found
+
+
+def test_local_memory_that_is_not_worth_a_finding():
+    assert ids(static("FSETP.GE.AND P0, PT, |R11|, 105615, PT", "STL [R2], R19", "LDL R3, [R16]")) == []
+    assert ids(static("STL [R1], R4", *["FADD R4, R4, R5"] * 300, "LDL R4, [R1]")) == []
+
+
 def test_code_alone_gives_findings_without_a_time():
     neighbours = [f"LDG.E R{4 + n}, desc[UR4][R2.64+{4 * n:#x}]" for n in range(4)]
     [found] = static(*neighbours).findings

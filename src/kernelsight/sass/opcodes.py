@@ -84,6 +84,8 @@ def category(instruction: Instruction) -> str:
         return "move"
     if opcode == "HFMA2" and instruction.operands.partition(", ")[2].startswith("-RZ, RZ,"):
         return "move"
+    if opcode == "CS2R" and instruction.operands.endswith("SRZ"):
+        return "move"
     if opcode == "HADD2" and "F32" in instruction.modifiers:
         return "conversion"
     return OPCODES.get(opcode, UNKNOWN).category

@@ -36,7 +36,9 @@ def declared_shared(stored: int, arch: str | None) -> int:
 
 def stack_bytes(with_callees: int | None, own_frame: int | None) -> int | None:
     """Recursion leaves the first unbounded, and code that is not linked yet lacks it."""
-    return own_frame if with_callees in (None, _UNBOUNDED) else max(with_callees or 0, own_frame or 0)
+    if with_callees == _UNBOUNDED:
+        return own_frame or None
+    return own_frame if with_callees is None else max(with_callees, own_frame or 0)
 
 
 class ListedResources:

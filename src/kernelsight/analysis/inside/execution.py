@@ -115,7 +115,7 @@ def no_tensor_cores(profile: Profile) -> Cause | None:
     named = patterns.is_named_a_product(profile)
     products = patterns.outer_products(profile)
     if named and not products.any():
-        products = profile.where(patterns.is_multiply_add)
+        products = patterns.running_sums(profile)
     seen = "A matrix product runs on scalar multiply-adds, and the tensor cores stay idle."
     remedy = "Use cuBLAS, tl.dot, or wmma or CUTLASS tiles, with bf16, fp16 or TF32 inputs. These round more than fp32."
     if not profile.is_measured:

@@ -110,6 +110,8 @@ def _static_bottleneck(profile: Profile) -> Bottleneck | None:
     }
     for instruction in main_loop(profile) or profile.instructions:
         pipe, work = opcodes.pipe(instruction, profile.function.arch), opcodes.flops(instruction)
+        if opcodes.category(instruction) == "tensor" and not work:
+            return None  # Blackwell's products keep their shapes in descriptors.
         if pipe == "tensor" and work:
             speed = _TENSOR_SPEED.get(work.precision.removeprefix("tensor-"), 1.0)
             cycles[pipe] += work.operations * _PARTITIONS / tensor_rate / speed

@@ -15,6 +15,8 @@ MIN_WASTE = 0.3
 """Rows that start in the middle of a sector waste a fifth, which no change of mapping wins back."""
 BUSY_ATOMIC_UNIT = 0.25
 VECTOR_BYTES = 16
+SLIGHT_SPILL = 0.01
+"""Of the instructions, outside any loop."""
 
 
 def uncoalesced_access(profile: Profile) -> Cause | None:
@@ -57,7 +59,8 @@ def register_spill(profile: Profile) -> Cause | None:
     local, executed = profile.where(patterns.is_local), profile.count("executed")
     if not profile.is_measured:
         looped = local & patterns.in_loops(profile)
-        if not local.any() or patterns.only_passes_arguments(profile):
+        is_slight = not looped.any() and local.sum() <= SLIGHT_SPILL * len(local)
+        if is_slight or patterns.only_passes_arguments(profile) or patterns.only_reduces_angles(profile):
             return None
         inside = f", {looped.sum():,} of them in a loop" if looped.any() else ", outside any loop"
         seen = f"Local memory is loaded or stored by {counted(int(local.sum()), 'instruction')}{inside}."
@@ -151,7 +154,8 @@ def _widths(profile: Profile) -> Array:
 
 def _spill(profile: Profile, seen: str, share: float | None, blame: Array) -> Cause:
     registers, stack = profile.kernel.registers, profile.function and profile.function.stack_bytes
-    if (blame * profile.where(patterns.is_indexed)).sum() > blame.sum() / 2:
+    # An array is often filled at fixed places, and only then indexed.
+    if (blame * profile.where(patterns.is_indexed)).sum() > blame.sum() / 5:
         why = "An array that is indexed at run time cannot live in registers."
         remedy = "Make its indices constants, by a fixed size and an unrolled loop, or put it in shared memory."
     else:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from kernelsight.analysis.inside.lanes import Steps
 from kernelsight.analysis.inside.profile import Profile
 from kernelsight.capture.rows import Array
 from kernelsight.phases.names import label_name
@@ -17,6 +18,8 @@ REUSE = 1.9
 
 _REGISTER = re.compile(r"-?\|?R(\d{1,3})\b")
 _ADDRESS = re.compile(r"\[R(\d{1,3})[^\]+]*(?:\+(-?0x[0-9a-f]{1,16}))?\]$")
+_HUGE_ANGLE = re.compile(r", (105615|2\.147483648\d*e\+09),")
+_ANGLE_BYTES = 80
 _MULTIPLY_ADDS = ("FFMA", "HFMA2")
 
 
@@ -34,6 +37,13 @@ def only_passes_arguments(profile: Profile) -> bool:
     """As printf does: values are stored on the stack before a call, and never loaded again."""
     loads = profile.where(lambda instruction: is_local(instruction) and opcodes.is_load(instruction))
     return not loads.any() and bool(profile.where(lambda instruction: opcodes.flow(instruction) == "call").any())
+
+
+def only_reduces_angles(profile: Profile) -> bool:
+    """sin and cos keep a small array for arguments so large that they hardly ever come."""
+    stack = profile.function and profile.function.stack_bytes
+    tests = profile.where(lambda one: one.opcode in ("FSETP", "DSETP") and _HUGE_ANGLE.search(one.operands))
+    return bool(tests.any()) and (stack or 0) <= _ANGLE_BYTES
 
 
 def widens_a_float(instruction: Instruction) -> bool:
@@ -66,6 +76,17 @@ def is_named_a_product(profile: Profile) -> bool:
     return label.l1 in ("matmul", "conv") and label.l2 not in ("matmul_matvec", "conv_conv2d_depthwise")
 
 
+def running_sums(profile: Profile) -> Array:
+    """The multiply-adds that add to a result, and not to what was just loaded, as an epilogue does."""
+    found, values = np.zeros(len(profile.instructions), bool), _Values()
+    for position, instruction in enumerate(profile.instructions):
+        if is_multiply_add(instruction):
+            added = _REGISTER.match(instruction.operands.rpartition(", ")[2])
+            found[position] = not (added and int(added[1]) in values.loaded)
+        values.write(instruction)
+    return found
+
+
 def outer_products(profile: Profile) -> Array:
     """The multiply-adds of register tiles, in which each of a few values meets each of a few others."""
     found, values = np.zeros(len(profile.instructions), bool), _Values()
@@ -85,13 +106,17 @@ def outer_products(profile: Profile) -> Array:
 
 def split_loads(profile: Profile) -> Array:
     """Global loads of neighbouring bytes by one thread, four or more of which one load could replace."""
-    found, values = np.zeros(len(profile.instructions), bool), _Values()
+    found, values, steps = np.zeros(len(profile.instructions), bool), _Values(), Steps()
     groups = defaultdict[tuple[object, int], dict[int, int]](dict)
     for position, instruction in enumerate(profile.instructions):
         width = opcodes.access_bytes(instruction) or 0
         if instruction.opcode == "LDG" and width <= 4 and (address := _ADDRESS.search(instruction.operands)):
-            groups[values.of(int(address[1])), width][int(address[2] or "0", 16)] = position
+            step = steps.of(int(address[1]))
+            # Threads that read the same bytes, as for coefficients or a stencil, gain nothing.
+            if step is None or abs(step) >= 4 * width:
+                groups[values.of(int(address[1])), width][int(address[2] or "0", 16)] = position
         values.write(instruction)
+        steps.see(instruction)
     for (_, width), loads in groups.items():
         for offset in loads:
             if all(offset + step * width in loads for step in range(4)):
@@ -104,6 +129,7 @@ class _Values:
 
     def __init__(self) -> None:
         self._writes = Counter[int]()
+        self.loaded: set[int] = set()
 
     def of(self, register: int) -> tuple[int, int]:
         return register, self._writes[register]
@@ -111,4 +137,6 @@ class _Values:
     def write(self, instruction: Instruction) -> None:
         if target := _REGISTER.match(instruction.operands):
             words = max((opcodes.access_bytes(instruction) or 4) // 4, 1)
-            self._writes.update(range(int(target[1]), int(target[1]) + words))
+            self._writes.update(written := range(int(target[1]), int(target[1]) + words))
+            self.loaded.difference_update(written)
+            self.loaded.update(written if is_global_load(instruction) else ())

@@ -101,9 +101,9 @@ def launch_bound(evidence: Evidence, claims: Claims) -> Iterator[Finding]:
         yield _finding(
             "launch-bound",
             f"The GPU finishes kernels faster than the host launches them: it waits {each} before each of "
-            f"{counted(gaps, 'launch')}.{doubt}",
-            "Launch less: replay a CUDA graph (torch.compile(mode='reduce-overhead')), fuse kernels, or use a larger "
-            "batch.",
+            f"{gaps:,} launches and copies.{doubt}",
+            "Launch less: replay a CUDA graph (in PyTorch, torch.compile(mode='reduce-overhead')), fuse kernels, or "
+            "use a larger batch.",
             cases,
         )
 

@@ -271,3 +271,15 @@ def test_tails_on_a_gpu(tmp_path, name):
     forward, layers, _ = TAILS[name]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         Case(tmp_path, forward, (8, 3, 301, 23), [CONV, *layers]).check(tolerance=1e-4, device="cuda")
+
+
+def test_two_products_that_meet(tmp_path):
+    layers = ["self.gate, self.up = nn.Linear(16, 24), nn.Linear(16, 24)"]
+    case = Case(tmp_path, "F.silu(self.gate(x)) * self.up(x)", (32, 16), layers, Strategy(fuse_gemm=True))
+    assert (case.check(tolerance=2e-4).kernels, case.left) == (2, [])
+
+
+def test_a_size_that_became_a_number_is_asserted(tmp_path):
+    case = Case(tmp_path, "x.relu().sum(0) / x.size(0)", (6, 6)).check().check(torch.randn(6, 9))
+    with pytest.raises(AssertionError, match="traced for this size"):
+        case.models()[1](torch.randn(9, 6))

@@ -9,7 +9,7 @@ from kernelsight.optimize.generate.nodes import arguments, is_float, operator_na
 from kernelsight.optimize.generate.pointwise import expression, is_copy, is_pointwise
 from kernelsight.optimize.generate.program import Program
 
-_RESHAPES = ("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "flatten")
+RESHAPES = ("view", "reshape", "_unsafe_view", "squeeze", "unsqueeze", "flatten")
 _LONGEST_CHAIN = 100
 
 
@@ -21,7 +21,7 @@ def claim(node: Node, program: Program) -> bool:
     if name == "clone" and is_pointwise(node):
         program.bind(node, replace(program.lazy(node.args[0]), stored=None))
         return True
-    if not (is_pointwise(node) or name in (*_RESHAPES, "permute", "transpose")):
+    if not (is_pointwise(node) or name in (*RESHAPES, "permute", "transpose")):
         return False
     source = node.args[0]
     if not (is_float(node) and node.meta["val"].dtype == source.meta["val"].dtype and program.is_lazy(source)):

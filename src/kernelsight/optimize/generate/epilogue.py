@@ -30,7 +30,8 @@ class Epilogue:
 
 def epilogue(root: Node, program: Program) -> Epilogue:
     """The longest run of pointwise nodes after `root` of which only the last is needed elsewhere. It may be empty."""
-    chain = _chain(root)
+    chain = _chain(root, program.reserved)
+    program.reserved.update(chain)
     found = Epilogue(chain[-1] if chain else root, chain)
     name = Names(["acc", "rows", "cols"])
     variables = {root: "acc"}
@@ -51,7 +52,7 @@ def epilogue(root: Node, program: Program) -> Epilogue:
     return found
 
 
-def _chain(root: Node) -> list[Node]:
+def _chain(root: Node, taken: set[Node]) -> list[Node]:
     shape = shape_of(root)
     members, after = [root], {root}
     best: list[Node] = []
@@ -59,7 +60,7 @@ def _chain(root: Node) -> list[Node]:
         if not after.intersection(node.all_input_nodes):
             continue
         others = [operand for operand in node.all_input_nodes if operand not in members]
-        fits = is_pointwise(node) and shape_of(node) == shape and not after.intersection(others)
+        fits = node not in taken and is_pointwise(node) and shape_of(node) == shape and not after.intersection(others)
         after.add(node)
         if fits and all(_address(shape_of(operand), shape) is not None for operand in others):
             members.append(node)

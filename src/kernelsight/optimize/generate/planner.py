@@ -8,8 +8,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 
 from kernelsight.optimize.generate import attention, convolutions, elementwise, gemm, norms, pooling, reductions
+from kernelsight.optimize.generate.baked import baked_sizes
 from kernelsight.optimize.generate.fallback import Unprintable, leave_to_torch, literal
-from kernelsight.optimize.generate.nodes import is_float
+from kernelsight.optimize.generate.nodes import is_float, operator_name
 from kernelsight.optimize.generate.program import Program
 from kernelsight.optimize.generate.source import Original
 from kernelsight.optimize.generate.strategy import Strategy
@@ -54,11 +55,14 @@ def _program(traced: Traced, strategy: Strategy, original: Original) -> tuple[Pr
     # Patterns move reads to later, which a change in place would spoil. A batch norm's counter is read by nobody.
     in_place = any(mutates(node) and (node.users or not _is_counter(node.args[0])) for node in traced.nodes)
 
+    left = set[str]()
+
     def lower(node: Node, program: Program) -> None:
         if node.op == "get_attr":
             program.bind(node, _attribute(traced, node, program))
         elif in_place or not any(pattern.claim(node, program) for pattern in PATTERNS):
             leave_to_torch(node, program)
+            left.add(node.name)
 
     program = Program(strategy, lower, original.names)
     inputs = [node for node in traced.nodes if node.op == "placeholder"]
@@ -75,6 +79,12 @@ def _program(traced: Traced, strategy: Strategy, original: Original) -> tuple[Pr
             program.compute(node)
         elif node.op == "output":
             program.line(f"return {literal(node.args[0], program)}")
+    # A reshape that a kernel takes in its stride needs no sizes.
+    free = {node.name for node in traced.nodes if operator_name(node) in elementwise.RESHAPES} - left
+    for (number, axis), nodes in sorted(baked_sizes(traced.problem, traced.dtype).items(), reverse=True):
+        if nodes - free:
+            size = inputs[number].meta["val"].shape[axis]
+            program.lines.insert(0, f'assert {parameters[number]}.shape[{axis}] == {size}, "traced for this size"')
     return program, parameters
 
 

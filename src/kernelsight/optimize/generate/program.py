@@ -20,6 +20,8 @@ class Program(Host):
     def __init__(self, strategy: Strategy, lower: Callable[[Node, "Program"], None], taken: Iterable[str]) -> None:
         super().__init__(strategy, taken)
         self._lower = lower
+        self.reserved: set[Node] = set()
+        """Nodes that a product's epilogue has taken, while it computes their other operands."""
         self._done: set[Node] = set()
         self._tensors: dict[Node, str] = {}
         self._lazies: dict[Node, Lazy] = {}

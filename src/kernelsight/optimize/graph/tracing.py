@@ -38,6 +38,8 @@ class Traced:
     problem: Problem
     counts_positions: bool = False
     """A rewrite has put numbers in the graph that follow from the inputs' sizes, such as an image's height."""
+    dtype: torch.dtype | None = None
+    """What the model was cast to."""
 
     @property
     def nodes(self) -> list[Node]:
@@ -74,7 +76,7 @@ def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
                 held[tensor] = name, _cast(_faked(mode, tensor), dtype)
             owner[key] = held[tensor][1]
         module = make_fx(lambda *given: model(*given), pre_dispatch=True)(*inputs)
-    return Traced(_tidied(module, {tensor: name for name, tensor in held.values()}, mode), problem)
+    return Traced(_tidied(module, {tensor: name for name, tensor in held.values()}, mode), problem, dtype=dtype)
 
 
 def tensors(node: Node) -> list[torch.Tensor]:

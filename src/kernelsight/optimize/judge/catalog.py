@@ -29,7 +29,7 @@ REFUSALS = {
     "autotune-gaps": "Each configuration must be right alone. Derive the grid from its block sizes, and list what "
     "a kernel adds to in reset_to_zero or restore_value.",
     "round-shapes": "Mask the tail and round the grid up, or assert the shapes that the kernel needs. "
-    "--no-odd-shapes leaves this check out.",
+    "`bench --no-odd-shapes` leaves this check out.",
 }
 """These make a candidate wrong."""
 

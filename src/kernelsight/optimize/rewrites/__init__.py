@@ -38,7 +38,7 @@ def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
                 counts_positions |= rules is _COUNTING
                 module.graph.eliminate_dead_code(has_effect)
     prune(module)
-    return (Traced(module, traced.problem, counts_positions), changes) if changes else (traced, [])
+    return (Traced(module, traced.problem, counts_positions, traced.dtype), changes) if changes else (traced, [])
 
 
 def _rewrite(node: Node, rules: tuple[Rule, ...]) -> str | None:

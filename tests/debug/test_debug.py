@@ -78,7 +78,7 @@ def test_an_edit_that_passes_only_at_smaller_sizes_is_not_called_a_mend(tmp_path
     (path := tmp_path / "case.py").write_text(source.replace('top = -float("inf")', "top = -100.0"))
     result = diagnose(path)
     assert not result.ok
-    assert not any("minimum in place of maximum, it passes" in finding.message for finding in result.findings)
+    assert not any("minimum in place of maximum, it passes." in finding.message for finding in result.findings)
 
 
 def test_an_input_that_the_wrapper_changes_is_found_at_that_line(tmp_path):

@@ -342,4 +342,6 @@ def _mended(mend: Mend | None) -> str:
         return ""
     if mend.kind == "not-finite":
         return " The first NaN or infinity is made here."
+    if mend.evidence.get("by_chance"):
+        return f" With {mend.change}, it passes on some inputs and not on others."
     return f" With {mend.change}, {'it passes' if mend.whole else 'most of the error goes'}."

@@ -57,6 +57,10 @@ class Answer:
     def finite(self) -> bool:
         return not any(bool(one.double().isnan().any()) for one in self.expected.values() if not one.is_complex())
 
+    @property
+    def magnitude(self) -> float:
+        return sum(float((one if one.is_complex() else one.double()).abs().sum()) for one in self.expected.values())
+
     def _pairs(self, output: Any, inputs: list[Any]) -> dict[str, torch.Tensor]:
         return tensors_in(output) | {f"input {index}": inputs[index].detach() for index in self.updated}
 

@@ -73,7 +73,7 @@ class Repair:
             if self._try(edit.replacements).right:
                 if not (twin and (other := twin())) or other.bears_out(edit):
                     return Mend(edit.kind, edit.site, edit.change)
-                self.by_chance = self.by_chance or Mend(edit.kind, edit.site, edit.change, whole=False)
+                self.by_chance = self.by_chance or Mend(edit.kind, edit.site, edit.change, False, {"by_chance": True})
             elif edit.kind == "formula" and (distance := self._distance()) < self.closest[0] < math.inf:
                 self.closest = distance, edit
         return None

@@ -13,6 +13,11 @@ _NUMBER = re.compile(r"-?0x[0-9a-f]{1,16}")
 _PREDICATE = re.compile(r"!?U?P[T\d]")
 
 
+def filled(instruction: Instruction, first: int) -> range:
+    """The registers that it writes, which for a wide load are several."""
+    return range(first, first + max((opcodes.access_bytes(instruction) or 4) // 4, 1))
+
+
 class Steps:
     """Is shown instructions in order, and knows each register's step after the last."""
 
@@ -25,9 +30,7 @@ class Steps:
     def see(self, instruction: Instruction) -> None:
         target, *sources = [one for one in instruction.operands.split(", ") if not _PREDICATE.fullmatch(one)] or [""]
         if register := _REGISTER.match(target):
-            first = int(register[1])
-            words = max((opcodes.access_bytes(instruction) or 4) // 4, 1)
-            self._steps |= dict.fromkeys(range(first, first + words), self._result(instruction, sources))
+            self._steps |= dict.fromkeys(filled(instruction, int(register[1])), self._result(instruction, sources))
 
     def _result(self, instruction: Instruction, sources: list[str]) -> Step:
         steps = [step for step in map(self._step, sources) if step is not None]

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from kernelsight.analysis.inside.lanes import Steps
+from kernelsight.analysis.inside.lanes import Steps, filled
 from kernelsight.analysis.inside.profile import Profile
 from kernelsight.capture.rows import Array
 from kernelsight.phases.names import label_name
@@ -136,7 +136,6 @@ class _Values:
 
     def write(self, instruction: Instruction) -> None:
         if target := _REGISTER.match(instruction.operands):
-            words = max((opcodes.access_bytes(instruction) or 4) // 4, 1)
-            self._writes.update(written := range(int(target[1]), int(target[1]) + words))
+            self._writes.update(written := filled(instruction, int(target[1])))
             self.loaded.difference_update(written)
             self.loaded.update(written if is_global_load(instruction) else ())

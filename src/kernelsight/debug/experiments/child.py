@@ -105,7 +105,7 @@ class Bench:
         first.tensors = {i: tuple(one.shape) for i, one in enumerate(inputs) if isinstance(one, torch.Tensor)}
         first.strided = [index for index in first.tensors if not inputs[index].is_contiguous()]
         first.elements = sum(one.numel() for one in [*(inputs[i] for i in first.tensors), *answer.expected.values()])
-        first.magnitude = answer.magnitude
+        first.magnitude = answer.magnitude if trial.values else 0.0
         return first
 
     def _attempt(self, case: Case, trial: Trial, inputs: list[Any], answer: Answer) -> Outcome:

@@ -87,7 +87,7 @@ class Outcome:
     error_map: list[str] = field(default_factory=list)
     digest: int = 0
     magnitude: float = 0.0
-    """The sum of the reference's absolute values."""
+    """The sum of the reference's absolute values, where the trial changed the inputs' values."""
     varies: bool = False
     elements: int = 0
     seconds: float = 0.0

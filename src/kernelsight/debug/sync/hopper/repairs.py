@@ -1,5 +1,6 @@
 """Changes to one statement that might mend a Hopper program, beside those that the model tries on any program."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
@@ -36,13 +37,14 @@ def _arrivals(program: Program) -> Iterator[Repair]:
 def _added_expects(program: Program) -> Iterator[Repair]:
     expected = {ring_of(site.target) for site in _sites(program, lambda one: one.op != "copy" and one.bytes > 0)}
     copies = _sites(program, lambda action: action.op == "copy" and ring_of(action.target) not in expected)
-    firsts = {ring_of(site.target): site.site for site in reversed(copies)}
+    firsts, totals = dict[str, object](), Counter[object]()
+    for site in copies:
+        totals[firsts.setdefault(ring_of(site.target), site.site)] += site.bytes
 
     def edit(action: Action) -> list[Action]:
-        if action.site != firsts.get(ring := ring_of(action.target)):
+        if action.site not in totals:
             return [action]
-        total = sum(site.bytes for site in copies if ring_of(site.target) == ring)
-        return [Action("arrive", action.target, bytes=total), action]
+        return [Action("arrive", action.target, bytes=totals[action.site]), action]
 
     for site in copies[:1]:
         fault = f"This copy pays its bytes to {ring_of(site.target)} ({site.where}), which never expects any."

@@ -225,8 +225,11 @@ class Pass {
     if (!module.pCubin || std::none_of(by_symbol_.begin(), by_symbol_.end(), holds)) return;
     CUpti_GetCubinCrcParams params{CUpti_GetCubinCrcParamsSize, module.cubinSize, module.pCubin, 0};
     if (KS_SYMBOL(cupti_, cuptiGetCubinCrc)(&params) != CUPTI_SUCCESS) return;
-    const std::string name = "../" + std::to_string(uint32_t(params.cubinCrc)) + ".cubin";
-    if (access(plan_.path(name).c_str(), F_OK) != 0) plan_.write(name, {module.pCubin, module.cubinSize});
+    // CUPTI's checksum reads only some 25 bytes, so cubins of one length often share it.
+    const std::string_view code(module.pCubin, module.cubinSize);
+    const std::string name = "../" + std::to_string(uint32_t(params.cubinCrc)) + "-" +
+                             std::to_string(uint32_t(std::hash<std::string_view>()(code))) + ".cubin";
+    if (access(plan_.path(name).c_str(), F_OK) != 0) plan_.write(name, code);
   }
 
   void fail(const std::string& id, const std::exception& error) const {

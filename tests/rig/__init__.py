@@ -30,6 +30,8 @@ def build_fake(folder):
     subprocess.run(["c++", *flags, *sources, "-o", library, "-ldl"], check=True)
     ptxas = next(path for entry in sys.path if (path := Path(entry, "triton/backends/nvidia/bin/ptxas")).exists())
     subprocess.run([ptxas, "-arch=sm_90", HERE / "kernels.ptx", "-o", f"{library}.cubin"], check=True)
+    # It is loaded first and has the same checksum, as CUPTI gives to many cubins, but it lacks one kernel.
+    Path(f"{library}.decoy").write_bytes(Path(f"{library}.cubin").read_bytes().replace(b"alpha", b"decoy"))
     return library
 
 

@@ -96,8 +96,8 @@ void call(const char* name, Body body, const char* symbol = nullptr, CUresult st
   if (subscriber && enabled_calls.count(known)) subscriber(nullptr, known.first, known.second, &data);
 }
 
-void load_module() {
-  std::ifstream file(getenv("RIG_LIBRARY") + std::string(".cubin"));
+void load_module(const char* suffix) {
+  std::ifstream file(getenv("RIG_LIBRARY") + std::string(suffix));
   const std::string cubin(std::istreambuf_iterator<char>(file), {});
   CUpti_ModuleResourceData module{1, cubin.size(), cubin.data()};
   announce(CUPTI_CBID_RESOURCE_MODULE_LOADED, &module);
@@ -154,7 +154,8 @@ void rig_init(int ordinal) {
   if (!contexts.insert(context()).second) return;
   deep_context(context(), Life::Starting);
   announce(CUPTI_CBID_RESOURCE_CONTEXT_CREATED);
-  load_module();
+  load_module(".decoy");
+  load_module(".cubin");
 }
 
 void rig_reset() {

@@ -16,7 +16,7 @@ from kernelsight.core.progress import Progress
 from kernelsight.core.units import counted
 from kernelsight.deep.targets import Choice
 from kernelsight.phases.traits import short_name
-from kernelsight.record.passes import Outcome, Probe, Target, cells
+from kernelsight.record.passes import Outcome, Probe, Target, cells, checksum_of
 from kernelsight.sass import cubin
 from kernelsight.sass.listing import parse_listing
 from kernelsight.sass.resources import Resources
@@ -78,7 +78,7 @@ def missing_from(outcomes: Mapping[Probe, Outcome], titles: Mapping[Probe, str])
 
 
 class _Cubins:
-    """Those that the passes saved, by checksum."""
+    """Those that the passes saved, by name."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -93,18 +93,24 @@ class _Cubins:
         return (self._folder / f"{name}.cubin").read_bytes()
 
     def home(self, target: Target, reported: list[str]) -> str | None:
-        """The one that CUPTI named; failing that, one with a kernel of this name, by preference of its registers."""
+        """One with a kernel of this name: by preference with a checksum that CUPTI gave, then with its registers."""
         symbol = target.kernel.symbol or ""
-        holders = [name for name, kernels in self._kernels.items() if symbol in kernels]
+        holders = self._holders(symbol)
         holders.sort(key=lambda name: self._kernels[name][symbol].registers != target.kernel.registers)
-        return next((name for name in [*reported, *holders] if name in holders), None)
+        named = [name for checksum in reported for name in holders if checksum_of(name) == checksum]
+        return next(iter(named or holders), None)
 
-    def differ(self, home: str, other: str, target: Target) -> bool:
+    def differ(self, home: str, checksum: str, target: Target) -> bool:
         """A program that compiles its kernels at each run makes new cubins, which usually hold the same code."""
         symbol = target.kernel.symbol or ""
-        if other == home or symbol not in self._kernels.get(other, {}):
+        others = [name for name in self._holders(symbol) if checksum_of(name) == checksum]
+        if not others or home in others:
             return False
-        return len({Elf(self.read(name)).content(f".text.{symbol}") for name in (home, other)}) > 1
+        ours, *theirs = (Elf(self.read(name)).content(f".text.{symbol}") for name in (home, *others))
+        return ours not in theirs
+
+    def _holders(self, symbol: str) -> list[str]:
+        return [name for name, kernels in self._kernels.items() if symbol in kernels]
 
 
 def instruction_counts(rows: list[list[str]]) -> Iterator[tuple[int, str, int]]:

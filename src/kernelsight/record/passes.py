@@ -66,6 +66,11 @@ def cells(result: str) -> list[list[str]]:
     return [line.split("\t") for line in result.splitlines()]
 
 
+def checksum_of(cubin: str) -> str:
+    """What CUPTI's results call the cubin that was saved under this name. Other cubins may share it."""
+    return cubin.partition("-")[0]
+
+
 class Pass:
     """Cubins land beside `folder`, which the passes of one recording share."""
 

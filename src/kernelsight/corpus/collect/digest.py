@@ -17,7 +17,7 @@ from kernelsight.corpus.facts import facts_of
 from kernelsight.corpus.trace import KernelFacts
 from kernelsight.deep.store import instruction_counts
 from kernelsight.phases.traits import short_name
-from kernelsight.record.passes import cells
+from kernelsight.record.passes import cells, checksum_of
 from kernelsight.sass import cubin
 from kernelsight.sass.listing import Function
 from kernelsight.toolchain.disassembler import disassemble
@@ -62,7 +62,8 @@ def _facts(
     """With why they lack their code, if they do."""
     functions, trouble, facts = dict[str | None, Function](), "", []
     try:
-        functions |= _functions(cubins, home, {kernel.symbol or "" for kernel in kernels}) if home else {}
+        for function in _functions(cubins, home, {kernel.symbol or "" for kernel in kernels}) if home else ():
+            functions[function.symbol] = function
     except (OSError, KernelSightError) as error:
         trouble = f"Their code could not be read. {error}"
     for kernel, result in kernels.items():
@@ -73,14 +74,12 @@ def _facts(
     return facts, trouble
 
 
-def _functions(cubins: Path, home: str, symbols: set[str]) -> dict[str | None, Function]:
-    """From the cubin that CUPTI named, and failing that from any other."""
-    found = dict[str | None, Function]()
-    for path in sorted(cubins.glob("*.cubin"), key=lambda path: path.stem != home):
+def _functions(cubins: Path, home: str, symbols: set[str]) -> Iterator[Function]:
+    """From the cubins with the checksum that CUPTI gave, and failing that from any other."""
+    for path in sorted(cubins.glob("*.cubin"), key=lambda path: checksum_of(path.stem) != home):
         code = path.read_bytes()
-        if here := [symbol for symbol in symbols - found.keys() if f".text.{symbol}\0".encode() in code]:
-            listing = disassemble(cubin.trimmed(code, here), here)
-            found |= {function.symbol: function for function in functions_in(listing, code)}
-        if symbols <= found.keys():
-            return found
+        if here := [symbol for symbol in symbols if f".text.{symbol}\0".encode() in code]:
+            yield from functions_in(disassemble(cubin.trimmed(code, here), here), code)
+        if not (symbols := symbols.difference(here)):
+            return
     raise InputError("No cubin that the program loaded holds it.")

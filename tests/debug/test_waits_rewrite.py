@@ -70,6 +70,8 @@ def test_every_wait_of_a_real_kernel_is_bounded_in_its_sass(tmp_path, start, bla
     assert "TRYWAIT" not in sass
     assert sass.count("SYNCS.PHASECHK") >= 2 * waits
     assert sass.count("GLOBALTIMERLO") >= 3 * waits
+    order = " ".join(re.findall(r"SYNCS\.CCTL\.IV|MEMBAR|LDS", sass))
+    assert len(re.findall(r"CCTL.IV (?:MEMBAR )+LDS", order)) >= waits, "bits are written back before they are read"
     assert "BPT.TRAP" not in sass
     assert list(tmp_path.glob("triton/*/*.cubin"))
     assert triton.knobs.runtime.add_stages_inspection_hook is None

@@ -30,9 +30,11 @@ class Channel:
     limit_ns: int
 
 
-def mbarrier_wait(channel: Channel, site: int, test: str, base: str, offset: int, parity: str) -> str:
+def mbarrier_wait(channel: Channel, site: int, test: str, base: str, offset: int, parity: str, arch: int) -> str:
     """`test` is the opcode. Unlike `try_wait`, it never suspends the warp."""
     barrier = f"[{base}+{offset}]"
+    # From sm_90 a barrier lives in a cache that loads do not see. `inval` writes it back, and leaves its bits alone.
+    write_back = f"mbarrier.inval.shared.b64 {barrier};\n    membar.sys;" if arch >= 90 else ""
     widen = "cvt.u64.u32" if base.startswith("%r") and not base.startswith("%rd") else "mov.u64"
     return f"""{{
     .reg .pred ks_p;
@@ -49,6 +51,7 @@ ks_again:
     {widen} ks_wide, {base};
     add.s64 ks_wide, ks_wide, {offset};
     @ks_p st.volatile.global.b64 [ks_slot+16], ks_wide;
+    {write_back}
     ld.volatile.shared.b64 ks_wide, {barrier};
     @ks_p st.volatile.global.b64 [ks_slot+24], ks_wide;
     mov.b32 ks_word, {parity};

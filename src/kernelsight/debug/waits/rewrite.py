@@ -10,6 +10,7 @@ from kernelsight.debug.waits.loops import spins
 from kernelsight.debug.waits.ptx import Function, Statement, functions
 from kernelsight.debug.waits.stored import Kind
 
+_TARGET = re.compile(r"^\s*\.target\s+sm_(\d+)", re.MULTILINE)
 _POLL = re.compile(r"mbarrier\.(?:try|test)_wait")
 _BY_PARITY = re.compile(r"mbarrier\.(?:try|test)_wait(\.parity(?:\.\w+)*\.shared(?:::cta)?\.b64)")
 _OPERANDS = re.compile(r"([\w$%]+)\s*,\s*\[\s*([\w$%]+)\s*(?:\+\s*(-?\d+)\s*)?\]\s*,\s*([\w$%]+)(?:\s*,\s*[\w$%]+)?")
@@ -34,8 +35,9 @@ class Unbounded(InputError):
 
 def bound_waits(ptx: str, kernel: str, channel: guard.Channel, sites: list[Site], library: str) -> str:
     """Adds to `sites`. A record names its site by position there, from 1. Lines under `library` are not blamed."""
+    arch = int(target[1]) if (target := _TARGET.search(ptx)) else 0
     try:
-        edits = [edit for function in functions(ptx, library) for edit in _edits(function, kernel, channel, sites)]
+        edits = [edit for each in functions(ptx, library) for edit in _edits(each, kernel, channel, sites, arch)]
     except ValueError as error:
         raise Unbounded(kernel, f"its PTX was not understood ({error})") from error
     pieces, done = [], 0
@@ -45,7 +47,7 @@ def bound_waits(ptx: str, kernel: str, channel: guard.Channel, sites: list[Site]
     return "".join(pieces) + ptx[done:]
 
 
-def _edits(function: Function, kernel: str, channel: guard.Channel, sites: list[Site]) -> Iterator[Edit]:
+def _edits(function: Function, kernel: str, channel: guard.Channel, sites: list[Site], arch: int) -> Iterator[Edit]:
     code, bounded = function.statements, set()
     for at, one in enumerate(code):
         if _POLL.match(one.op):
@@ -55,7 +57,8 @@ def _edits(function: Function, kernel: str, channel: guard.Channel, sites: list[
             bounded.add(branch)
             sites.append(Site(kernel, "mbarrier", one.file, one.line))
             done, base, offset, parity = operands.groups("0")
-            wait = guard.mbarrier_wait(channel, len(sites), f"mbarrier.test_wait{op[1]}", base, int(offset), parity)
+            test = f"mbarrier.test_wait{op[1]}"
+            wait = guard.mbarrier_wait(channel, len(sites), test, base, int(offset), parity, arch)
             yield one.start, code[branch].end, f"{wait}\nsetp.eq.u32 {done}, 0, 0;"
         elif one.inline and _BLOCKS.match(one.op):
             raise Unbounded(kernel, f"`{one.op}` in inline assembly blocks in hardware, with no time limit", one)

@@ -79,7 +79,13 @@ struct Waiter {
                    : "memory");
       return complete != 0;
     };
-    const auto state = [=] { return *static_cast<const volatile uint64_t*>(barrier); };
+    const auto state = [=] {
+#if __CUDA_ARCH__ >= 900
+      // The barrier lives in a cache that loads do not see. This writes it back, and leaves its bits alone.
+      asm volatile("mbarrier.inval.shared.b64 [%0]; membar.sys;" : : "r"(address) : "memory");
+#endif
+      return *static_cast<const volatile uint64_t*>(barrier);
+    };
     return until(done, state, detail::kMbarrierWait, address, parity, file, line);
   }
 

@@ -53,6 +53,7 @@ class Contender:
         self.calls = 0
         self.inputs: Any = None
         self.state: dict[str, torch.Tensor] = {}
+        self.changing: list[str] = []
         self.returned: set[StorageWeakRef] = set()
         self.copies: dict[str, Copy] | None = None
 

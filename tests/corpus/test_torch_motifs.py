@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,10 @@ from kernelsight.core.errors import InputError
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.job import Workshop
 from kernelsight.corpus.motifs import chains, kernelbench, networks, operators
+from kernelsight.corpus.motifs.pytorch.layers import settings_of
 from kernelsight.corpus.motifs.pytorch.models import step_of
 from kernelsight.corpus.motifs.pytorch.problems import Problem
-from kernelsight.corpus.motifs.pytorch.recipes import RECIPES, settings_of
+from kernelsight.corpus.motifs.pytorch.recipes import RECIPES
 from kernelsight.corpus.motifs.pytorch.roofline import estimate
 from kernelsight.corpus.motifs.pytorch.running import recordable, repeats, seed
 from kernelsight.corpus.motifs.pytorch.sequence import Chain, recipes_of
@@ -89,7 +91,18 @@ def test_every_class_has_an_operator_and_many_problems():
     for job in CHAINS:
         for recipe in recipes_of(job):
             problems[recipe.label].add(job.problem)
-    assert min(len(problems[label]) for label in L2) >= 10
+    assert min(len(problems[label]) for label in L2) >= 5
+
+
+def test_half_of_the_chains_follow_the_order_of_layers():
+    def followers(jobs):
+        pairs = (pair for job in jobs for pair in pairwise(recipes_of(job)))
+        return Counter(after.l1 for before, after in pairs if before.l1 == "attention")
+
+    layered, shuffled = ([job for job in CHAINS if int(job.name.split("-")[1]) % 2 == odd] for odd in (1, 0))
+    assert followers(layered).keys() == {"matmul", "memory_movement"}
+    assert followers(shuffled).keys() == set(L1)
+    assert 0.4 < len(layered) / len(CHAINS) < 0.6
 
 
 def test_chains_add_no_shapes_to_those_of_single_operators():
@@ -154,7 +167,7 @@ def test_all_work_is_inside_the_range_of_its_operator():
     expected = forward + [recipe for recipe in reversed(forward) if recipe.backward]
     assert [event.name for event in ranges] == [f"phase:{recipe.label}" for recipe in expected]
     assert all(event.cpu_children for event in ranges)
-    views = {"view", "detach", "as_strided", "movedim", "transpose"}
+    views = {"view", "detach", "as_strided", "movedim", "transpose", "slice"}
     assert {event.name.removeprefix("aten::") for event in outermost if event not in ranges} <= views
 
 

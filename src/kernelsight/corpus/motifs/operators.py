@@ -13,12 +13,14 @@ _COMPILED = (
 
 
 def jobs(workshop: Workshop) -> Iterator[Job]:
-    from kernelsight.corpus.motifs.pytorch.recipes import RECIPES, settings_of
+    from kernelsight.corpus.motifs.pytorch.layers import settings_of
+    from kernelsight.corpus.motifs.pytorch.recipes import RECIPES
     from kernelsight.corpus.motifs.pytorch.sequence import job_of
 
     for recipe in RECIPES.values():
         for turn, setting in enumerate(settings_of(recipe)):
-            yield job_of("operators", f"op-{recipe.name}", [recipe], setting, backward=turn % 2 == 0)
+            # Most run backward too, since a kernel that only a chain launches costs far more to replay.
+            yield job_of("operators", f"op-{recipe.name}", [recipe], setting, backward=turn % 8 != 1)
     for turn, name in enumerate(_COMPILED.split()):
         settings = settings_of(RECIPES[name])
         setting = settings[turn % len(settings)]

@@ -9,13 +9,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kernelsight.core.taxonomy import L2_PARENT
-from kernelsight.corpus.motifs.pytorch.stock import SETTINGS, Stock
+from kernelsight.corpus.motifs.pytorch.stock import Stock
 
 Operands = Callable[[Stock], tuple[Tensor, ...]]
-
-# Their kernels change with the shape. The others' mostly only grow, so fewer settings show as much.
-_SWEPT_IN_FULL = ("matmul", "conv", "normalization", "softmax", "attention")
-_SETTINGS_OF_OTHERS = 3
 
 
 @dataclass(frozen=True)
@@ -53,7 +49,7 @@ def _matmuls() -> list[Recipe]:
         return (s.fixed(s.width),)
 
     def batched(s: Stock) -> tuple[Tensor]:
-        return (s.weight(s.setting.elements // (64 * s.setting.side**2), 64, 64),)
+        return (s.weight(s.setting.elements // (64 * s.tokens), 64, 64),)
 
     return [
         linear("linear", lambda s: s.width),
@@ -91,19 +87,29 @@ def _convolutions() -> list[Recipe]:
             lambda s: (s.weight(s.planes, 1, size, size),),
         )
 
+    def first_layer(name: str, planes: int, size: int, **how: int) -> Recipe:
+        call = partial(F.conv2d, **how)
+        return Recipe(
+            name, "conv_conv2d_standard", call, Stock.photograph, lambda s: (s.weight(planes, 3, size, size),)
+        )
+
     return [
         conv("conv1d", "conv1d_standard", F.conv1d, 3, padding=1),
         conv("conv3x3", "conv2d_standard", F.conv2d, 3, 3, padding=1),
+        conv("conv3x3_strided", "conv2d_standard", F.conv2d, 3, 3, padding=1, stride=2, ratio=2),
         conv("conv5x5_strided", "conv2d_standard", F.conv2d, 5, 5, padding=2, stride=2, ratio=0.5),
         conv("conv3x3_grouped", "conv2d_standard", F.conv2d, 3, 3, padding=1, groups=4),
         conv("conv1x1", "conv2d_pointwise", F.conv2d, 1, 1),
         conv("conv1x1_up", "conv2d_pointwise", F.conv2d, 1, 1, ratio=2),
+        conv("conv1x1_down", "conv2d_pointwise", F.conv2d, 1, 1, ratio=0.25),
         conv("conv3d", "conv3d_standard", F.conv3d, 3, 3, 3, padding=1),
         conv("deconv1d", "convtranspose1d", F.conv_transpose1d, 4, padding=1, stride=2, ratio=0.5),
         conv("deconv2d", "convtranspose2d", F.conv_transpose2d, 2, 2, stride=2, ratio=0.25),
         conv("deconv3d", "convtranspose3d", F.conv_transpose3d, 3, 3, 3, padding=1),
         depthwise(3),
         depthwise(7),
+        first_layer("stem", 64, 5, stride=2, padding=2),
+        first_layer("patches", 320, 8, stride=8),
     ]
 
 
@@ -149,15 +155,18 @@ def _unfused_rms_norm(x: Tensor, weight: Tensor) -> Tensor:
 
 
 def _softmaxes_and_attention() -> list[Recipe]:
-    def attention(name: str, view: Callable[[Stock, Tensor], Tensor], causal: bool) -> Recipe:
-        call = partial(F.scaled_dot_product_attention, is_causal=causal)
+    def attention(name: str, view: Callable[[Stock, Tensor], Tensor], causal: bool, drop: float = 0) -> Recipe:
+        def call(query: Tensor, *others: Tensor) -> Tensor:
+            # A CPU has no fused kernel with dropout, and its stand-in would mislead the estimates.
+            return F.scaled_dot_product_attention(query, *others, is_causal=causal, dropout_p=drop * query.is_cuda)
+
         return Recipe(name, "attention_scaled_dot_product", call, view, _second(view, 2))
 
     def wide_heads(s: Stock, x: Tensor) -> Tensor:
         return s.heads(x, 32 if s.width % 128 else 128)
 
     def short_heads(s: Stock, x: Tensor) -> Tensor:
-        return x.view(-1, 2, min(128, s.setting.side**2), 64)
+        return x.view(-1, 2, min(128, s.tokens), 64)
 
     return [
         Recipe("softmax", "softmax_softmax", lambda x: x.softmax(-1)),
@@ -166,6 +175,7 @@ def _softmaxes_and_attention() -> list[Recipe]:
         Recipe("logsumexp", "softmax_logsumexp", lambda x: x.logsumexp(-1)),
         attention("attention", Stock.heads, causal=False),
         attention("attention_causal", wide_heads, causal=True),
+        attention("attention_dropout", Stock.heads, causal=False, drop=0.15),
         attention("attention_short", short_heads, causal=False),
     ]
 
@@ -201,12 +211,12 @@ def _reductions() -> list[Recipe]:
 
 
 def _losses() -> list[Recipe]:
-    def classes(s: Stock) -> tuple[Tensor]:
-        return (s.indices(s.width, s.height),)
+    def cross_entropy(name: str, view: Callable[[Stock, Tensor], Tensor]) -> Recipe:
+        def classes(s: Stock) -> tuple[Tensor]:
+            count, size, *space = view(s, s.source()).shape
+            return (s.indices(size, count, *space),)
 
-    def vocabulary(s: Stock) -> tuple[Tensor]:
-        count, size = s.long_rows(s.source()).shape
-        return (s.indices(size, count),)
+        return Recipe(name, "loss_cross_entropy", F.cross_entropy, view, classes, reads=Stock.source)
 
     def target(s: Stock) -> tuple[Tensor]:
         return (s.rows(s.source(1)),)
@@ -214,11 +224,13 @@ def _losses() -> list[Recipe]:
     loss = partial(Recipe, reads=Stock.source, operands=target)
     divergence = partial(F.kl_div, reduction="batchmean")
     return [
-        loss("cross_entropy", "loss_cross_entropy", F.cross_entropy, operands=classes),
-        loss("cross_entropy_long", "loss_cross_entropy", F.cross_entropy, Stock.long_rows, operands=vocabulary),
+        cross_entropy("cross_entropy", Stock.rows),
+        cross_entropy("cross_entropy_long", Stock.vocabulary),
+        cross_entropy("cross_entropy_pixels", Stock.image),
         loss("hinge", "loss_hinge", F.hinge_embedding_loss, operands=lambda s: (target(s)[0].sign(),)),
         loss("huber", "loss_huber", F.huber_loss),
-        loss("kl_div", "loss_kldiv", divergence, operands=lambda s: (s.rows(s.near_one()) / s.width,)),
+        # A small target keeps the sum over all rows in float16's range.
+        loss("kl_div", "loss_kldiv", divergence, operands=lambda s: (s.rows(s.near_one()) / s.width / 64,)),
         loss("mse", "loss_mse", F.mse_loss),
         loss("triplet", "loss_triplet_margin", F.triplet_margin_loss, operands=_second(count=2)),
     ]
@@ -234,8 +246,20 @@ def _elementwise() -> list[Recipe]:
     def cast(x: Tensor) -> Tensor:
         return x.to(torch.bfloat16 if x.dtype == torch.float32 else torch.float32)
 
+    def per_token(s: Stock) -> tuple[Tensor]:
+        return (s.fixed(s.tokens, 64),)
+
+    def other_precision(s: Stock) -> tuple[Tensor]:
+        return (cast(s.rows(s.source(1))),)
+
+    def moments(s: Stock) -> tuple[Tensor, ...]:
+        return *(s.near_one().float().clone() for _ in range(4)), torch.ones((), device=s.device)
+
     forward = partial(Recipe, backward=False)
     return [
+        forward("adamw", "elementwise", _adamw, operands=moments, feeds=False),
+        forward("add_mixed", "elementwise_residual_add", torch.add, operands=other_precision),
+        Recipe("mul_broadcast", "elementwise_mul", torch.mul, Stock.heads, per_token, feeds=False),
         forward("add", "elementwise_add", lambda x: x + 0.25),
         forward(
             "add_strided", "elementwise_add", torch.add, Stock.heads, lambda s: (s.heads(s.source(1)).contiguous(),)
@@ -253,6 +277,14 @@ def _elementwise() -> list[Recipe]:
         forward("where", "elementwise", lambda x, y: torch.where(y > 0, x, y), operands=_second()),
         forward("fill", "elementwise", torch.zeros_like, feeds=False),
     ]
+
+
+def _adamw(_: Tensor, weights: Tensor, gradients: Tensor, means: Tensor, squares: Tensor, step: Tensor) -> Tensor:
+    """The fused optimiser, over several tensors. A rate of zero leaves the weights the same at each call."""
+    parts = [each.chunk(6) for each in (weights, gradients, means, squares)]
+    rates = {"lr": 0.0, "beta1": 0.9, "beta2": 0.99, "weight_decay": 0.1, "eps": 1e-8}
+    torch._fused_adamw_(*parts, [], [step] * 6, **rates, amsgrad=False, maximize=False)
+    return weights
 
 
 def _movements() -> list[Recipe]:
@@ -299,12 +331,3 @@ _GROUPS = (
     *(_reductions, _losses, _elementwise, _movements, _others),
 )
 RECIPES = {recipe.name: recipe for group in _GROUPS for recipe in group()}
-
-
-def settings_of(recipe: Recipe) -> list[str]:
-    """Chains keep to these too, and so launch no kernel shape that single operators do not."""
-    names = list(SETTINGS)
-    if recipe.l1 in _SWEPT_IN_FULL:
-        return names
-    first = list(RECIPES).index(recipe.name)
-    return [names[(first + 2 * step) % len(names)] for step in range(_SETTINGS_OF_OTHERS)]

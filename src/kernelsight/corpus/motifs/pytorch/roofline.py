@@ -44,7 +44,8 @@ class _Meter(TorchDispatchMode):  # type: ignore[misc]
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         result = operator(*args, **kwargs)
-        inputs, outputs = _tensors(args), _tensors(result)
+        # A fused optimiser returns nothing, and writes to its first list.
+        inputs, outputs = _tensors(args), _tensors(args[:1] if result is None else result)
         name = operator.overloadpacket.__name__
         if outputs and not (operator.is_view or "empty" in name or name == "_unsafe_view"):
             flops = 0

@@ -32,17 +32,23 @@ class Setting:
         return replace(self, batch=2, channels=64, side=4)
 
 
-# float16 has few enough rows that a sum over them stays in its range.
+# From early layers of an image model, with few channels, to a language model's wide rows.
 SETTINGS = {
     setting.name: setting
     for setting in (
         Setting(16, 256, 24, "float16", channels_last=True),
         Setting(16, 384, 20, "float32", channels_last=False),
-        Setting(48, 64, 48, "bfloat16", channels_last=True),
         Setting(64, 768, 16, "bfloat16", channels_last=False),
         Setting(64, 128, 32, "float32", channels_last=True, tf32=True),
         Setting(4, 4096, 32, "float16", channels_last=True),
         Setting(128, 512, 28, "bfloat16", channels_last=True),
+        Setting(12, 64, 144, "float16", channels_last=True),
+        Setting(10, 64, 192, "float32", channels_last=False, tf32=True),
+        Setting(36, 192, 64, "bfloat16", channels_last=True),
+        Setting(80, 320, 16, "float16", channels_last=True),
+        Setting(160, 512, 8, "bfloat16", channels_last=True),
+        Setting(12, 1280, 20, "float32", channels_last=False, tf32=True),
+        Setting(6, 2560, 32, "bfloat16", channels_last=True),
     )
 }
 
@@ -59,6 +65,8 @@ class Stock:
         self.height = setting.elements // self.width
         self.planes = self.width if self.width <= 512 else 256
         """An image's channels. Wider settings have more images instead, as real convolutions do."""
+        self.tokens = (setting.side if setting.side <= 48 else setting.side // 4) ** 2
+        """Of a sequence. Larger images make more sequences instead."""
         self._made: dict[object, Tensor] = {}
 
     def flat(self, x: Tensor) -> Tensor:
@@ -68,20 +76,31 @@ class Stock:
         return x.view(self.height, self.width)
 
     def long_rows(self, x: Tensor) -> Tensor:
-        return x.view(-1, self.setting.side**2 * 4)
+        return x.view(-1, self.tokens * 4)
 
     def heads(self, x: Tensor, size: int = 64) -> Tensor:
         """Batch, head, token and feature, strided as a projection leaves them."""
-        return x.view(self.setting.batch, self.setting.side**2, -1, size).transpose(1, 2)
+        return x.view(self.height // self.tokens, self.tokens, -1, size).transpose(1, 2)
 
     def matrices(self, x: Tensor) -> Tensor:
-        return x.view(-1, self.setting.side**2, 64)
+        return x.view(-1, self.tokens, 64)
 
     def signal(self, x: Tensor) -> Tensor:
         return x.view(-1, self.planes, self.setting.side**2)
 
     def image(self, x: Tensor) -> Tensor:
         return self._laid_out(x, -1, self.planes, self.setting.side, self.setting.side)
+
+    def photograph(self, x: Tensor) -> Tensor:
+        """Three channels, from a sixteenth of the activation or so, since a first layer multiplies it."""
+        side = min(160, 4 * self.setting.side)
+        count = max(1, len(x) // (48 * side**2))
+        return self._laid_out(x[: count * 3 * side**2], count, 3, side, side)
+
+    def vocabulary(self, x: Tensor) -> Tensor:
+        """Rows as long as a language model's logits."""
+        size = min(48 * self.tokens, 49152) - 8
+        return x[: len(x) // size * size].view(-1, size)
 
     def volume(self, x: Tensor) -> Tensor:
         return self._laid_out(x, -1, self.planes // 4, 4, self.setting.side, self.setting.side)

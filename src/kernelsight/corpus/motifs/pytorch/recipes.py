@@ -216,7 +216,11 @@ def _losses() -> list[Recipe]:
             count, size, *space = view(s, s.source()).shape
             return (s.indices(size, count, *space),)
 
-        return Recipe(name, "loss_cross_entropy", F.cross_entropy, view, classes, reads=Stock.source)
+        def call(x: Tensor, target: Tensor) -> Tensor:
+            # Over an image, ATen keeps its sums in the input's dtype, which overflows float16.
+            return F.cross_entropy(x.float() if (x.ndim, x.dtype) == (4, torch.float16) else x, target)
+
+        return Recipe(name, "loss_cross_entropy", call, view, classes, reads=Stock.source)
 
     def target(s: Stock) -> tuple[Tensor]:
         return (s.rows(s.source(1)),)

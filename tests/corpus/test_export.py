@@ -52,7 +52,7 @@ def copy(exported, tmp_path):
     return shutil.copytree(exported, tmp_path / "copy")
 
 
-@pytest.mark.skipif(not REPOSITORY_CORPUS.is_dir(), reason="no corpus has been collected yet: that needs a GPU")
+@pytest.mark.timeout(600)
 def test_the_repositorys_corpus():
     assert checks.check(REPOSITORY_CORPUS).faults == {}
 

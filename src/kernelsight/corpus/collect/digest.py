@@ -5,6 +5,7 @@ import multiprocessing
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -70,7 +71,9 @@ def _facts(
         function = functions.get(kernel.symbol)
         metrics = {name: float(value) for name, value in cells(result.replay) if math.isfinite(float(value))}
         counts = aligned(function, instruction_counts(cells(result.counts))) if function else {}
-        facts.append(facts_of(Profile(kernel, device, function, metrics, counts)))
+        found = facts_of(Profile(kernel, device, function, metrics, counts))
+        # A corpus is for sharing, and where its motifs were built means nothing elsewhere.
+        facts.append(replace(found, files=tuple(Path(file).name for file in found.files)))
     return facts, trouble
 
 

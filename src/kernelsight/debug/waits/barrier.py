@@ -1,7 +1,7 @@
 """What the 64 bits of an mbarrier seem to mean on sm_90. PTX calls them opaque.
 
 ptxas's code for `mbarrier.init` puts the negated count in bits 1 to 20 and 43 to 62, and its waits move the parity to
-the top bit. That the upper count is the one that runs, and that the bytes lie between the two, is inference.
+the top bit. On an H200, the upper count is the one that runs, and the bytes lie between the two.
 """
 
 from dataclasses import dataclass

@@ -2,8 +2,6 @@
 
 python benchmarks/megakernel.py [--model FILE] [--keep FOLDER]
 python benchmarks/megakernel.py [--model FILE] --score CAPTURE...
-
-Recording has not run on a GPU.
 """
 
 import argparse

@@ -3,7 +3,7 @@
 python benchmarks/watch.py shares [--keep FOLDER]    within 10 points of `record --ops`, given a model
 python benchmarks/watch.py score --keep FOLDER       the same again, from the samples that were kept
 python benchmarks/watch.py slowdown                  0.5% or less
-python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory
+python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory; --attach brings no job
 """
 
 import argparse
@@ -147,7 +147,7 @@ def usage(pid: int) -> tuple[float, float]:
 
 
 def cost(options: argparse.Namespace, flags: list[str]) -> None:
-    step = None if options.replay else warm_step(options.workloads[0])
+    step = None if options.replay or options.attach else warm_step(options.workloads[0])
     replay = ["--replay", options.replay, "--loop"] if options.replay else []
     with watching([*flags, *replay]) as (process, log):
         began, marks = time.monotonic(), [usage(process.pid)]
@@ -165,6 +165,7 @@ def main() -> None:
     parser.add_argument("task", choices=tasks)
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--replay")
+    parser.add_argument("--attach", action="store_true")
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
     parser.add_argument("--keep", type=Path)
     options, flags = parser.parse_known_args()

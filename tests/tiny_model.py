@@ -8,11 +8,11 @@ import numpy as np
 from kernelsight.core.channels import CHANNEL_NAMES
 from kernelsight.core.rows import TABLE
 from kernelsight.phases.model import Description, Model
-from kernelsight.phases.networks import COLUMNS, Network, shapes
+from kernelsight.phases.networks import COLUMNS, Network, features, shapes
 from made_up_corpus import COMMON, DEVICE, LEVELS
 
 SPREAD = 0.1
-"""Of a row's root, around its class's level."""
+"""Of a row's feature, around its class's level."""
 
 
 def tiny_model(folder, *, threshold=0.6):
@@ -24,7 +24,7 @@ def tiny_model(folder, *, threshold=0.6):
     head = weights["stages.0.head.weight"]
     for number, row in enumerate(TABLE):
         if row.live:
-            level = np.sqrt(LEVELS[:, CHANNEL_NAMES.index(row.live)] / row.divisor)
+            level = features(LEVELS[None, :, CHANNEL_NAMES.index(row.live)] / row.divisor)[:, 0]
             head[COLUMNS["l1"], number] = level / SPREAD**2
             head[COLUMNS["l1"], rows + number] = -(level**2) / 2 / SPREAD**2
     weights["stages.0.head.bias"][COLUMNS["overlap"]] = weights["stages.0.head.bias"][COLUMNS["flags"]] = -10

@@ -36,7 +36,7 @@ def train(
         list[Kind] | None, typer.Option(help="A network to try; may be repeated. By default, temporal and vit.")
     ] = None,
     steps: Annotated[int, typer.Option(min=1, max=10**7, metavar="N", help="Steps for each network.")] = 3000,
-    batch: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Traces in a step.")] = 16,
+    batch: Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="Traces in a step.")] = 24,
     seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, metavar="N", help="Fixes every random draw.")] = 0,
     device: Annotated[Device, typer.Option(help="Where to train. auto takes a GPU if there is one.")] = Device.AUTO,
     as_json: Json = False,

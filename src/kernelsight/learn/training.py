@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -14,20 +15,23 @@ from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.progress import Progress, silent
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.store import Corpus
-from kernelsight.learn import augment, heads, validation
+from kernelsight.learn import heads, validation
+from kernelsight.learn.batches import Draws
 from kernelsight.learn.examples import Examples, examples
 from kernelsight.learn.temporal import Temporal
 from kernelsight.learn.vit import ViT
 from kernelsight.phases.model import ROWS, Description, Model, problem_key
-from kernelsight.phases.networks import SASS_COLUMNS, SASS_TOKENS, Network, features, sass_tokens
+from kernelsight.phases.networks import Network
 
 NETWORKS = {
-    "temporal": Network("temporal", width=64, layers=6, stages=3),
+    "temporal": Network("temporal", width=112, layers=4, stages=3),
     "vit": Network("vit", width=64, layers=4),
     "vit-sass": Network("vit", width=64, layers=4, sass=True),
 }
 CHECKS = 5
 """How many times in a run val is scored."""
+DECAY = 0.2
+_OUTER = re.compile(r"(.*head|stages\.0\.stem|skip|sass)\.weight|groups|no_sass")
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +54,7 @@ class Lessons:
 @dataclass(frozen=True)
 class Recipe:
     steps: int = 3000
-    batch: int = 16
+    batch: int = 24
     rate: float = 3e-3
     seed: int = 0
     device: str = "cpu"
@@ -93,11 +97,12 @@ def train(name: str, network: Network, lessons: Lessons, recipe: Recipe, progres
     with _reproducible(recipe.seed):
         module = build(network).to(recipe.device)
         module.standard.fit(lessons.train)
+        conditions = validation.conditions(lessons.val, sass=network.sass)
         for step in _steps(module, network, lessons.train, recipe):
             progress(f"Training {name}", step / recipe.steps)
             if step in checks:
                 model = exported(module, description)
-                found = validation.answers(model, lessons.val)
+                found = validation.answers(module, conditions, recipe.device)
                 history[step] = validation.score(found)
                 # A tie goes to the later one, whose other heads have learnt more.
                 if history[step] == max(history.values()):
@@ -125,38 +130,40 @@ def _problems(split: Examples) -> tuple[str, ...]:
 
 
 def _steps(module: torch.nn.Module, network: Network, train: Examples, recipe: Recipe) -> Iterator[int]:
-    random = np.random.default_rng(recipe.seed)
-    optimizer = torch.optim.AdamW(module.parameters(), recipe.rate, weight_decay=0.05)
+    optimizers = _optimizers(module, recipe)
     # Macro F1 counts a rare class as much as a common one. The root stops a few bins from ruling the loss.
     counts = np.bincount(train.l1[train.l1 >= 0], minlength=len(L1))
     class_weights = torch.tensor((counts.max() / counts.clip(1)) ** 0.5, dtype=torch.float32, device=recipe.device)
-    labelled = np.flatnonzero((train.l1 >= 0).any(axis=1))
-    for step in range(1, recipe.steps + 1):
+    draws = Draws(train, recipe.steps, recipe.batch, recipe.seed, sass=network.sass)
+    for step, (x, sass, labels) in enumerate(draws.on(recipe.device), 1):
         share = step / (recipe.steps + 1)
-        optimizer.param_groups[0]["lr"] = recipe.rate * min(share * 20, (1 + math.cos(math.pi * share)) / 2)
-        samples = [augment.drawn(train, at, random, sass=network.sass) for at in random.choice(labelled, recipe.batch)]
-        x, sass, labels = _batch(samples, recipe.device)
-        optimizer.zero_grad()
-        heads.loss(module(x, sass), labels, class_weights).backward()
+        module.zero_grad()
+        with torch.autocast(recipe.device, torch.bfloat16, enabled=_has_bfloat16(recipe.device)):
+            stages = module(x, sass)
+        heads.loss([each.float() for each in stages], labels, class_weights).backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0, error_if_nonfinite=True)
-        optimizer.step()
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = recipe.rate * min(share * 20, (1 + math.cos(math.pi * share)) / 2)
+            optimizer.step()
         yield step
 
 
-def _batch(
-    samples: Sequence[augment.Sample], device: str
-) -> tuple[torch.Tensor, torch.Tensor, dict[str, torch.Tensor]]:
-    sass = np.zeros((len(samples), SASS_TOKENS, SASS_COLUMNS), np.float32)
-    for padded, sample in zip(sass, samples, strict=True):
-        tokens = sass_tokens(sample.sass)
-        padded[: len(tokens)] = tokens
-    x = features(np.stack([sample.data for sample in samples]))
-    labels = {head: np.stack([sample.labels[head] for sample in samples]) for head in samples[0].labels}
-    return (
-        torch.as_tensor(x, device=device),
-        torch.as_tensor(sass, device=device),
-        {head: torch.as_tensor(track, device=device) for head, track in labels.items()},
-    )
+def _optimizers(module: torch.nn.Module, recipe: Recipe) -> list[torch.optim.Optimizer]:
+    """Muon for the hidden layers' matrices. It learns this task in far fewer steps than AdamW."""
+    hidden, others = list[torch.Tensor](), list[torch.Tensor]()
+    for name, weight in module.named_parameters():
+        (hidden if weight.ndim == 2 and not _OUTER.fullmatch(name) else others).append(weight)
+    return [
+        torch.optim.Muon(hidden, recipe.rate, weight_decay=DECAY, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, recipe.rate, weight_decay=DECAY, fused=True),
+    ]
+
+
+def _has_bfloat16(device: str) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 @contextmanager

@@ -1,13 +1,15 @@
-"""Scores and calibrates a model on val, through the same NumPy code that users run."""
+"""Scores and calibrates a model on val."""
 
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from msgspec.structs import replace
 
 from kernelsight.capture.rows import Array
 from kernelsight.learn import calibration
-from kernelsight.learn.augment import rescaled, seen_as
+from kernelsight.learn.augment import Sample, rescaled, seen_as
+from kernelsight.learn.batches import Batch
 from kernelsight.learn.examples import Examples
 from kernelsight.learn.metrics import macro_f1
 from kernelsight.phases.model import Model
@@ -15,6 +17,7 @@ from kernelsight.phases.networks import COLUMNS, softmax
 
 CONDITIONS = {"all": ("all", 1), "live": ("live", 1), "nsys": ("nsys", 1), "coarse": ("live", 4)}
 """A set of channels, and how many bins merge into one. One model must serve them all."""
+BATCH = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,21 +32,29 @@ class Answers:
         return np.where(sure, self.logits.argmax(axis=1), -1)
 
 
-def answers(model: Model, val: Examples) -> dict[str, Answers]:
-    """For each condition that val has the channels for."""
+def conditions(val: Examples, *, sass: bool) -> dict[str, list[Batch]]:
+    """For each condition that val has the channels for. A bin in which nothing was measured has no label."""
     found = {}
     for name, (view, scale) in CONDITIONS.items():
-        logits, true = [], []
-        for at in range(len(val)):
-            sample = seen_as(val, at, view, sass=model.description.network.sass)
-            if scale > 1:
-                sample = rescaled(sample, scale, 0, sample.data.shape[1] // scale)
-            scored = (sample.labels["l1"] >= 0) & ~np.isnan(sample.data).all(axis=0)
-            for part, output in model.logits(sample.data, sample.sass) if scored.any() else ():
-                logits.append(output[scored[part], COLUMNS["l1"]])
-                true.append(sample.labels["l1"][part][scored[part]])
-        if true:
-            found[name] = Answers(np.concatenate(logits), np.concatenate(true))
+        samples = [seen_as(val, at, view, sass=sass) for at in range(len(val))]
+        if scale > 1:
+            samples = [rescaled(sample, scale, 0, sample.data.shape[1] // scale) for sample in samples]
+        samples = [
+            Sample(each.data, {"l1": np.where(np.isnan(each.data).all(axis=0), -1, each.labels["l1"])}, each.sass)
+            for each in samples
+        ]
+        if any((sample.labels["l1"] >= 0).any() for sample in samples):
+            found[name] = [Batch.of(samples[at : at + BATCH]) for at in range(0, len(samples), BATCH)]
+    return found
+
+
+def answers(module: torch.nn.Module, batches: dict[str, list[Batch]], device: str) -> dict[str, Answers]:
+    found = {}
+    for name, own in batches.items():
+        with torch.no_grad():
+            logits = torch.cat([module(*each.to(device)[:2])[-1][..., COLUMNS["l1"]].cpu() for each in own]).numpy()
+        true = torch.cat([each.labels["l1"] for each in own]).numpy()
+        found[name] = Answers(logits[true >= 0], true[true >= 0])
     return found
 
 

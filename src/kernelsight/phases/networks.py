@@ -23,6 +23,8 @@ SLOPES = (1 / 2, 1 / 8, 1 / 32, 0.0)
 SASS_COLUMNS, SASS_TOKENS = 9, 64
 LARGEST = 16
 """Few cells pass 1 after their divisors. One wild reading must not swamp its neighbours."""
+FAINTEST = 0.005
+"""About one step of a stored sample. Below it, ratios are noise."""
 
 Weights = Mapping[str, Array]
 
@@ -43,9 +45,12 @@ class Network(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def features(data: Array) -> Array:
-    """float32[..., T, 2 x rows]: each row's root, which spreads the low readings, then whether it was measured."""
+    """float32[..., T, 2 x rows]: each row's logarithm, then whether it was measured.
+
+    A kernel is known by the ratios of its readings, whatever its size, and logarithms make those differences.
+    """
     measured = np.isfinite(data)
-    values = np.sqrt(np.where(measured, data, 0).clip(0, LARGEST))
+    values = np.log1p(np.where(measured, data, 0).clip(0, LARGEST) / FAINTEST) / 5
     return np.concatenate([values, measured], axis=-2, dtype=np.float32).swapaxes(-1, -2)
 
 

@@ -63,8 +63,8 @@ def _facts(
     """With why they lack their code, if they do."""
     functions, trouble, facts = dict[str | None, Function](), "", []
     try:
-        for function in _functions(cubins, home, {kernel.symbol or "" for kernel in kernels}) if home else ():
-            functions[function.symbol] = function
+        for each in _functions(cubins, home, {kernel.symbol or "" for kernel in kernels}) if home else ():
+            functions[each.symbol] = each
     except (OSError, KernelSightError) as error:
         trouble = f"Their code could not be read. {error}"
     for kernel, result in kernels.items():

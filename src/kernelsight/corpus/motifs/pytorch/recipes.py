@@ -156,9 +156,9 @@ def _unfused_rms_norm(x: Tensor, weight: Tensor) -> Tensor:
 
 def _softmaxes_and_attention() -> list[Recipe]:
     def attention(name: str, view: Callable[[Stock, Tensor], Tensor], causal: bool, drop: float = 0) -> Recipe:
-        def call(query: Tensor, *others: Tensor) -> Tensor:
+        def call(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
             # A CPU has no fused kernel with dropout, and its stand-in would mislead the estimates.
-            return F.scaled_dot_product_attention(query, *others, is_causal=causal, dropout_p=drop * query.is_cuda)
+            return F.scaled_dot_product_attention(q, k, v, is_causal=causal, dropout_p=drop * q.is_cuda)
 
         return Recipe(name, "attention_scaled_dot_product", call, view, _second(view, 2))
 

@@ -1,0 +1,68 @@
+"""Samples as tensors, and the stream of them that training draws."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from kernelsight.learn import augment
+from kernelsight.learn.examples import Examples
+from kernelsight.phases.networks import SASS_COLUMNS, SASS_TOKENS, features, sass_tokens
+
+MIXED_WEIGHT = 2
+"""How much likelier a trace of several classes is drawn. Only those teach boundaries."""
+MOST_WORKERS = 14
+
+
+class Batch(NamedTuple):
+    x: Tensor
+    sass: Tensor
+    labels: dict[str, Tensor]
+
+    @classmethod
+    def of(cls, samples: Sequence[augment.Sample]) -> "Batch":
+        sass = np.zeros((len(samples), SASS_TOKENS, SASS_COLUMNS), np.float32)
+        for padded, sample in zip(sass, samples, strict=True):
+            tokens = sass_tokens(sample.sass)
+            padded[: len(tokens)] = tokens
+        x = np.ascontiguousarray(features(np.stack([sample.data for sample in samples])))
+        labels = {head: np.stack([sample.labels[head] for sample in samples]) for head in samples[0].labels}
+        return cls(torch.from_numpy(x), torch.from_numpy(sass), {h: torch.from_numpy(y) for h, y in labels.items()})
+
+    def to(self, device: str) -> "Batch":
+        def moved(tensor: Tensor) -> Tensor:
+            return tensor.to(device, non_blocking=True)
+
+        return Batch(moved(self.x), moved(self.sass), {head: moved(track) for head, track in self.labels.items()})
+
+
+class Draws:
+    """Each batch has a seed of its own, so it is the same whichever process draws it."""
+
+    def __init__(self, train: Examples, count: int, size: int, seed: int, *, sass: bool) -> None:
+        self._train, self._count, self._size, self._seed, self._sass = train, count, size, seed, sass
+        # The windows of one long run count as one trace.
+        runs = [re.sub(r"-w\d+$", "", name) for name in train.names]
+        windows, classes = Counter(runs), np.array([len(np.unique(l1[l1 >= 0])) for l1 in train.l1])
+        weights = np.choose(classes.clip(max=2), [0, 1, MIXED_WEIGHT]) / [windows[run] for run in runs]
+        self._chances = weights / weights.sum()
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, step: int) -> Batch:
+        random = np.random.default_rng([self._seed, step])
+        chosen = random.choice(len(self._train), self._size, p=self._chances)
+        return Batch.of([augment.drawn(self._train, at, random, sass=self._sass) for at in chosen])
+
+    def on(self, device: str) -> Iterator[Batch]:
+        """One core cannot keep a GPU busy."""
+        workers = min(len(os.sched_getaffinity(0)) - 1, MOST_WORKERS, self._count) if device == "cuda" else 0
+        for batch in DataLoader(self, batch_size=None, num_workers=workers, pin_memory=device == "cuda"):
+            yield batch.to(device)

@@ -16,7 +16,6 @@ import kernelsight
 from kernelsight.corpus.job import Job, Workshop
 from kernelsight.corpus.motifs import megakernel
 from kernelsight.corpus.motifs.launching import hopper
-from kernelsight.phases.choice import choose
 from kernelsight.phases.model import Model
 from tools import under_kernelsight
 
@@ -46,8 +45,7 @@ def main() -> None:
     if options.launch:
         launch(options.launch)
         return
-    if not (model := choose(options.model or True)):
-        raise kernelsight.InputError("No model is installed. Give one with --model FILE.")
+    model = Model.load(options.model) if options.model else Model.shipped()
     with tempfile.TemporaryDirectory() as folder:
         captures = options.score or [record(order, options.keep or Path(folder)) for order in ORDERS]
         scores = [score(capture, model) for capture in captures]

@@ -1,6 +1,6 @@
 """Holds `watch` to its targets. All but `score` and `cost --replay` need a GPU with counters.
 
-python benchmarks/watch.py shares [--keep FOLDER]    within 10 points of `record --ops`, given a model
+python benchmarks/watch.py shares [--keep FOLDER]    within 10 points of `record --ops`
 python benchmarks/watch.py score --keep FOLDER       the same again, from the samples that were kept
 python benchmarks/watch.py slowdown                  0.5% or less
 python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory; --attach brings no job
@@ -40,12 +40,15 @@ def train(step: Callable[[], None], seconds: float) -> float:
     """Seconds for a step, on average."""
     from workloads import timed
 
+    timed(lambda: None, 1)  # waits for steps that are still queued
     return timed(step, max(round(seconds / timed(step, 3)), 1))
 
 
 @contextmanager
-def watching(flags: list[str]) -> Iterator[tuple[subprocess.Popen, Path]]:
-    """With its view drawn in a terminal, from its first samples on."""
+def watching(
+    flags: list[str], meanwhile: Callable[[], object] = lambda: time.sleep(0.2)
+) -> Iterator[tuple[subprocess.Popen, Path]]:
+    """With its view drawn in a terminal, from its first samples on. `meanwhile` runs while it starts and ends."""
     master, slave = pty.openpty()
     termios.tcsetwinsize(slave, (40, 120))
 
@@ -64,11 +67,12 @@ def watching(flags: list[str]) -> Iterator[tuple[subprocess.Popen, Path]]:
             while not (gpu := latest(log)).get("counters"):
                 if process.poll() is not None or gpu.get("counters_missing"):
                     raise SystemExit(f"watch has no counters: {gpu.get('counters_missing')}")
-                time.sleep(0.2)
+                meanwhile()
             yield process, log
         finally:
             process.terminate()
-            process.wait()
+            while process.poll() is None:
+                meanwhile()
 
 
 def latest(log: Path) -> dict:
@@ -109,10 +113,8 @@ def score(options: argparse.Namespace, flags: list[str]) -> None:
 
 
 def compare(folder: Path, counters: dict) -> None:
-    if counters["phases"] is None:
-        print(f"{folder.name}: phases need a model. Give --model.")
-        return
-    truth = json.loads(subprocess.check_output([*KERNELSIGHT, "report", folder / "truth.ksight", "--json"]))["phases"]
+    report = subprocess.check_output([*KERNELSIGHT, "report", folder / "truth.ksight", "--no-model", "--json"])
+    truth = json.loads(report)["phases"]
     # The report divides kernel time, so idle time is left out here too.
     seen = {phase: share / (1 - counters["idle"]) for phase, share in counters["phases"].items()}
     gaps = {phase: abs(truth.get(phase, 0) - seen.get(phase, 0)) for phase in truth | seen}
@@ -122,12 +124,15 @@ def compare(folder: Path, counters: dict) -> None:
 
 
 def slowdown(options: argparse.Namespace, flags: list[str]) -> None:
-    """Each watched stretch is compared with the bare ones around it, in one process, so that drift cancels."""
+    """Each watched stretch is compared with the bare ones around it, in one process, so that drift cancels.
+
+    The job never rests, since a GPU at its power limit changes pace for seconds after a pause.
+    """
     for name in options.workloads:
         step, seconds = warm_step(name), []
+        train(step, 5)
         for index in range(2 * PAIRS + 1):
-            with watching(flags) if index % 2 else nullcontext():
-                train(step, 0.5)  # the GPU cooled while `watch` started
+            with watching(flags, step) if index % 2 else nullcontext():
                 seconds.append(train(step, options.seconds / (2 * PAIRS)))
         ratios = [2 * seconds[at] / (seconds[at - 1] + seconds[at + 1]) - 1 for at in range(1, len(seconds), 2)]
         error = statistics.stdev(ratios) / len(ratios) ** 0.5

@@ -11,7 +11,9 @@ import pytest
 import kernelsight
 from kernelsight.analysis import stored
 from kernelsight.analysis.inferred import inference, stretches
+from kernelsight.analysis.inferred.splits import Segment, Split
 from kernelsight.core.chips import Device
+from kernelsight.core.findings import Place
 from kernelsight.core.progress import silent
 from kernelsight.core.taxonomy import L1
 from kernelsight.corpus.tensor import ABSENT, tensor_input
@@ -101,6 +103,17 @@ def test_a_flicker_is_no_phase(model):
     script = Script()
     sampled(script, "k", [("matmul", 200), ("loss", 10), ("matmul", 200)])
     assert report(script, model)["splits"] == []
+
+
+@pytest.mark.parametrize(
+    ("second", "shown"),
+    [(("reduction", 100, 0.9), True), (("reduction", 100, 0.7), False), (("reduction", 30, 0.9), False),
+     (("conv", 100, 0.9), False)],
+)  # fmt: skip
+def test_a_second_phase_must_be_sure_long_and_unlike_the_first(second, shown):
+    phase, length, confidence = second
+    segments = [Segment(0, 900, "matmul", 0.95), Segment(900, 900 + length, phase, confidence)]
+    assert Split("k", Place(0, 900 + length, 0), segments, []).has_phases == shown
 
 
 def test_slices_change_nothing(model):

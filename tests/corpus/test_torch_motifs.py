@@ -250,9 +250,14 @@ def test_a_broken_problem_is_an_input_error(tmp_path, change, message):
 def test_on_a_gpu_jobs_are_finite_and_hold_no_more_memory_at_each_call(family, jobs):
     if not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")
+
+    def held_after(run):
+        run()
+        # Autograd's thread can hold the last gradients until its next task.
+        torch.ones(1, device="cuda", requires_grad=True).sum().backward()
+        return torch.cuda.memory_allocated()
+
     for job in jobs:
         run = family.prepare(job, replace(CPU, device="cuda"))
-        run()
-        held = torch.cuda.memory_allocated()
-        run()
-        assert torch.cuda.memory_allocated() <= held + 2**26, job.name
+        first = held_after(run)
+        assert held_after(run) <= first + 2**26, job.name

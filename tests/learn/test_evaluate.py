@@ -28,7 +28,6 @@ from tiny_model import tiny_model
 @pytest.fixture(autouse=True)
 def small(monkeypatch):
     monkeypatch.setattr(baselines, "BINS_PER_CLASS", 60)
-    monkeypatch.setattr(Model, "shipped", lambda: None)
     with threadpool_limits(1):
         yield
 
@@ -159,12 +158,11 @@ def test_scoring_a_model_loads_neither_torch_nor_scikit_learn(corpus, model):
     assert "safetensors" in loaded and not loaded & {"torch", "sklearn", "matplotlib"}
 
 
-def test_without_a_model_the_baselines_are_still_scored(corpus):
-    found = scores("--corpus", corpus, "--split", "networks", "--baselines")
+def test_the_baselines_are_scored_beside_the_model(corpus, model):
+    found = scores("--corpus", corpus, "--model", model, "--split", "networks", "--baselines")
     f1 = {name: own["l1_macro_f1"] for name, own in found["baselines"].items()}
     assert f1["majority"] < 0.05 and min(f1["logistic"], f1["trees"]) > 0.7
-    assert found["l1_macro_f1"] is None
-    assert len(found["warnings"]) == 1 and "no trained model" in found["warnings"][0]
+    assert found["l1_macro_f1"] > 0.7
 
 
 def test_baselines_depend_on_train_and_the_seed_alone(tmp_path):
@@ -200,8 +198,6 @@ def test_baselines_need_something_to_learn():
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--split val", "no trained model"),
-        ("--split val --baselines --predictions new.npz", "no trained model"),
         ("--split dev", "no split named dev"),
         ("--corpus absent", "no corpus folder"),
         ("--corpus .", "holds no traces"),

@@ -1,5 +1,9 @@
+import re
+
 import pytest
 
+from kernelsight.core.chips import Kernel
+from kernelsight.phases.display import matches
 from kernelsight.phases.traits import converts_layout, gemm_alignment, gemm_element_bytes, short_name, uses_tensor_cores
 
 XMMA = "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize64x256x8_stage3_warpsize1x4x1_ffma_aligna4_alignc4_execute"
@@ -32,6 +36,8 @@ XMMA = "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize64x256x8_stage3_warpsize1x
 )
 def test_short_name(kernel, expected):
     assert short_name(kernel) == expected
+    assert matches(re.compile(f"^{re.escape(expected)}$"), Kernel(kernel))
+    assert not matches(re.compile("^absent$"), Kernel(kernel))
 
 
 @pytest.mark.parametrize("text", ["</script><b>", "[red]", "a<b>bold</b>", "Memcpy HtoD (Pinned)", "fusion.12", ""])

@@ -24,19 +24,26 @@ def here(tmp_path):
 
 
 def test_the_figures_are_the_captures(here):
-    process = start(here, "--replay", RECORDED, "--speed", 1000, "--json", "--jsonl", "log")
-    out, err = process.communicate()
+    process = start(here, "--replay", RECORDED, "--speed", 1000, "--no-model", "--json", "--jsonl", "log")
+    out, _ = process.communicate()
     (gpu,) = json.loads(out)["gpus"]
     samples = kernelsight.load(RECORDED).table("samples")
     weights, counters = samples["duration"].to_numpy(), gpu["counters"]
     assert (counters["bursts"], counters["sampled_ns"], counters["phases"]) == (8, weights.sum(), None)
     assert counters["channels"]["tensor"] == pytest.approx(weights @ samples["tensor"] / weights.sum(), abs=0.01)
     assert counters["idle"] == pytest.approx(weights @ (samples["sm_active"].to_numpy() == 0) / weights.sum(), abs=1e-4)
-    assert err.count("Phases need a model") == 1
     last = json.loads((here.folder / "log").read_text().splitlines()[-1])
     stored = json.loads((Path(__file__).parent / "lines-1.jsonl").read_text())
     assert last["version"] == stored["version"]
     assert last["gpus"] == stored["gpus"] == [gpu]
+
+
+def test_the_shipped_model_names_the_phases_of_a_real_job(here):
+    """The shares are those that `record --ops` gave the same transformer."""
+    out, _ = start(here, "--replay", RECORDED.parent / "h200/watched.ksight", "--speed", 1000, "--json").communicate()
+    phases = json.loads(out)["gpus"][0]["counters"]["phases"]
+    for phase, share in {"matmul": 0.548, "elementwise": 0.161, "attention": 0.095, "conv": 0}.items():
+        assert phases.get(phase, 0) == pytest.approx(share, abs=0.1), phase
 
 
 def test_it_ends_when_its_reader_does(here):

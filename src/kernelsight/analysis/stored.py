@@ -18,7 +18,7 @@ from kernelsight.phases.choice import Choice, choose, digest
 def summarize(capture: Capture, progress: Progress = silent, *, model: Choice = True) -> Summary:
     """Reads the capture in bounded memory. Saving the capture afterwards stores the summary in it.
 
-    `model` is a model's file, True for the package's own if it has one, or False for none.
+    `model` is a model's file, True for the package's own, or False for none.
     """
     chosen = choose(model)
     maker = _code_version() + (digest(chosen) if chosen else "")

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -18,9 +19,16 @@ from kernelsight.report.text import plain
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else, on standard output.")]
 Force = Annotated[bool, typer.Option("--force", "-f", help="Replace outputs that exist.")]
+NoModel = Annotated[bool, typer.Option("--no-model", help="Infer nothing from counters.")]
 Top = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Show N rows of every table and all findings, past one screen.")
 ]
+
+
+def which_model(model: Path | None, no_model: bool) -> Path | bool:
+    if model and no_model:
+        raise InputError("Give --model or --no-model, not both.")
+    return model or not no_model
 
 
 def kernel_pattern(text: str | None) -> re.Pattern[str] | None:

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from kernelsight.learn.evaluation import Scored
 
 EVERY_SPLIT = "all"
-_NO_MODEL = "This package has no trained model. Make one with `kernelsight train`, and pass it as --model FILE."
 
 
 class Channels(StrEnum):
@@ -59,8 +58,6 @@ def evaluate(
             require(option, module, extra="learn")
     corpus = open_corpus(folder)
     model = Model.load(model_file) if model_file else Model.shipped()
-    if model is None and (outputs or not baselines):
-        raise InputError(_NO_MODEL if outputs else f"{_NO_MODEL} --baselines needs none.")
 
     with progress_line() as progress:
         live = channels is Channels.LIVE
@@ -73,7 +70,7 @@ def evaluate(
         raise InputError(f"{where} has no labelled bins. `kernelsight corpus stats` shows what the corpus holds.")
     _save(scored[0], predictions, confusion, force)
 
-    warnings = sorted({warning for each in scored for warning in each.figures["warnings"]}) if model else [_NO_MODEL]
+    warnings = sorted({warning for each in scored for warning in each.figures["warnings"]})
     if as_json:
         result = {"splits": {each.figures["split"]: each.figures for each in scored}} if every else scored[0].figures
         print_json(result | {"warnings": warnings})

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from kernelsight.cli.console import Force, Json, Top, print_json, progress_line, results, say
+from kernelsight.cli.console import Force, Json, NoModel, Top, print_json, progress_line, results, say, which_model
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.files import check_output
 
@@ -26,13 +26,11 @@ def report(
         Path | None,
         typer.Option(metavar="FILE", help="The model that labels unknown kernels and splits long ones, from `train`."),
     ] = None,
-    no_model: Annotated[bool, typer.Option("--no-model", help="Infer nothing from counters.")] = False,
+    no_model: NoModel = False,
 ) -> None:
     """Sum up a profile, and say what to fix first. Needs no GPU."""
-    if model and no_model:
-        raise InputError("Give --model or --no-model, not both.")
     result = show(
-        file, as_json=as_json, html=html, top=top, force=force, perfetto=perfetto, model=model or not no_model
+        file, as_json=as_json, html=html, top=top, force=force, perfetto=perfetto, model=which_model(model, no_model)
     )
     if as_json:
         print_json(result)
@@ -82,8 +80,6 @@ def show(
     if as_json:
         return summary.to_json()
     print_summary(results(), summary, top=top, reserve=3)
-    if model and not chosen and any(each.label.source == "none" and each.utilisation for each in summary.kernels):
-        say("Some unknown kernels have counters, but no model is installed. `report --model FILE` can label them.")
     if html:
         say(f"The page is in {html}")
     if perfetto:

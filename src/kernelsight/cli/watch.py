@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from kernelsight.cli.console import Json, print_json, results, say
+from kernelsight.cli.console import Json, NoModel, print_json, results, say, which_model
 from kernelsight.core import units
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.files import check_output
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from kernelsight.watch.session import Session
 
 BURST_SAMPLES = 256
-NO_MODEL = "Phases need a model, and none is installed. Give one with --model."
 
 
 def _time(text: str) -> Any:
@@ -30,7 +29,8 @@ def watch(
     gpu: Annotated[
         list[str] | None, typer.Option(metavar="N", help="Numbers or UUIDs, such as 0,2. By default, all visible GPUs.")
     ] = None,
-    model: Annotated[Path | None, typer.Option(metavar="FILE", help="The model that names phases.")] = None,
+    model: Annotated[Path | None, typer.Option(metavar="FILE", help="Another model, from `train`.")] = None,
+    no_model: NoModel = False,
     window: Annotated[str, _time("What the figures are averaged over, up to 5m.")] = "30s",
     every: Annotated[str, _time("Between updates.")] = "1s",
     duration: Annotated[str | None, _time("Stop after this long.")] = None,
@@ -58,7 +58,7 @@ def watch(
     # Idle BLAS threads spin, and the model's matrices are too small to gain from them.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from kernelsight.api import load
-    from kernelsight.phases.model import Model
+    from kernelsight.phases.choice import choose
     from kernelsight.record.options import Sampling
     from kernelsight.watch.gpu import Source
     from kernelsight.watch.live import Live, chosen_gpus
@@ -90,11 +90,11 @@ def watch(
     if sampling.burst_samples * interval_ns > 10**9:
         raise InputError("A burst lasts 1s at most. Give a shorter --burst or --interval.")
     wanted = [name.strip() for names in gpu or () for name in names.split(",")]
-    network = Model.load(model) if model else Model.shipped()
+    network = choose(which_model(model, no_model))
 
     with ExitStack() as stack:
         source: Source
-        notes: list[str | None] = [None if network else NO_MODEL]
+        notes: list[str | None] = []
         if replay:
             source = Replay(load(replay), wanted, speed, loop, network)
         else:

@@ -11,6 +11,7 @@ import numpy as np
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.rows import sum_by
 from kernelsight.core.chips import Kernel
+from kernelsight.phases.display import matches
 from kernelsight.phases.names import label_name
 from kernelsight.record.passes import Target
 
@@ -42,7 +43,7 @@ def choose(capture: Capture, pattern: re.Pattern[str] | None = None, coverage: f
         times += sum_by(launches.kernel, launches.duration, len(kernels))
     order = [number for number in np.argsort(-times, kind="stable").tolist() if times[number]]
     if pattern:
-        order = [n for n in order if pattern.search(kernels[n].name) or pattern.search(kernels[n].symbol or "")]
+        order = [number for number in order if matches(pattern, kernels[number])]
     skipped = {number: COMMUNICATES for number in order if label_name(kernels[number].name).l1 == "communication"}
     order = [number for number in order if number not in skipped]
     if not pattern:

@@ -9,7 +9,7 @@ from torch.nn import functional
 from kernelsight.phases.model import PARENTS
 from kernelsight.phases.networks import COLUMNS
 
-SHARES = {"l1": 1.0, "l2": 0.3, "overlap": 1.0, "flags": 0.3, "spatial": 0.3, "steady": 0.1}
+SHARES = {"l1": 1.0, "l2": 0.3, "overlap": 0.5, "flags": 0.3, "spatial": 0.3, "steady": 0.1}
 """Of the loss."""
 
 
@@ -32,8 +32,11 @@ def losses(logits: Tensor, labels: Mapping[str, Tensor], class_weights: Tensor) 
 
 
 def loss(stages: list[Tensor], labels: Mapping[str, Tensor], class_weights: Tensor) -> Tensor:
-    parts = [SHARES[name] * part for each in stages for name, part in losses(each, labels, class_weights).items()]
-    return torch.stack(parts).sum() / len(stages)
+    """A stage hands only its L1 classes on, so only the last learns the other heads."""
+    l1, parts = labels["l1"], losses(stages[-1].float(), labels, class_weights)
+    earlier = (_surprise(each[..., COLUMNS["l1"]].float(), l1) for each in stages[:-1])
+    parts["l1"] = sum((_mean(each, class_weights[l1] * (l1 >= 0)) for each in earlier), parts["l1"])
+    return torch.stack([SHARES[name] * part for name, part in parts.items()]).sum()
 
 
 def _surprise(logits: Tensor, classes: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ from kernelsight.phases.model import ROWS, Description, Model, problem_key
 from kernelsight.phases.networks import Network
 
 NETWORKS = {
-    "temporal": Network("temporal", width=112, layers=4, stages=3),
+    "temporal": Network("temporal", width=80, layers=3, stages=3),
     "vit": Network("vit", width=64, layers=4),
     "vit-sass": Network("vit", width=64, layers=4, sass=True),
 }
@@ -55,7 +55,7 @@ class Lessons:
 class Recipe:
     steps: int = 3000
     batch: int = 24
-    rate: float = 3e-3
+    rate: float = 4e-3
     seed: int = 0
     device: str = "cpu"
 
@@ -140,7 +140,7 @@ def _steps(module: torch.nn.Module, network: Network, train: Examples, recipe: R
         module.zero_grad()
         with torch.autocast(recipe.device, torch.bfloat16, enabled=_has_bfloat16(recipe.device)):
             stages = module(x, sass)
-        heads.loss([each.float() for each in stages], labels, class_weights).backward()
+        heads.loss(stages, labels, class_weights).backward()
         torch.nn.utils.clip_grad_norm_(module.parameters(), 1.0, error_if_nonfinite=True)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = recipe.rate * min(share * 20, (1 + math.cos(math.pi * share)) / 2)
@@ -170,8 +170,9 @@ def _has_bfloat16(device: str) -> bool:
 def _reproducible(seed: int) -> Iterator[None]:
     # cuBLAS repeats its results only with a fixed workspace.
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    before = torch.are_deterministic_algorithms_enabled()
+    before, filled = torch.are_deterministic_algorithms_enabled(), torch.utils.deterministic.fill_uninitialized_memory
     torch.use_deterministic_algorithms(True)
+    torch.utils.deterministic.fill_uninitialized_memory = False  # Nothing here reads such memory.
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
@@ -180,3 +181,4 @@ def _reproducible(seed: int) -> Iterator[None]:
         raise MachineError("The GPU ran out of memory. Lower --batch, or pass --device cpu.") from error
     finally:
         torch.use_deterministic_algorithms(before)
+        torch.utils.deterministic.fill_uninitialized_memory = filled

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelsight.phases.model import Model
 
 Choice = Model | str | PathLike[str] | bool
-"""A model or its file; True for the package's own, if it has one; False for none."""
+"""A model or its file; True for the package's own; False for none."""
 
 
 def choose(choice: Choice) -> Model | None:

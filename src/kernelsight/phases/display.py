@@ -3,6 +3,7 @@
 import re
 from functools import lru_cache
 
+from kernelsight.core.chips import Kernel
 from kernelsight.phases.rules.functors import FUNCTOR_TABLES, LAUNCHERS
 from kernelsight.phases.symbols import Symbol, parse
 
@@ -38,6 +39,11 @@ _NAMESPACE = re.compile(r"\b\w++::")
 _CAST = re.compile(r"\([\w: ]++\)(?=-?\d)")
 _LAMBDA = re.compile(r"lambda\(([^()]*+)\)")
 _IDENTIFIER = re.compile(r"\w+")
+
+
+def matches(pattern: re.Pattern[str], kernel: Kernel) -> bool:
+    """By any name that a user may have been shown."""
+    return any(map(pattern.search, (kernel.name, kernel.symbol or "", short_name(kernel.name))))
 
 
 @lru_cache(maxsize=65536)

@@ -91,8 +91,8 @@ class Model:
             raise InputError(f"{path} is not a model that can be used: {error}.") from error
 
     @classmethod
-    def shipped(cls) -> "Model | None":
-        return cls.load(SHIPPED) if SHIPPED.exists() else None
+    def shipped(cls) -> "Model":
+        return cls.load(SHIPPED)
 
     def to_bytes(self) -> bytes:
         weights = {name: np.ascontiguousarray(each, np.float32) for name, each in self.weights.items()}

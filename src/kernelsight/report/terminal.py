@@ -62,9 +62,9 @@ def _sections(summary: Summary, phases: int, kernels: int, findings: int, full: 
     if summary.regions:
         yield Text()
         yield _regions(summary.regions, kernels)
-    if summary.splits:
+    if summary.splits and (splits := kernels if full else kernels // 3):
         yield Text()
-        yield _splits(summary.splits, kernels if full else -(-kernels // 3))
+        yield _splits(summary.splits, splits)
     yield Text()
     yield from _findings(summary.findings, findings, full)
 

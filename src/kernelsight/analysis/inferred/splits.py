@@ -18,6 +18,9 @@ from kernelsight.phases.model import Prediction
 SMOOTHING = 5
 """A bin takes the commonest answer of this many around it, so that a flicker is not a phase."""
 MARKER_BINS = 1024
+SURE, LEAST_SHARE = 0.8, 0.05
+_ALIKE = {"conv": "matmul", "loss": "softmax"}
+"""These often run the same code, and the model may waver between them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,9 @@ class Split:
 
     @property
     def has_phases(self) -> bool:
-        return len({segment.l1 for segment in self.segments} - {UNKNOWN}) > 1
+        """An ordinary kernel's start and tail look like other work, so it takes two sure phases of some length."""
+        sure = [replace(one, l1=_ALIKE.get(one.l1, one.l1)) for one in self.segments if (one.confidence or 0) >= SURE]
+        return sum(share >= LEAST_SHARE for share in self.shares(sure).values()) > 1
 
     def shares(self, segments: Sequence[Segment]) -> dict[str, float]:
         """Of the launch, in order of first appearance."""

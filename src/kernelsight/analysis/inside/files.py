@@ -11,6 +11,7 @@ from kernelsight.core.errors import InputError
 from kernelsight.core.progress import Progress, silent
 from kernelsight.importers.detect import UnknownFormat, load
 from kernelsight.importers.torch_trace import NotATrace
+from kernelsight.phases.display import matches
 from kernelsight.sass.files import read_build
 from kernelsight.sass.sources import read_lines
 
@@ -57,7 +58,7 @@ def _measured(path: Path, pattern: re.Pattern[str] | None, progress: Progress) -
     if not profiles:
         raise InputError(f"{path} has a timeline, and nothing from inside its kernels. Record it with --deep.")
     if pattern:
-        profiles = [p for p in profiles if pattern.search(p.kernel.name) or pattern.search(p.kernel.symbol or "")]
+        profiles = [profile for profile in profiles if matches(pattern, profile.kernel)]
         if not profiles:
             raise InputError(f"No kernel that was measured in {path} matches {pattern.pattern!r}.")
     return profiles, warnings

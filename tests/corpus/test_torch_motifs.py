@@ -91,7 +91,7 @@ def test_every_class_has_an_operator_and_many_problems():
     for job in CHAINS:
         for recipe in recipes_of(job):
             problems[recipe.label].add(job.problem)
-    assert min(len(problems[label]) for label in L2) >= 5
+    assert min(len(problems[label]) for label in L2) >= 8
 
 
 def test_half_of_the_chains_follow_the_order_of_layers():

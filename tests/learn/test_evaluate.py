@@ -172,7 +172,7 @@ def test_baselines_depend_on_train_and_the_seed_alone(tmp_path):
     probe = Examples.of((made_up_trace("probe", COMMON[:4]),)).data[0]
 
     def answers(traces, seed):
-        fitted = Evaluation(Corpus(corpus_of(tmp_path, traces)), None, baselines=True, seed=seed).baselines
+        fitted = Evaluation(Corpus(corpus_of(tmp_path, traces)), Model.shipped(), baselines=True, seed=seed).baselines
         return [each.probabilities(probe) for each in fitted.values()]
 
     first = answers(traces, 0)

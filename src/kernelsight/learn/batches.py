@@ -63,6 +63,6 @@ class Draws:
 
     def on(self, device: str) -> Iterator[Batch]:
         """One core cannot keep a GPU busy."""
-        workers = min(len(os.sched_getaffinity(0)) - 1, MOST_WORKERS, self._count) if device == "cuda" else 0
+        workers = min((os.cpu_count() or 1) - 1, MOST_WORKERS, self._count) if device == "cuda" else 0
         for batch in DataLoader(self, batch_size=None, num_workers=workers, pin_memory=device == "cuda"):
             yield batch.to(device)

@@ -39,7 +39,7 @@ class Scored:
     names: tuple[str, ...]
     true: Array
     predicted: Array | None
-    """The model's L1 classes, [N, BINS] like `true`."""
+    """The model's L1 classes, [N, BINS] like `true`. None if no bin has a label."""
 
 
 class Evaluation:
@@ -48,7 +48,7 @@ class Evaluation:
     def __init__(
         self,
         corpus: Corpus,
-        model: Model | None,
+        model: Model,
         *,
         live: bool = False,
         baselines: bool = False,
@@ -84,17 +84,14 @@ class Evaluation:
             )
         if not figures["bins"]:
             return Scored(figures, data.names, data.l1, None)
-        masks, predicted = hard_bins(data, self.seen), None
-        if self.model:
-            prediction = self._predict(self.model, data, split)
-            figures |= score_model(data, prediction, masks)
-            warnings = (self.model.warning_for(trace.device.capability) for trace in data.traces)
-            figures["warnings"] += sorted(set(filter(None, warnings)))
-            predicted = prediction.l1
+        masks, prediction = hard_bins(data, self.seen), self._predict(data, split)
+        figures |= score_model(data, prediction, masks)
+        warnings = (self.model.warning_for(trace.device.capability) for trace in data.traces)
+        figures["warnings"] += sorted(set(filter(None, warnings)))
         for name, baseline in self.baselines.items():
             probabilities = np.stack([baseline.probabilities(each) for each in data.data])
             figures["baselines"][name] = score_l1(data.l1, probabilities.argmax(axis=2), probabilities, masks)
-        return Scored(figures, data.names, data.l1, predicted)
+        return Scored(figures, data.names, data.l1, prediction.l1)
 
     def _examples(self, split: str) -> Examples:
         traces, known = map(self.corpus.trace, members(self.corpus)[split]), self._known(split)
@@ -103,16 +100,16 @@ class Evaluation:
 
     def _known(self, split: str) -> set[str]:
         """The problems that would flatter the model in this split. They can move there as a corpus grows."""
-        if self.model is None or split == "train":
+        if split == "train":
             return set()
         about = self.model.description
         return {*about.trained_on, *(() if split == "val" else about.chosen_on)}
 
-    def _predict(self, model: Model, data: Examples, split: str) -> Prediction:
-        parts, reads_code = [], model.description.network.sass and not self.live
+    def _predict(self, data: Examples, split: str) -> Prediction:
+        parts, reads_code = [], self.model.description.network.sass and not self.live
         for done, counters in enumerate(data.data):
             self.progress(f"Scoring {split}", done / len(data))
-            parts.append(vars(model.predict(counters, sass_of(data.traces[done]) if reads_code else None)))
+            parts.append(vars(self.model.predict(counters, sass_of(data.traces[done]) if reads_code else None)))
         return Prediction(**{head: np.stack([part[head] for part in parts]) for head in parts[0]})
 
 

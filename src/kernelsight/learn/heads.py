@@ -32,7 +32,7 @@ def losses(logits: Tensor, labels: Mapping[str, Tensor], class_weights: Tensor) 
 
 
 def loss(stages: list[Tensor], labels: Mapping[str, Tensor], class_weights: Tensor) -> Tensor:
-    """A stage hands only its L1 classes on, so only the last learns the other heads."""
+    """Every stage learns L1, which the next one reads. Only the last answers for the other heads."""
     l1, parts = labels["l1"], losses(stages[-1].float(), labels, class_weights)
     earlier = (_surprise(each[..., COLUMNS["l1"]].float(), l1) for each in stages[:-1])
     parts["l1"] = sum((_mean(each, class_weights[l1] * (l1 >= 0)) for each in earlier), parts["l1"])

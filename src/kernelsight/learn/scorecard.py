@@ -26,20 +26,16 @@ _SUBSETS = {
 def print_scores(console: Console, figures: Figures, *, classes: bool) -> None:
     counts = f"{figures['traces']:,} traces, {figures['bins']:,} labelled bins, {figures['channels']} channels"
     console.print(plain(f"{figures['split']}: {counts}", "bold"))
-    has_model = figures["l1_macro_f1"] is not None
-    scores = ({"model": figures} if has_model else {}) | figures["baselines"]
-    if not scores:
+    if not figures["bins"]:
         return
+    scores = {"model": figures} | figures["baselines"]
     table = _table("L1", *_L1_COLUMNS)
     for name, own in scores.items():
         table.add_row(name, *(_score(own[key]) for key in _L1_COLUMNS.values()))
     console.print("", table, "", _apart(scores))
-    if has_model:
-        console.print("", _heads(figures))
-        console.print(
-            f"The model answered unknown in {figures['unknown_share']:.1%} of the bins, which counts as wrong."
-        )
-    if has_model and classes:
+    console.print("", _heads(figures))
+    console.print(f"The model answered unknown in {figures['unknown_share']:.1%} of the bins, which counts as wrong.")
+    if classes:
         console.print("", _classes(figures))
 
 

@@ -101,12 +101,11 @@ def train(name: str, network: Network, lessons: Lessons, recipe: Recipe, progres
         for step in _steps(module, network, lessons.train, recipe):
             progress(f"Training {name}", step / recipe.steps)
             if step in checks:
-                model = exported(module, description)
                 found = validation.answers(module, conditions, recipe.device)
                 history[step] = validation.score(found)
                 # A tie goes to the later one, whose other heads have learnt more.
                 if history[step] == max(history.values()):
-                    best = model, step, found
+                    best = exported(module, description), step, found
     model, step, found = best
     return Trained(name, validation.calibrated(model, found), step, found, history, time.monotonic() - began)
 

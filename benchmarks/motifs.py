@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from kernelsight.corpus.job import Workshop
 from kernelsight.corpus.motifs import chains, kernelbench, networks, operators
-from kernelsight.corpus.motifs.pytorch.models import step_of
+from kernelsight.corpus.motifs.pytorch.models import network_step
 from kernelsight.corpus.motifs.pytorch.problems import Problem
 from kernelsight.corpus.motifs.pytorch.roofline import Cost, estimate
 from kernelsight.corpus.motifs.pytorch.running import repeats
@@ -66,7 +66,7 @@ def whole_networks(workshop):
             # ViT draws its weights again until all are in range.
             patch("torch.nn.init._no_grad_trunc_normal_"),
         ):
-            step = step_of(job, "cpu", reduced=False)
+            step = network_step(job, "cpu", reduced=False)
             costs.append(estimate(step, tf32=True))
         print(f"  {job.name}: {costs[-1].elapsed * 1e3:.0f} ms, {costs[-1].written / 1e9:.0f} GB written")
     describe("networks", costs)

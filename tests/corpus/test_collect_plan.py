@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -145,3 +146,5 @@ def test_a_kernel_is_replayed_in_the_job_that_wastes_least():
     known = {kernel for kernel in capture.kernels if kernel.name != "a"}
     assert [(job.name, len(targets)) for job, targets in share_out(capture, runs, known)] == [("single", 1)]
     assert [(job.name, len(targets)) for job, targets in share_out(capture, runs, ())] == [("long", 8)]
+    runs[0] = runs[0]._replace(job=replace(runs[0].job, deep=False))
+    assert [(job.name, len(targets)) for job, targets in share_out(capture, runs, ())] == [("single", 1), ("rest", 1)]

@@ -57,6 +57,13 @@ def test_a_class_that_never_dominates_still_reaches_every_split():
     assert {homes(outlines)[f"p{n}"] for n in range(3)} == set(PARTITION)
 
 
+def test_overlap_reaches_every_split_and_its_lack_is_found():
+    outlines = [replace(outline(f"p{n}", f"p{n}", ["matmul_gemm"]), overlaps=n < 3) for n in range(40)]
+    assert {homes(outlines)[f"p{n}"] for n in range(3)} == set(PARTITION)
+    splits = {"train": outlines[:10], "val": outlines[10:20], "test": outlines[20:]}
+    assert list(thin_splits(splits)) == [("strata", "overlap is not in val or test")]
+
+
 def test_the_views():
     main = FULL[:2000]
     assert set(SPLITS["param_ood"]) == {o for o in main if o.parameters["size"] > 0}

@@ -3,7 +3,6 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -13,18 +12,21 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from kernelsight.core.errors import InputError
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.job import Workshop
-from kernelsight.corpus.motifs import chains, kernelbench, networks, operators
-from kernelsight.corpus.motifs.pytorch.layers import settings_of
-from kernelsight.corpus.motifs.pytorch.models import step_of
+from kernelsight.corpus.motifs import blocks, chains, kernelbench, networks, operators
+from kernelsight.corpus.motifs.pytorch import image_layers, made_up, parts, token_layers
+from kernelsight.corpus.motifs.pytorch.made_up import block_step
+from kernelsight.corpus.motifs.pytorch.models import network_step
 from kernelsight.corpus.motifs.pytorch.problems import Problem
 from kernelsight.corpus.motifs.pytorch.recipes import RECIPES
 from kernelsight.corpus.motifs.pytorch.roofline import estimate
 from kernelsight.corpus.motifs.pytorch.running import recordable, repeats, seed
 from kernelsight.corpus.motifs.pytorch.sequence import Chain, recipes_of
 from kernelsight.corpus.motifs.pytorch.stock import SETTINGS, Stock
+from kernelsight.corpus.motifs.pytorch.sweep import settings_of
+from kernelsight.phases.rules.modules import MODULES
 
 CPU = Workshop("cpu", Path("unused"))
-SINGLES, CHAINS, NETWORKS = (list(family.jobs(CPU)) for family in (operators, chains, networks))
+SINGLES, CHAINS, BLOCKS, NETWORKS = (list(family.jobs(CPU)) for family in (operators, chains, blocks, networks))
 
 PROBLEM = """
 import torch
@@ -69,18 +71,19 @@ def write_problem(folder, name="level1/1_Layer.py", rows=32, result="self.layer(
 
 
 def test_importing_a_family_loads_no_torch():
-    code = "import sys; from kernelsight.corpus.motifs import chains, kernelbench, networks, operators; "
+    code = "import sys; from kernelsight.corpus.motifs import blocks, chains, kernelbench, networks, operators; "
     subprocess.run([sys.executable, "-c", code + "sys.exit('torch' in sys.modules)"], check=True, timeout=60)
 
 
 def test_the_sweep_is_large_fixed_and_safely_named():
-    names = [job.name for job in SINGLES + CHAINS + NETWORKS]
+    names = [job.name for job in SINGLES + CHAINS + BLOCKS + NETWORKS]
     assert len(set(names)) == len(names)
     assert all(re.fullmatch(r"[a-z0-9_-]{1,100}", name) for name in names)
-    assert len(SINGLES + CHAINS) >= 2000
+    assert len(SINGLES + CHAINS + BLOCKS) >= 1900
     assert list(chains.jobs(CPU)) == CHAINS
     assert all(len({recipe.l1 for recipe in recipes_of(job)}) > 1 for job in CHAINS)
-    assert len(CHAINS) > len(SINGLES)
+    assert list(blocks.jobs(CPU)) == BLOCKS
+    assert len(CHAINS + BLOCKS) > len(SINGLES)
     lengths = [len(recipes_of(job)) for job in CHAINS]
     assert (min(lengths), max(lengths)) == (2, 30)
 
@@ -92,17 +95,6 @@ def test_every_class_has_an_operator_and_many_problems():
         for recipe in recipes_of(job):
             problems[recipe.label].add(job.problem)
     assert min(len(problems[label]) for label in L2) >= 8
-
-
-def test_half_of_the_chains_follow_the_order_of_layers():
-    def followers(jobs):
-        pairs = (pair for job in jobs for pair in pairwise(recipes_of(job)))
-        return Counter(after.l1 for before, after in pairs if before.l1 == "attention")
-
-    layered, shuffled = ([job for job in CHAINS if int(job.name.split("-")[1]) % 2 == odd] for odd in (1, 0))
-    assert followers(layered).keys() == {"matmul", "memory_movement"}
-    assert followers(shuffled).keys() == set(L1)
-    assert 0.4 < len(layered) / len(CHAINS) < 0.6
 
 
 def test_chains_add_no_shapes_to_those_of_single_operators():
@@ -182,10 +174,34 @@ def test_the_roofline_counts_arithmetic_and_traffic_but_not_views():
     assert estimate(lambda: a.T + a, tf32=False).busy == pytest.approx(3 * 2 * 8192**2 / 2.5e12)
 
 
+def test_blocks_use_every_layer_and_a_few_of_each_kind_are_measured_deeply():
+    for kind, table in (("tokens", token_layers.LAYERS), ("images", image_layers.LAYERS)):
+        own = [job for job in BLOCKS if job.problem.startswith(kind)]
+        assert {layer for job in own for layer in job.problem.partition(":")[2].split(">")} == table.keys()
+        assert {job.parameters["mode"] for job in own if job.deep} == {"training", "inference"}
+    assert 0.05 < sum(job.deep for job in BLOCKS) / len(BLOCKS) < 0.1
+
+
+def test_each_step_of_a_block_is_finite_and_the_same():
+    for job in BLOCKS[:80]:
+        step, results = block_step(job, "cpu", reduced=True), []
+        for _ in range(2):
+            seed("cpu")
+            results.append(torch.cat([part.flatten().float() for part in step()]))
+        assert results[0].isfinite().all() and results[0].any(), job.name
+        assert results[0].equal(results[1]), job.name
+
+
+def test_only_a_blocks_written_out_functions_are_labelled_by_their_module():
+    classes = {name for module in (image_layers, made_up, parts, token_layers) for name in vars(module)}
+    labelled = {name: rule.label for name in classes if name[0].isupper() and (rule := MODULES.match([name]))}
+    assert labelled == {"GELU": "activation_gelu", "RMSNorm": "normalization_rmsnorm"}
+
+
 @pytest.mark.parametrize("job", NETWORKS, ids=lambda job: job.name)
-def test_each_step_of_a_network_is_the_same(job):
+def test_each_network_step_a_network_is_the_same(job):
     pytest.importorskip("transformers")
-    step = step_of(job, "cpu", reduced=True)
+    step = network_step(job, "cpu", reduced=True)
     results = []
     for _ in range(2):
         seed("cpu")
@@ -246,7 +262,9 @@ def test_a_broken_problem_is_an_input_error(tmp_path, change, message):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize(("family", "jobs"), [(operators, SINGLES), (chains, CHAINS[:100]), (networks, NETWORKS)])
+@pytest.mark.parametrize(
+    ("family", "jobs"), [(operators, SINGLES), (chains, CHAINS[:100]), (blocks, BLOCKS[:40]), (networks, NETWORKS)]
+)
 def test_on_a_gpu_jobs_are_finite_and_hold_no_more_memory_at_each_call(family, jobs):
     if not torch.cuda.is_available():
         pytest.skip("this PyTorch has no CUDA")

@@ -22,6 +22,8 @@ class Job:
     motif: str
     problem: str
     parameters: Parameters
+    deep: bool = True
+    """Whether deep passes measure its kernels. If not, it still gets the figures of those that other jobs share."""
 
     @property
     def kin(self) -> object:

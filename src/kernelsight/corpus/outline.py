@@ -19,6 +19,9 @@ from kernelsight.corpus.trace import Parameters, Trace
 
 NETWORKS = "networks"
 CHAINS = "chains"
+OVERLAP = "overlap"
+TRAITS = (*L1, OVERLAP)
+"""What every split needs some of, for a model to learn it or be scored on it."""
 
 Arrays = Mapping[str, Array]
 
@@ -69,6 +72,11 @@ class Outline:
     @classmethod
     def of_trace(cls, trace: Trace) -> "Outline":
         return cls.of(trace.name, trace.motif, trace.problem, trace.parameters, tensor_input(trace), labels(trace))
+
+    @property
+    def traits(self) -> frozenset[str]:
+        """Which of `TRAITS` it has."""
+        return frozenset([*self.l1_labels, *[OVERLAP] * self.overlaps])
 
     @property
     def dominant_l1(self) -> str | None:

@@ -6,8 +6,7 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 
 import numpy as np
 
-from kernelsight.core.taxonomy import L1
-from kernelsight.corpus.outline import NETWORKS, Outline
+from kernelsight.corpus.outline import NETWORKS, TRAITS, Outline
 
 PARTITION = ("train", "val", "test")
 VIEWS = ("iid", "param_ood", "composed", "length_ood")
@@ -55,7 +54,7 @@ def _deal(outlines: Sequence[Outline]) -> dict[str, str]:
     classes = defaultdict[str, set[str]](set)
     for outline in outlines:
         bins[outline.problem].append(outline.l1_bins)
-        classes[outline.problem].update(outline.l1_labels)
+        classes[outline.problem].update(outline.traits)
     problems = sorted(bins, key=_draw)
     strata = defaultdict(list)
     for problem in problems:
@@ -79,8 +78,8 @@ def _held_out(drawn: int, problems: int) -> int:
 
 
 def _cover(homes: dict[str, str], classes: dict[str, set[str]]) -> None:
-    """Strata go by the dominant class, which may leave a split without a class that seldom dominates."""
-    for name in L1:
+    """Strata go by the dominant class, which may leave a split without a class that seldom dominates, or overlap."""
+    for name in TRAITS:
         having = [problem for problem in homes if name in classes[problem]]
         for split in PARTITION if len(having) >= len(PARTITION) else ():
             counts = Counter((home, other) for problem, home in homes.items() for other in classes[problem])

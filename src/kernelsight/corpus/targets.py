@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.invariants import ROWS
-from kernelsight.corpus.outline import CHAINS, NETWORKS, Outline
+from kernelsight.corpus.outline import CHAINS, NETWORKS, TRAITS, Outline
 from kernelsight.corpus.splits import PARTITION, VIEWS, Splits
 
 FEWEST_TRACES = 2000
@@ -45,9 +45,9 @@ def split_faults(splits: Splits, outlines: Sequence[Outline]) -> Faults:
 
 
 def thin_splits(splits: Splits) -> Faults:
-    """A class with three problems belongs in every split. A few problems of many classes may not allow that."""
-    for name in L1:
-        having = {s: {o.problem or o.name for o in splits.get(s, ()) if name in o.l1_labels} for s in PARTITION}
+    """A trait with three problems belongs in every split. A few problems of many classes may not allow that."""
+    for name in TRAITS:
+        having = {s: {o.problem or o.name for o in splits.get(s, ()) if name in o.traits} for s in PARTITION}
         lacking = [split for split in PARTITION if not having[split]]
         if lacking and sum(map(len, having.values())) >= len(PARTITION):
             yield "strata", f"{name} is not in {' or '.join(lacking)}"

@@ -14,7 +14,7 @@ from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.extras import require
 from kernelsight.corpus.job import Family, Job, Workshop
 
-FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "kernelbench", "networks")
+FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "blocks", "kernelbench", "networks")
 JOBS_PER_SHARD = 850
 
 

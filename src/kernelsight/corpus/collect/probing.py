@@ -56,6 +56,7 @@ class Launched(NamedTuple):
 
 def share_out(capture: Capture, runs: Sequence[Launched], known: Container[Kernel]) -> Work:
     """Gives each kernel to one job. Replay costs by the launch, so jobs that are mostly new kernels choose first."""
+    runs = [run for run in runs if run.job.deep]
     lengths = [dict(zip(r.launches.kernel.tolist(), r.launches.duration.tolist(), strict=True)) for r in runs]
     wanted = {number for each in lengths for number in each if capture.kernels[number] not in known}
     queue, durations, owned = [(-1.0, at) for at in range(len(runs))], dict[int, int](), dict[int, list[int]]()

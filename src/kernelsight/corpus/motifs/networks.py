@@ -25,7 +25,7 @@ def build(workshop: Workshop) -> None:
 
 
 def prepare(job: Job, workshop: Workshop) -> Callable[[], None]:
-    from kernelsight.corpus.motifs.pytorch.models import step_of
+    from kernelsight.corpus.motifs.pytorch.models import network_step
     from kernelsight.corpus.motifs.pytorch.running import recordable
 
-    return recordable(job, workshop.device, step_of(job, workshop.device, reduced=workshop.device == "cpu"))
+    return recordable(job, workshop.device, network_step(job, workshop.device, reduced=workshop.device == "cpu"))

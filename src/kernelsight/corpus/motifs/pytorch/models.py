@@ -1,4 +1,4 @@
-"""The networks, and one step of training or inference for each."""
+"""The networks, with their inputs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -11,56 +11,15 @@ from torch.nn import functional as F
 
 from kernelsight.core.errors import MachineError
 from kernelsight.corpus.job import Job
-from kernelsight.corpus.motifs.pytorch.running import Body, seed
-
-Built = tuple[nn.Module, Tensor, Tensor]
-"""A model, its input and its labels."""
+from kernelsight.corpus.motifs.pytorch.running import Body
+from kernelsight.corpus.motifs.pytorch.steps import Built, step_of
 
 _SMALL_TRANSFORMER = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 4}
 
 
-def step_of(job: Job, device: str, reduced: bool) -> Body:
-    """Training keeps float32 weights under autocast. Inference converts them."""
-    seed(device)
-    dtype = getattr(torch, str(job.parameters["dtype"]))
-    training = job.parameters["mode"] == "training"
-    with torch.device(device):
-        model, inputs, labels = _NETWORKS[job.problem](2 if reduced else int(job.parameters["batch"]), reduced)
-    if inputs.ndim == 4 and dtype != torch.float32:
-        model.to(memory_format=torch.channels_last)
-        inputs = inputs.contiguous(memory_format=torch.channels_last)
-    if not training:
-        _settle_batch_norms(model, inputs)
-        model.eval().to(dtype)
-        return partial(_infer, model, inputs.to(dtype) if inputs.is_floating_point() else inputs)
-
-    # A rate of zero launches the same kernels as any other, and leaves each step the same as the last.
-    optimizer = torch.optim.AdamW(model.train().parameters(), lr=0.0, fused=True)
-
-    def train() -> list[Tensor]:
-        optimizer.zero_grad()
-        with torch.autocast(device, dtype):
-            loss = model(inputs, labels=labels).loss
-        loss.backward()
-        optimizer.step()
-        return [loss, *(parameter.grad for parameter in model.parameters())]
-
-    return train
-
-
-def _infer(model: nn.Module, inputs: Tensor) -> Tensor:
-    with torch.no_grad():
-        return model(inputs).logits
-
-
-def _settle_batch_norms(model: nn.Module, inputs: Tensor) -> None:
-    """With their initial statistics they normalize nothing, and a deep network's values leave float16's range."""
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
-    for norm in norms:
-        norm.momentum = 1.0
-    if norms:
-        with torch.no_grad():
-            model.train()(inputs)
+def network_step(job: Job, device: str, reduced: bool) -> Body:
+    batch = 2 if reduced else int(job.parameters["batch"])
+    return step_of(job, device, partial(_NETWORKS[job.problem], batch, reduced))
 
 
 def _transformers() -> ModuleType:

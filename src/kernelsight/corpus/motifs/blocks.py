@@ -1,0 +1,114 @@
+"""Stretches of made-up models, trained and run as real ones are, and labelled by their operators as `networks` are.
+
+Chains lack what a framework adds between operators: autocast's conversions, the sums of gradients, the optimiser.
+"""
+
+import math
+import random
+from collections.abc import Callable, Iterator
+
+from kernelsight.corpus.job import Job, Workshop
+from kernelsight.corpus.trace import Parameters
+
+_BLOCKS = 500
+_DEEP_EVERY = 15
+"""Nearly every kernel of a block has a shape of its own, so deep passes cost ten times what its trace does."""
+
+# Each slot is filled by one of its words, and `-` leaves it empty.
+_TOKEN_STEM = "- - embedding embedding patches"
+_TOKEN_HEAD = "- - - - vocabulary vocabulary classifier regression"
+_TOKEN_STYLE = (
+    *("layer_norm layer_norm layer_norm rms_norm written_rms_norm written_rms_norm", "- - - post_norm"),
+    *("gelu gelu gelu gelu_tanh written_gelu relu silu gated gated gated", "- bias bias", "- - dropout"),
+    *("- - joint_qkv", "- - rotary", "- - - repeated_heads grouped_heads", "- - causal causal masked"),
+    *("- - - - - - written_attention", "- - - - layer_scale", "- upcast"),
+)
+_IMAGE_STEM = "- - - - - strided_stem plain_stem patch_stem"
+_IMAGE_BODY = "basic bottleneck bottleneck bottleneck inverted widened widened plain dense hourglass hourglass"
+_IMAGE_HEAD = "- - - classifier classifier pixels pixels regression"
+_IMAGE_STYLE = (
+    "batch_norm batch_norm batch_norm batch_norm batch_norm group_norm",
+    *("relu relu relu relu relu relu6 silu silu gelu hardswish leaky_relu", "- - - bias", "- - - - - dropout"),
+    *("- - - excitation", "- - interpolated", "- layer_scale layer_scale", "- - - - average_pool"),
+)
+_TRAINING = ("bfloat16+autocast",) * 6 + ("float16+autocast", "bfloat16", "float32", "float32")
+_INFERENCE = ("float16",) * 4 + ("bfloat16",) * 2 + ("float32",) * 3 + ("bfloat16+autocast",)
+
+_WIDTHS = (256, 384, 512, 640, 768, 896, 1024, 1280, 1536, 2048, 2560, 3072, 4096)
+_CHANNELS = (32, 48, 64, 80, 96, 128, 160, 192, 256, 320, 384, 512, 640, 768, 1024, 1536, 2048)
+_TOKEN_SIDES = (8, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64)
+_IMAGE_SIDES = (6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 128, 160, 192, 256)
+
+
+def jobs(workshop: Workshop) -> Iterator[Job]:
+    for seed in range(_BLOCKS):
+        chance, deep = random.Random(f"block {seed}"), seed % _DEEP_EVERY == 0
+        running = _running(chance)
+        depth = 1 if deep else chance.choice((1, 2, 2, 3))
+        # A block should last a few milliseconds. Without tensor cores, products take ten times as long.
+        room = (1 if running["mode"] == "training" else 2) / (1 if running["tf32"] else 6) / depth**0.5
+        kind, layers, style, sizes = (_tokens if seed % 2 else _images)(chance, depth, room)
+        name, parameters = f"block-{seed:03}-{kind}-{running['mode']}", {**running, **sizes, "style": "+".join(style)}
+        yield Job(name, "blocks", "blocks", f"{kind}:{'>'.join(layers)}", parameters, deep)
+
+
+def build(workshop: Workshop) -> None:
+    """Blocks run eagerly, so there is nothing to compile."""
+
+
+def prepare(job: Job, workshop: Workshop) -> Callable[[], None]:
+    from kernelsight.corpus.motifs.pytorch.made_up import block_step
+    from kernelsight.corpus.motifs.pytorch.running import recordable
+
+    return recordable(job, workshop.device, block_step(job, workshop.device, reduced=workshop.device == "cpu"))
+
+
+def _running(chance: random.Random) -> Parameters:
+    training = chance.random() < 0.65
+    dtype, _, autocast = chance.choice(_TRAINING if training else _INFERENCE).partition("+")
+    tf32 = dtype != "float32" or chance.random() < 0.8
+    how: Parameters = {"dtype": dtype, "autocast": bool(autocast), "tf32": tf32}
+    if not training:
+        return {"mode": "inference", **how}
+    return {"mode": "training", **how, "optimizer": chance.choice(("fused_adamw", "fused_adamw", "adamw", "sgd"))}
+
+
+def _tokens(chance: random.Random, depth: int, room: float) -> tuple[str, list[str], list[str], Parameters]:
+    layers = _filled(chance, _TOKEN_STEM, *("attention", "perceptron") * depth, _TOKEN_HEAD)
+    style = _filled(chance, *_TOKEN_STYLE)
+    width = chance.choice([width for width in _WIDTHS if width**2 <= 9e6 * room])
+    rows = _between(chance, max(1.5e6, width**2), min(16e6, 2e10 / width) * room) / width
+    # Unfused attention writes a square of scores for each head.
+    longest = 24 if "written_attention" in style else 64
+    side = chance.choice([side for side in _TOKEN_SIDES if side <= longest and (side**2 <= rows or side == 8)])
+    sizes = {"batch": max(1, round(rows / side**2)), "width": width, "side": side}
+    if {"embedding", "vocabulary"} & {*layers}:
+        sizes["words"] = (
+            round(_between(chance, 2e3, min(6e4, 1.5e8 / max(rows, 2 * width))))
+            // (step := chance.choice((2, 64)))
+            * step
+        )
+    return "tokens", layers, style, sizes
+
+
+def _images(chance: random.Random, depth: int, room: float) -> tuple[str, list[str], list[str], Parameters]:
+    body = _filled(chance, _IMAGE_BODY)
+    rest = (chance.choice((*body, *body, f"{body[0]}_down")) for _ in range(depth - 1 + (chance.random() < 0.5)))
+    layers = [*_filled(chance, _IMAGE_STEM), *body, *rest, *_filled(chance, _IMAGE_HEAD)]
+    most = 128 if layers[0].endswith("stem") else 2048 if body == ["bottleneck"] else 768
+    width = chance.choice([width for width in _CHANNELS if width <= most])
+    # Models trade an image's side for channels.
+    side = chance.choice([side for side in _IMAGE_SIDES if 2500 <= side * width <= 18000])
+    spread = {"inverted": 3, "widened": 3, "hourglass": 1.5}.get(body[0], 1)
+    elements = _between(chance, 2e6, min(56e6, 1.2e10 / width) * room / spread)
+    sizes = {"batch": max(2, round(elements / (width * side**2))), "width": width, "side": side}
+    return "images", layers, _filled(chance, *_IMAGE_STYLE), {**sizes, "channels_last": chance.random() < 0.65}
+
+
+def _filled(chance: random.Random, *slots: str) -> list[str]:
+    return [word for slot in slots if (word := chance.choice(slot.split())) != "-"]
+
+
+def _between(chance: random.Random, low: float, high: float) -> float:
+    """Evenly on a scale of logarithms, and `high` if that is the lower."""
+    return math.exp(chance.uniform(math.log(min(low, high)), math.log(high)))

@@ -25,7 +25,8 @@ from pathlib import Path
 from tools import KERNELSIGHT, under_kernelsight
 
 WORKLOADS = ("transformer", "resnet")
-PAIRS = 8
+PAIRS = 4
+BARE_S = 3
 
 
 def warm_step(name: str) -> Callable[[], None]:
@@ -126,14 +127,15 @@ def compare(folder: Path, counters: dict) -> None:
 def slowdown(options: argparse.Namespace, flags: list[str]) -> None:
     """Each watched stretch is compared with the bare ones around it, in one process, so that drift cancels.
 
-    The job never rests, since a GPU at its power limit changes pace for seconds after a pause.
+    The job never rests, since a GPU at its power limit changes pace for seconds after a pause. A watched stretch
+    should span several rounds of bursts.
     """
     for name in options.workloads:
         step, seconds = warm_step(name), []
         train(step, 5)
         for index in range(2 * PAIRS + 1):
             with watching(flags, step) if index % 2 else nullcontext():
-                seconds.append(train(step, options.seconds / (2 * PAIRS)))
+                seconds.append(train(step, options.seconds / PAIRS if index % 2 else BARE_S))
         ratios = [2 * seconds[at] / (seconds[at - 1] + seconds[at + 1]) - 1 for at in range(1, len(seconds), 2)]
         error = statistics.stdev(ratios) / len(ratios) ** 0.5
         print(f"{name}: {statistics.mean(ratios):+.2%} watched (standard error {error:.2%})")

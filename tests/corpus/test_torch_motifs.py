@@ -174,12 +174,11 @@ def test_the_roofline_counts_arithmetic_and_traffic_but_not_views():
     assert estimate(lambda: a.T + a, tf32=False).busy == pytest.approx(3 * 2 * 8192**2 / 2.5e12)
 
 
-def test_blocks_use_every_layer_and_a_few_of_each_kind_are_measured_deeply():
+def test_blocks_use_every_layer_in_training_and_inference():
     for kind, table in (("tokens", token_layers.LAYERS), ("images", image_layers.LAYERS)):
         own = [job for job in BLOCKS if job.problem.startswith(kind)]
         assert {layer for job in own for layer in job.problem.partition(":")[2].split(">")} == table.keys()
-        assert {job.parameters["mode"] for job in own if job.deep} == {"training", "inference"}
-    assert 0.05 < sum(job.deep for job in BLOCKS) / len(BLOCKS) < 0.1
+        assert {job.parameters["mode"] for job in own} == {"training", "inference"}
 
 
 def test_each_step_of_a_block_is_finite_and_the_same():

@@ -3,6 +3,7 @@
 // FAKE_SAMPLING_ERROR is the status that enabling returns, FAKE_SAMPLING_CRASH makes decoding crash, and
 // FAKE_SAMPLING_OVERFLOW makes the first batch overflow. FAKE_SAMPLING_DELAY_S slows enabling down.
 // Samples are twice as far apart as they are long while the file that FAKE_SAMPLING_GAPS names exists.
+// Enabling and disabling are noted in the file that FAKE_SAMPLING_LOG names.
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
@@ -11,6 +12,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <fstream>
 
 int setting(const char* name, int otherwise);
 
@@ -22,6 +24,10 @@ uint64_t interval, from, stopped, first, count, capacity, device, count_of_decod
 bool broken, gaps;
 
 uint64_t now() { return std::chrono::system_clock::now().time_since_epoch().count(); }
+
+void note(const char* word) {
+  if (const char* path = getenv("FAKE_SAMPLING_LOG")) std::ofstream(path, std::ios::app) << word << "\n";
+}
 
 }  // namespace
 
@@ -40,7 +46,7 @@ FAKE(cuptiProfilerHostGetConfigImage, CUpti_Profiler_Host_GetConfigImage_Params,
 FAKE(cuptiProfilerHostGetNumOfPasses, CUpti_Profiler_Host_GetNumOfPasses_Params, p->numOfPasses = 1)
 FAKE(cuptiProfilerHostEvaluateToGpuValues, CUpti_Profiler_Host_EvaluateToGpuValues_Params,
      std::fill_n(p->pMetricValues, p->numMetrics, 40.0 + device))
-FAKE(cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params, p)
+FAKE(cuptiPmSamplingDisable, CUpti_PmSampling_Disable_Params, note("off"))
 FAKE(cuptiPmSamplingSetConfig, CUpti_PmSampling_SetConfig_Params, interval = p->samplingInterval)
 FAKE(cuptiPmSamplingGetCounterDataSize, CUpti_PmSampling_GetCounterDataSize_Params,
      (capacity = p->maxSamples, p->counterDataSize = 1))
@@ -57,6 +63,7 @@ CUptiResult cuptiPmSamplingStart(CUpti_PmSampling_Start_Params*) {
 
 CUptiResult cuptiPmSamplingEnable(CUpti_PmSampling_Enable_Params* p) {
   sleep(setting("FAKE_SAMPLING_DELAY_S", 0));
+  note("on");
   device = p->deviceIndex, broken = false;
   p->pPmSamplingObject = reinterpret_cast<CUpti_PmSampling_Object*>(&device);
   return CUptiResult(setting("FAKE_SAMPLING_ERROR", 0));

@@ -12,7 +12,7 @@ from kernelsight.phases.model import Model
 from kernelsight.record.spool import LAYOUTS
 from kernelsight.watch import gpu as watched
 from kernelsight.watch.lines import Lines
-from kernelsight.watch.live import rest_after
+from kernelsight.watch.pace import Pace
 from kernelsight.watch.prometheus import parse_address
 from kernelsight.watch.tally import Figures, Tally
 from made_up_corpus import LEVELS
@@ -59,10 +59,27 @@ def test_the_margin_counts_bursts_and_not_samples():
 
 @pytest.mark.parametrize("period_s", [0.05, 0.1, 0.2, 0.4])
 def test_bursts_keep_to_the_budget_and_out_of_step_with_a_periodic_job(period_s):
-    chance = random.Random(0)
-    starts = np.cumsum([0.075 + rest_after(0.07, 0.075, 0.35, chance) for _ in range(4000)])
+    pace = Pace(cpu=0.35, duty=1, window_s=30, chance=random.Random(0))
+    starts = np.cumsum([0.075 + pace.rest_after(0.07, 0.075) for _ in range(4000)])
     assert 0.07 * len(starts) / starts[-1] == pytest.approx(0.35, abs=0.01)
     assert np.histogram(starts % period_s, 5, (0, period_s))[0] / len(starts) == pytest.approx(0.2, abs=0.03)
+
+
+def test_rounds_keep_to_the_duty_and_no_window_is_without_one():
+    for window_s in (3, 30):
+        pace = Pace(cpu=0.35, duty=0.2, window_s=window_s, chance=random.Random(0))
+        offs = np.array([pace.off_after(pace.round_s) for _ in range(4000)])
+        assert pace.round_s / (pace.round_s + offs.mean()) == pytest.approx(0.2, abs=0.01)
+        assert offs.max() < window_s / 2
+
+
+def test_history_has_no_column_for_the_time_between_rounds():
+    gpu = watched.Gpu(0, None, Device(), None)
+    for bursts in (1, 0, 0, 2):
+        for _ in range(bursts):
+            gpu.add(burst((10, IDLE)))
+        gpu.read(300, None)
+    assert len(gpu.history) == 2
 
 
 def test_memory_is_flat(monkeypatch):

@@ -75,6 +75,15 @@ def test_it_outlives_a_crash_of_the_sampler(fake):
     assert "ended unexpectedly" in gpu["counters_missing"]["reason"] and gpu["counters"] is None
 
 
+@pytest.mark.parametrize(("duty", "expected"), [(20, ["on", "off", "on", "off"]), (100, ["on"])])
+def test_counters_are_off_between_rounds(fake, duty, expected):
+    log = fake.folder / "switches"
+    process = start(fake, "--jsonl", "-", "--window", "3s", "--duty", duty, env={"FAKE_SAMPLING_LOG": str(log)})
+    until(process, lambda gpu: gpu["counters"] and (gpu["counters"]["bursts"] > 12 or len(log.read_text().split()) > 3))
+    until(process, lambda gpu: len(log.read_text().split()) >= len(expected))
+    assert log.read_text().split()[:4] == expected
+
+
 def test_no_gpu(fake):
     result = fake.cli("watch", env={"FAKE_GPUS": "0"})
     assert result.returncode == 3 and "No NVIDIA GPU is visible" in result.stderr

@@ -45,6 +45,9 @@ def watch(
     ] = None,
     quiet: Annotated[bool, typer.Option("--quiet", "-q", help="Show no view and no summaries.")] = False,
     cpu: Annotated[int, typer.Option(min=5, max=100, metavar="PERCENT", help="Of one core, for all GPUs.")] = 35,
+    duty: Annotated[
+        int, typer.Option(min=1, max=100, metavar="PERCENT", help="Of the time, for which counters are switched on.")
+    ] = 20,
     interval: Annotated[str, _time("Between samples.")] = "8us",
     burst: Annotated[str | None, _time(f"The length of each burst: {BURST_SAMPLES} samples by default.")] = None,
     replay: Annotated[Path | None, typer.Option(metavar="FILE", help="Play a capture's samples. Needs no GPU.")] = None,
@@ -62,6 +65,7 @@ def watch(
     from kernelsight.record.options import Sampling
     from kernelsight.watch.gpu import Source
     from kernelsight.watch.live import Live, chosen_gpus
+    from kernelsight.watch.pace import Pace
     from kernelsight.watch.prometheus import Exporter, parse_address
     from kernelsight.watch.replay import Replay
     from kernelsight.watch.session import Session, Settings
@@ -98,7 +102,7 @@ def watch(
         if replay:
             source = Replay(load(replay), wanted, speed, loop, network)
         else:
-            source = Live(chosen_gpus(wanted), sampling, cpu / 100, network)
+            source = Live(chosen_gpus(wanted), sampling, Pace(cpu / 100, duty / 100, settings.window_s), network)
             notes.append(source.nvml.failure)
         stack.callback(source.close)
         notes += [network.warning_for(one.device.capability) for one in source.gpus] if network else []

@@ -33,6 +33,7 @@ class Counters:
         self._lent_to: int | None = None
         self._deep_run: int | None = None
         self.ready = self.bursting = False
+        self.off_until = 0.0
         self.cpu_s = 0.0
         """What its bursts have cost."""
 
@@ -40,10 +41,18 @@ class Counters:
         return [self._lock, self._worker[1]] if self._lock and self._worker else []
 
     def begin_burst(self) -> None:
-        assert self._worker
         self.bursting, self._answer_by = True, time.monotonic() + ANSWER_PATIENCE_S
+        self._ask("burst")
+
+    def switch_off(self, until: float) -> None:
+        """The next burst switches them on again."""
+        self.off_until = until
+        self._ask("off")
+
+    def _ask(self, request: str) -> None:
+        assert self._worker
         with suppress(ConnectionError):  # `attend` finds out why
-            self._worker[1].send(None)
+            self._worker[1].send(request)
 
     def attend(self) -> None:
         if not self._worker:

@@ -97,11 +97,12 @@ class Gpu:
             self._recent_count -= len(self.recent.popleft())
 
     def read(self, window_s: float, vitals: Vitals | None) -> Reading:
-        """Over the last `window_s`. What came since the last call becomes a column of history."""
+        """Over the last `window_s`. Any bursts since the last call become a column of history."""
         while self._tallies and self._tallies[0][0] < time.monotonic() - window_s:
             self._tallies.popleft()
         tallies = [tally for _, tally in self._tallies]
-        self._remember(tallies[-self._fresh :] if self._fresh else [], vitals)
+        if self._fresh or self.denial or not tallies:
+            self._remember(tallies[-self._fresh :] if self._fresh else [], vitals)
         self._fresh = 0
         states = [*STATES[: STATES.index(BUSY)], IDLE] if self._model else [BUSY, IDLE]
         return Reading(

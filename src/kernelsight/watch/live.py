@@ -1,6 +1,5 @@
-"""Samples running GPUs in turn, at random times and within a budget of CPU time."""
+"""Samples running GPUs, which take turns at a round of bursts."""
 
-import random
 import time
 from collections import deque
 
@@ -11,16 +10,9 @@ from kernelsight.record.options import Sampling
 from kernelsight.watch.counters import Counters
 from kernelsight.watch.gpu import Gpu, Waitable
 from kernelsight.watch.nvml import Nvml, Vitals
+from kernelsight.watch.pace import Pace
 
-SHORTEST_CYCLE_S = 0.1
-LONGEST_REST_S = 30
 POLL_S = 1.0
-
-
-def rest_after(cpu_s: float, took_s: float, budget: float, chance: random.Random) -> float:
-    """On average it brings the CPU share down to `budget`. It is random, or bursts could keep step with the job."""
-    mean = max(cpu_s / budget - took_s, SHORTEST_CYCLE_S - took_s, SHORTEST_CYCLE_S / 4)
-    return chance.uniform(0, 2 * min(mean, LONGEST_REST_S))
 
 
 def chosen_gpus(wanted: list[str]) -> list[driver.Gpu]:
@@ -36,37 +28,47 @@ def chosen_gpus(wanted: list[str]) -> list[driver.Gpu]:
 
 
 class Live:
-    def __init__(self, gpus: list[driver.Gpu], sampling: Sampling, budget: float, model: Model | None) -> None:
+    def __init__(self, gpus: list[driver.Gpu], sampling: Sampling, pace: Pace, model: Model | None) -> None:
         self.title, self.ended = "live", False
         self.epoch_offset_ns: int | None = time.time_ns() - time.monotonic_ns()
         self.gpus = [Gpu(gpu.ordinal, f"GPU-{gpu.uuid}", driver.describe(gpu), model) for gpu in gpus]
         self.nvml = Nvml()
         self._turns = deque(Counters(ours, gpu.uuid, sampling) for ours, gpu in zip(self.gpus, gpus, strict=True))
-        self._budget, self._chance = budget, random.Random()
-        self._due, self._spent = 0.0, self._cpu_s()
+        self._pace, self._due, self._spent = pace, 0.0, self._cpu_s()
         self._began: float | None = None
+        """Of the first turn's round, while it lasts."""
+        self._awaiting = False
 
     def advance(self) -> float:
         for counters in self._turns:
             counters.attend()
-        now = time.monotonic()
-        if any(counters.bursting for counters in self._turns):
+        now, turn = time.monotonic(), self._turns[0]
+        if turn.bursting:
             return POLL_S
-        if self._began is not None:
-            before, self._spent = self._spent, self._cpu_s()
-            self._due = now + rest_after(self._spent - before, now - self._began, self._budget, self._chance)
-            self._began = None
-        if not any(counters.ready for counters in self._turns):
+        if self._began is not None and not (turn.ready and now - self._began < self._pace.round_s):
+            self._end_round(now, now - self._began)
+        elif self._awaiting:
+            self._due = now + self._pace.breath()
+        self._awaiting = False
+        if not (ready := [counters for counters in self._turns if counters.ready]):
             self._spent = self._cpu_s()
             return POLL_S
-        if now < self._due:
-            return min(self._due - now, POLL_S)
-        self._turns.rotate(-1)
-        while not self._turns[0].ready:
+        if now < (due := max(self._due, min(counters.off_until for counters in ready))):
+            return min(due - now, POLL_S)
+        if self._began is None:
+            self._began = now
             self._turns.rotate(-1)
+            while not (self._turns[0].ready and self._turns[0].off_until <= now):
+                self._turns.rotate(-1)
         self._turns[0].begin_burst()
-        self._began = now
+        self._awaiting = True
         return POLL_S
+
+    def _end_round(self, now: float, took_s: float) -> None:
+        before, self._spent, self._began = self._spent, self._cpu_s(), None
+        self._due = now + self._pace.rest_after(self._spent - before, took_s)
+        if self._pace.duty < 1 and self._turns[0].ready:
+            self._turns[0].switch_off(until=now + self._pace.off_after(took_s))
 
     def waitables(self) -> list[Waitable]:
         return [waitable for counters in self._turns for waitable in counters.waitables()]

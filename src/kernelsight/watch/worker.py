@@ -21,7 +21,7 @@ from kernelsight.record.spool import LAYOUTS
 
 
 def serve(watcher: Connection, gpu: UUID, sampling: Sampling) -> denial.Denial:
-    """Sends the metrics, then for each request a burst and the CPU time that it took. Returns why it cannot go on."""
+    """Sends the metrics, then each burst that is asked for, with its CPU time. Returns why it cannot go on."""
     try:
         ordinal = next(found.ordinal for found in driver.visible_gpus() if found.uuid == gpu)
         major = driver.cuda_version()[0]
@@ -34,9 +34,14 @@ def serve(watcher: Connection, gpu: UUID, sampling: Sampling) -> denial.Denial:
         settings = list(metrics.values()), sampling.interval_ns, burst_capacity(sampling)
         with closing(Sampler(cupti, ordinal, chip, *settings)) as sampler:
             watcher.send(metrics)
-            spent = time.process_time()
+            spent, on = time.process_time(), True
             while True:
-                watcher.recv()
+                was_on, on = on, watcher.recv() == "burst"
+                if not on:
+                    sampler.close()
+                    continue
+                if not was_on:
+                    sampler.reopen()
                 samples = _burst(sampler, list(metrics), sampling)
                 before, spent = spent, time.process_time()
                 watcher.send((samples, spent - before))

@@ -93,6 +93,7 @@ def _release_memory() -> None:
     torch = sys.modules.get("torch")
     if torch and torch.cuda.is_initialized() and torch.cuda.memory_reserved() > CACHED_BYTES:
         gc.collect()
+        gc.freeze()  # No job is left, and walking PyTorch's own objects takes longer than a trace does.
         torch.cuda.empty_cache()
 
 

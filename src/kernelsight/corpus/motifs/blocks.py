@@ -1,6 +1,7 @@
 """Stretches of made-up models, trained and run as real ones are, and labelled by their operators as `networks` are.
 
 Chains lack what a framework adds between operators: autocast's conversions, the sums of gradients, the optimiser.
+Nearly every kernel of a block has a shape of its own, so deep passes would cost ten times what its trace does.
 """
 
 import math
@@ -10,9 +11,7 @@ from collections.abc import Callable, Iterator
 from kernelsight.corpus.job import Job, Workshop
 from kernelsight.corpus.trace import Parameters
 
-_BLOCKS = 500
-_DEEP_EVERY = 15
-"""Nearly every kernel of a block has a shape of its own, so deep passes cost ten times what its trace does."""
+_BLOCKS = 650
 
 # Each slot is filled by one of its words, and `-` leaves it empty.
 _TOKEN_STEM = "- - embedding embedding patches"
@@ -42,14 +41,14 @@ _IMAGE_SIDES = (6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 12
 
 def jobs(workshop: Workshop) -> Iterator[Job]:
     for seed in range(_BLOCKS):
-        chance, deep = random.Random(f"block {seed}"), seed % _DEEP_EVERY == 0
+        chance = random.Random(f"block {seed}")
         running = _running(chance)
-        depth = 1 if deep else chance.choice((1, 2, 2, 3))
+        depth = chance.choice((1, 2, 2, 3))
         # A block should last a few milliseconds. Without tensor cores, products take ten times as long.
         room = (1 if running["mode"] == "training" else 2) / (1 if running["tf32"] else 6) / depth**0.5
         kind, layers, style, sizes = (_tokens if seed % 2 else _images)(chance, depth, room)
         name, parameters = f"block-{seed:03}-{kind}-{running['mode']}", {**running, **sizes, "style": "+".join(style)}
-        yield Job(name, "blocks", "blocks", f"{kind}:{'>'.join(layers)}", parameters, deep)
+        yield Job(name, "blocks", "blocks", f"{kind}:{'>'.join(layers)}", parameters, deep=False)
 
 
 def build(workshop: Workshop) -> None:

@@ -3,6 +3,7 @@ import subprocess
 import sys
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.job import Workshop
 from kernelsight.corpus.motifs import blocks, chains, kernelbench, networks, operators
 from kernelsight.corpus.motifs.pytorch import image_layers, made_up, parts, token_layers
+from kernelsight.corpus.motifs.pytorch.layers import settings_of
 from kernelsight.corpus.motifs.pytorch.made_up import block_step
 from kernelsight.corpus.motifs.pytorch.models import network_step
 from kernelsight.corpus.motifs.pytorch.problems import Problem
@@ -22,7 +24,6 @@ from kernelsight.corpus.motifs.pytorch.roofline import estimate
 from kernelsight.corpus.motifs.pytorch.running import recordable, repeats, seed
 from kernelsight.corpus.motifs.pytorch.sequence import Chain, recipes_of
 from kernelsight.corpus.motifs.pytorch.stock import SETTINGS, Stock
-from kernelsight.corpus.motifs.pytorch.sweep import settings_of
 from kernelsight.phases.rules.modules import MODULES
 
 CPU = Workshop("cpu", Path("unused"))
@@ -79,11 +80,11 @@ def test_the_sweep_is_large_fixed_and_safely_named():
     names = [job.name for job in SINGLES + CHAINS + BLOCKS + NETWORKS]
     assert len(set(names)) == len(names)
     assert all(re.fullmatch(r"[a-z0-9_-]{1,100}", name) for name in names)
-    assert len(SINGLES + CHAINS + BLOCKS) >= 1900
+    assert len(SINGLES + CHAINS) >= 2000
     assert list(chains.jobs(CPU)) == CHAINS
     assert all(len({recipe.l1 for recipe in recipes_of(job)}) > 1 for job in CHAINS)
     assert list(blocks.jobs(CPU)) == BLOCKS
-    assert len(CHAINS + BLOCKS) > len(SINGLES)
+    assert len(CHAINS) > len(SINGLES)
     lengths = [len(recipes_of(job)) for job in CHAINS]
     assert (min(lengths), max(lengths)) == (2, 30)
 
@@ -95,6 +96,17 @@ def test_every_class_has_an_operator_and_many_problems():
         for recipe in recipes_of(job):
             problems[recipe.label].add(job.problem)
     assert min(len(problems[label]) for label in L2) >= 8
+
+
+def test_half_of_the_chains_follow_the_order_of_layers():
+    def followers(jobs):
+        pairs = (pair for job in jobs for pair in pairwise(recipes_of(job)))
+        return Counter(after.l1 for before, after in pairs if before.l1 == "attention")
+
+    layered, shuffled = ([job for job in CHAINS if int(job.name.split("-")[1]) % 2 == odd] for odd in (1, 0))
+    assert followers(layered).keys() == {"matmul", "memory_movement"}
+    assert followers(shuffled).keys() == set(L1)
+    assert 0.4 < len(layered) / len(CHAINS) < 0.6
 
 
 def test_chains_add_no_shapes_to_those_of_single_operators():

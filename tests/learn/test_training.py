@@ -11,10 +11,14 @@ import typer
 from typer.testing import CliRunner
 
 from kernelsight.cli.train import train as command
+from kernelsight.core.chips import Kernel
 from kernelsight.core.errors import InputError
 from kernelsight.core.rows import TABLE
 from kernelsight.corpus.store import Corpus, write_shard
+from kernelsight.corpus.trace import KernelFacts
 from kernelsight.learn import augment, calibration, heads
+from kernelsight.learn.batches import BLOCKS_SHARE, Draws
+from kernelsight.learn.borrowing import Lenders
 from kernelsight.learn.examples import Examples, members
 from kernelsight.learn.training import Lessons, Recipe, train
 from kernelsight.phases.model import ROWS, Model, problem_key
@@ -99,6 +103,43 @@ def test_views_keep_their_own_channels(lessons):
     assert {"SMs Active [Throughput %]"} < rows("nsys") < rows("live")
     assert augment.seen_as(lessons.train, 0, "live", sass=True).sass is None
     assert len(augment.seen_as(lessons.train, 0, "all", sass=True).sass)
+
+
+def test_an_unmeasured_kernel_borrows_from_the_likest_name_and_the_nearest_size():
+    def facts(name, blocks, value=None):
+        return KernelFacts(Kernel(name, (blocks, 1, 1)), {} if value is None else {"hit: l2": value})
+
+    trace = made_up_trace("any", COMMON[:2])
+    measured = facts("add<half>", 10, 1), facts("add<half>", 1000, 2), facts("gemm_128x64<half>", 300, 3)
+    wanting = facts("add<half>", 300), facts("add<float>", 20), facts("gemm_64x64<float>", 1), facts("add<half>", 10, 4)
+    filled = Lenders([replace(trace, kernels=measured)]).filled(replace(trace, kernels=wanting)).kernels
+    assert [each.channels["hit: l2"] for each in filled] == [2, 1, 3, 4]
+    assert [each.kernel for each in filled] == [each.kernel for each in wanting]
+    assert Lenders([]).filled(trace) is trace
+
+
+def test_only_train_borrows(corpus, tmp_path):
+    def unmeasured(trace):
+        return replace(trace, kernels=tuple(KernelFacts(facts.kernel) for facts in trace.kernels))
+
+    lender = members(corpus)["train"][0]
+    write_shard(tmp_path / "all.shard", [each if each.name == lender else unmeasured(each) for each in corpus])
+    found, row = Lessons.of(Corpus(tmp_path)), ROWS.index("hit: l2")
+    assert not np.isnan(found.train.data[:, row]).any() and np.isnan(found.val.data[:, row]).all()
+
+
+def test_blocks_get_their_share_of_the_draws():
+    chains = [made_up_trace(f"chain{n}", COMMON[:2]) for n in range(9)]
+    made = Examples.of((*chains, made_up_trace("block", COMMON[2:4], motif="blocks")))
+    bins = Draws(made, 1, 1, 0, sass=False).class_bins()
+    own = np.unique(made.l1[-1][made.l1[-1] >= 0])
+    assert bins[own].sum() == pytest.approx(BLOCKS_SHARE * (made.l1[-1] >= 0).sum())
+
+
+def test_some_draws_lose_the_deep_figures_of_some_operators():
+    made, random = Examples.of((made_up_trace("two", COMMON[:2]),)), np.random.default_rng(0)
+    lost = np.array([np.isnan(augment.drawn(made, 0, random).data[ROWS.index("hit: l2")]).mean() for _ in range(300)])
+    assert 0.01 < np.mean((lost > 0.1) & (lost < 0.6)) < augment.PARTIAL_SHARE
 
 
 def test_wider_bins_dilute_rates_but_not_ratios():

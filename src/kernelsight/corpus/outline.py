@@ -19,6 +19,7 @@ from kernelsight.corpus.trace import Parameters, Trace
 
 NETWORKS = "networks"
 CHAINS = "chains"
+BLOCKS = "blocks"
 OVERLAP = "overlap"
 TRAITS = (*L1, OVERLAP)
 """What every split needs some of, for a model to learn it or be scored on it."""

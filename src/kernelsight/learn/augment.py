@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelsight.capture.rows import Array
 from kernelsight.core.rows import PREDICATED_ON, TABLE
-from kernelsight.core.taxonomy import L1
+from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.sass_matrix import matrix
 from kernelsight.corpus.trace import Trace
 from kernelsight.learn.examples import Examples
@@ -19,6 +19,8 @@ NSYS = ("sm_active", "tensor", "dram_read", "dram_write", "occupancy", "issue")
 WINDOW = 256
 ROW_DROP, ROW_DROP_SHARE = 0.1, 0.3
 """The chance that a row is lost, and the share of draws that lose any."""
+PARTIAL_SHARE = 0.2
+"""Of draws in which some operators lose their deep figures, as when those passes reach only some kernels."""
 FINE_NS, COARSE_NS, COARSE_SHARE = (5e3, 25e3), (25e3, 80e3), 0.2
 """The ranges of a drawn bin's length."""
 SCALES = (0.5, 16.0)
@@ -26,6 +28,8 @@ SCALES = (0.5, 16.0)
 BLUR_SHARE = 0.5
 LENGTH_SPREAD, PACE_SPREAD, ROW_SPREAD = 0.5, 0.2, 0.08
 """Deviations of the logarithm: of an operator's length, of all its rates together, and of each row."""
+APART_SHARE = 0.0
+"""Of draws in which each call of an operator is resized by itself."""
 IDLE_KEPT = 0.02
 LABELLED = 0.25
 """How much of a new bin must have a label for it to have one."""
@@ -106,6 +110,9 @@ def drawn(examples: Examples, at: int, random: np.random.Generator, *, sass: boo
     if random.random() < ROW_DROP_SHARE:
         dropped = random.random((len(TABLE), 1)) < ROW_DROP
         sample = replace(sample, data=np.where(dropped, np.float32(np.nan), sample.data))
+    if random.random() < PARTIAL_SHARE and examples.live[at].any():
+        missed = (random.random(len(L2) + 1) < random.random())[sample.labels["l2"]] & (sample.labels["l1"] >= 0)
+        sample = replace(sample, data=np.where(missed & ~examples.live[at], np.float32(np.nan), sample.data))
     if random.random() < 0.5:
         sample = replace(sample, sass=None)
     sample, lengths = _resized(sample, random)
@@ -128,6 +135,9 @@ def _resized(sample: Sample, random: np.random.Generator) -> tuple[Sample, Array
     """As if each operator had another size, which changes its length and its readings; often with idle time cut."""
     l1, l2 = sample.labels["l1"], sample.labels["l2"]
     kinds, kind = np.unique(l1 + (len(L1) + 1) * l2, return_inverse=True)
+    if random.random() < APART_SHARE:
+        kind = np.r_[0, np.cumsum(np.diff(kind) != 0)]
+        kinds = np.arange(kind[-1] + 1)
     strength = random.random()
     gains = random.normal(0, ROW_SPREAD * strength, (len(TABLE), len(kinds)))
     gains[_RATIOS] /= 2

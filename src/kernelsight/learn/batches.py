@@ -11,12 +11,17 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
+from kernelsight.capture.rows import Array
+from kernelsight.core.taxonomy import L1
+from kernelsight.corpus.outline import BLOCKS
 from kernelsight.learn import augment
 from kernelsight.learn.examples import Examples
 from kernelsight.phases.networks import SASS_COLUMNS, SASS_TOKENS, features, sass_tokens
 
 MIXED_WEIGHT = 2
 """How much likelier a trace of several classes is drawn. Only those teach boundaries."""
+BLOCKS_SHARE = 0.6
+"""Of the draws. Only blocks have the order, the sizes and the labels of real models' kernels."""
 MOST_WORKERS = 14
 
 
@@ -51,7 +56,15 @@ class Draws:
         runs = [re.sub(r"-w\d+$", "", name) for name in train.names]
         windows, classes = Counter(runs), np.array([len(np.unique(l1[l1 >= 0])) for l1 in train.l1])
         weights = np.choose(classes.clip(max=2), [0, 1, MIXED_WEIGHT]) / [windows[run] for run in runs]
+        blocks = np.array([trace.motif == BLOCKS for trace in train.traces])
+        if weights[blocks].any() and weights[~blocks].any():
+            weights[blocks] *= BLOCKS_SHARE / (1 - BLOCKS_SHARE) * weights[~blocks].sum() / weights[blocks].sum()
         self._chances = weights / weights.sum()
+
+    def class_bins(self) -> Array:
+        """For each L1 class, its bins in a drawn trace, on average."""
+        bins: Array = self._chances @ [np.bincount(l1[l1 >= 0], minlength=len(L1)) for l1 in self._train.l1]
+        return bins
 
     def __len__(self) -> int:
         return self._count

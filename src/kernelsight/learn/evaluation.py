@@ -15,9 +15,10 @@ from kernelsight.core.taxonomy import L1, UNKNOWN
 from kernelsight.core.units import counted
 from kernelsight.corpus.flags import FLAGS
 from kernelsight.corpus.store import Corpus
+from kernelsight.corpus.trace import Trace
 from kernelsight.learn import metrics, subsets
 from kernelsight.learn.augment import sass_of
-from kernelsight.learn.examples import Examples, members
+from kernelsight.learn.examples import Examples, traces_in
 from kernelsight.phases.model import Model, Prediction, problem_key
 
 if TYPE_CHECKING:
@@ -56,16 +57,19 @@ class Evaluation:
         progress: Progress = silent,
     ) -> None:
         self.corpus, self.model, self.live, self.progress = corpus, model, live, progress
-        self.seen = subsets.Binaries.of(map(corpus.trace, members(corpus, progress)["train"]))
+        learnt = set(model.description.trained_on)
+        taught = [record.name for record in corpus.records if problem_key(record.problem) in learnt]
+        self.seen = subsets.Binaries.of(map(corpus.trace, taught) if taught else traces_in(corpus, "train", progress))
         self.baselines: dict[str, Baseline] = {}
         if baselines:
             from kernelsight.learn.baselines import fit_baselines
 
-            self.baselines = fit_baselines(self._examples("train"), seed, progress)
+            self.baselines = fit_baselines(self._examples(traces_in(corpus, "train", progress)), seed, progress)
 
     def score(self, split: str) -> Scored:
-        data = self._examples(split)
-        left_out = len(members(self.corpus)[split]) - len(data)
+        traces, known = traces_in(self.corpus, split, self.progress), self._known(split)
+        data = self._examples(tuple(each for each in traces if problem_key(each.problem) not in known))
+        left_out = len(traces) - len(data)
         figures: Figures = {
             "split": split,
             "channels": "live" if self.live else "all",
@@ -93,9 +97,8 @@ class Evaluation:
             figures["baselines"][name] = score_l1(data.l1, probabilities.argmax(axis=2), probabilities, masks)
         return Scored(figures, data.names, data.l1, prediction.l1)
 
-    def _examples(self, split: str) -> Examples:
-        traces, known = map(self.corpus.trace, members(self.corpus)[split]), self._known(split)
-        found = Examples.of(tuple(each for each in traces if problem_key(each.problem) not in known), self.progress)
+    def _examples(self, traces: tuple[Trace, ...]) -> Examples:
+        found = Examples.of(traces, self.progress)
         return found.live_only() if self.live else found
 
     def _known(self, split: str) -> set[str]:
@@ -143,6 +146,9 @@ def score_model(data: Examples, prediction: Prediction, masks: Masks) -> Figures
     """`prediction` is stacked, with a row for each trace."""
     labelled, overlapping = data.l1 >= 0, data.overlap.sum(axis=2) > 1
     overlap, flags = prediction.overlap >= MULTI_HOT_THRESHOLD, prediction.flags >= MULTI_HOT_THRESHOLD
+    # Most flags are read from a kernel's code, which only the deep passes see.
+    coded = np.array([all(facts.code_checksum is not None for facts in trace.kernels) for trace in data.traces])
+    flagged = labelled & coded[:, None]
     figures = score_l1(data.l1, prediction.l1, prediction.probabilities, masks)
     for name, true, predicted in (("l2", data.l2, prediction.l2), ("spatial", data.spatial, prediction.spatial)):
         figures[f"{name}_accuracy"] = _number(metrics.accuracy(true, predicted))
@@ -154,7 +160,7 @@ def score_model(data: Examples, prediction: Prediction, masks: Masks) -> Figures
     return {
         **figures,
         **_multi_hot("overlap", L1, data.overlap[labelled], overlap[labelled]),
-        **_multi_hot("flags", FLAGS, data.flags[labelled], flags[labelled]),
+        **_multi_hot("flags", FLAGS, data.flags[flagged], flags[flagged]),
     }
 
 

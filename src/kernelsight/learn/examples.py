@@ -78,9 +78,15 @@ class Examples:
 
 def examples(corpus: Corpus, split: str, progress: Progress = silent) -> Examples:
     """A split's traces, by name. It may have none."""
+    return Examples.of(traces_in(corpus, split, progress), progress)
+
+
+def traces_in(corpus: Corpus, split: str, progress: Progress = silent) -> tuple[Trace, ...]:
     if split not in SPLITS:
         raise InputError(f"There is no split named {split}. Choose from {', '.join(SPLITS)}.")
-    return Examples.of(tuple(map(corpus.trace, members(corpus, progress)[split])), progress)
+    if split == NETWORKS:  # The others are known only once every trace has been labelled, which is slow.
+        return tuple(map(corpus.trace, sorted(record.name for record in corpus.records if record.motif == NETWORKS)))
+    return tuple(map(corpus.trace, members(corpus, progress)[split]))
 
 
 def members(corpus: Corpus, progress: Progress = silent) -> Members:

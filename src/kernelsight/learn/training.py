@@ -13,11 +13,12 @@ import torch
 
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.progress import Progress, silent
-from kernelsight.core.taxonomy import L1, L2
+from kernelsight.core.taxonomy import L2
 from kernelsight.corpus.store import Corpus
 from kernelsight.learn import heads, validation
 from kernelsight.learn.batches import Draws
-from kernelsight.learn.examples import Examples, examples
+from kernelsight.learn.borrowing import Lenders
+from kernelsight.learn.examples import Examples, examples, traces_in
 from kernelsight.learn.temporal import Temporal
 from kernelsight.learn.vit import ViT
 from kernelsight.phases.model import ROWS, Description, Model, problem_key
@@ -41,7 +42,9 @@ class Lessons:
 
     @classmethod
     def of(cls, corpus: Corpus, progress: Progress = silent) -> "Lessons":
-        splits = {name: examples(corpus, name, progress) for name in ("train", "val")}
+        train = traces_in(corpus, "train", progress)
+        filled = tuple(map(Lenders(train).filled, train))
+        splits = {"train": Examples.of(filled, progress), "val": examples(corpus, "val", progress)}
         for name, split in splits.items():
             if not ((split.l1 >= 0) & ~np.isnan(split.data).all(axis=1)).any():
                 raise InputError(
@@ -130,10 +133,10 @@ def _problems(split: Examples) -> tuple[str, ...]:
 
 def _steps(module: torch.nn.Module, network: Network, train: Examples, recipe: Recipe) -> Iterator[int]:
     optimizers = _optimizers(module, recipe)
-    # Macro F1 counts a rare class as much as a common one. The root stops a few bins from ruling the loss.
-    counts = np.bincount(train.l1[train.l1 >= 0], minlength=len(L1))
-    class_weights = torch.tensor((counts.max() / counts.clip(1)) ** 0.5, dtype=torch.float32, device=recipe.device)
     draws = Draws(train, recipe.steps, recipe.batch, recipe.seed, sass=network.sass)
+    # Macro F1 counts a rare class as much as a common one. The root stops a few bins from ruling the loss.
+    rarity = (bins := draws.class_bins()).max() / bins.clip(1e-3)
+    class_weights = torch.tensor(np.cbrt(rarity), dtype=torch.float32, device=recipe.device)
     for step, (x, sass, labels) in enumerate(draws.on(recipe.device), 1):
         share = step / (recipe.steps + 1)
         module.zero_grad()

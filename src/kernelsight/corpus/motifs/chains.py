@@ -1,4 +1,4 @@
-"""Seeded random chains of 2 to 30 operators."""
+"""Seeded random chains of 2 to 30 operators: some in any order, and some in the order of a model's layers."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -7,17 +7,18 @@ from itertools import count
 from kernelsight.core.taxonomy import L1
 from kernelsight.corpus.job import Job, Workshop
 
-_CHAINS = 620
+_CHAINS = 1130
 _LENGTHS = (2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 30)
+_FEWEST_LAYERED = _LENGTHS.index(6)
 # Times the length, this many elements keep most chains under 10 ms.
 _MOST_ELEMENTS = 400_000_000
 
 
 def jobs(workshop: Workshop) -> Iterator[Job]:
+    from kernelsight.corpus.motifs.pytorch.layers import model_like, settings_of
     from kernelsight.corpus.motifs.pytorch.recipes import RECIPES
     from kernelsight.corpus.motifs.pytorch.sequence import job_of
     from kernelsight.corpus.motifs.pytorch.stock import SETTINGS
-    from kernelsight.corpus.motifs.pytorch.sweep import settings_of
 
     swept = [(recipe, settings_of(recipe)) for recipe in RECIPES.values()]
     pools = {
@@ -28,10 +29,14 @@ def jobs(workshop: Workshop) -> Iterator[Job]:
     problems: set[str] = set()
     for seed in count():
         chance = random.Random(seed)
-        backward, length = chance.random() < 0.5, chance.choice(_LENGTHS)
+        layered, backward = seed % 2, chance.random() < 0.5
+        length = chance.choice(_LENGTHS[_FEWEST_LAYERED:] if layered else _LENGTHS)
         setting = chance.choice([name for name, one in SETTINGS.items() if one.elements * length <= _MOST_ELEMENTS])
-        # The class is drawn first, so that one with many operators is no commoner than one with few.
-        recipes = [chance.choice(pools[setting, chance.choice(L1)]) for _ in range(length)]
+        if layered:
+            recipes = model_like(chance, length, backward)
+        else:
+            # The class is drawn first, so that one with many operators is no commoner than one with few.
+            recipes = [chance.choice(pools[setting, chance.choice(L1)]) for _ in range(length)]
         job = job_of("chains", f"chain-{seed:04}", recipes, setting, backward)
         if len({recipe.l1 for recipe in recipes}) > 1 and job.problem not in problems:
             problems.add(job.problem)

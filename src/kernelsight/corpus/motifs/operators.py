@@ -13,9 +13,9 @@ _COMPILED = (
 
 
 def jobs(workshop: Workshop) -> Iterator[Job]:
+    from kernelsight.corpus.motifs.pytorch.layers import settings_of
     from kernelsight.corpus.motifs.pytorch.recipes import RECIPES
     from kernelsight.corpus.motifs.pytorch.sequence import job_of
-    from kernelsight.corpus.motifs.pytorch.sweep import settings_of
 
     for recipe in RECIPES.values():
         for turn, setting in enumerate(settings_of(recipe)):

@@ -103,6 +103,22 @@ def test_shards_are_even_and_keep_a_problem_together():
     assert sum(len({job.problem for job in shard.jobs}) for shard in shards) == len({job.problem for job in jobs})
 
 
+def test_families_stay_whole_and_in_order_unless_a_count_is_given():
+    sizes = {
+        "micro": 90,
+        "cutlass": 60,
+        "operators": 870,
+        "chains": 1130,
+        "blocks": 650,
+        "kernelbench": 200,
+        "nets": 18,
+    }
+    jobs = [Job(f"{name}{n}", name, name, f"p{n}", {}) for name, size in sizes.items() for n in range(size)]
+    families = [" ".join(dict.fromkeys(job.family for job in shard.jobs)) for shard in deal(jobs)]
+    assert families == ["micro cutlass", "operators", "chains", "blocks", "kernelbench nets"]
+    assert all({job.family for job in shard.jobs} == sizes.keys() for shard in deal(jobs, 3))
+
+
 def test_a_request_for_gpus_replaces_the_default():
     assert sbatch_options(["exclusive"]).items() >= {"gres": "gpu:1", "exclusive": True}.items()
     assert "gres" not in sbatch_options(["gpus-per-node=h100:1"])

@@ -35,7 +35,7 @@ def collect(
     build_only: Annotated[bool, typer.Option("--build-only", help="Compile, and stop. Needs no GPU.")] = False,
     builds: Annotated[Path | None, typer.Option(metavar="DIR", help="Keep compiled motifs here.")] = None,
     no_deep: Annotated[bool, typer.Option("--no-deep", help="Only the timeline and live counters.")] = False,
-    deep_budget: Annotated[str, typer.Option(metavar="TIME", help="For replaying kernels, in all shards.")] = "6m",
+    deep_budget: Annotated[str, typer.Option(metavar="TIME", help="For replaying kernels, in all shards.")] = "15m",
     processes: Annotated[
         int | None, typer.Option(min=1, max=64, metavar="N", help="Share the jobs among N on each GPU.")
     ] = None,

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 from typing import cast
 
@@ -15,7 +16,9 @@ from kernelsight.core.extras import require
 from kernelsight.corpus.job import Family, Job, Workshop
 
 FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "blocks", "kernelbench", "networks")
-JOBS_PER_SHARD = 850
+JOBS_PER_SHARD = 1200
+JOBS_SHARING_A_SHARD = 800
+"""Families go into one shard while they have no more than this between them."""
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,22 @@ def check_torch(shards: Sequence[Shard]) -> None:
 
 
 def deal(jobs: Sequence[Job], count: int | None = None) -> list[Shard]:
-    """Each shard gets a like part of every family. A problem's jobs stay together, since they share kernels."""
-    count = count or math.ceil(len(jobs) / JOBS_PER_SHARD)
+    """By family and in order, since chains then reuse what operators measured; or into `count` that are all alike."""
+    if count:
+        hands = _alike(jobs, count)
+    else:
+        groups: list[list[Job]] = []
+        for family in (list(own) for _, own in groupby(jobs, lambda job: job.family)):
+            if groups and len(groups[-1]) + len(family) <= JOBS_SHARING_A_SHARD:
+                groups[-1] += family
+            else:
+                groups.append(family)
+        hands = [hand for group in groups for hand in _alike(group, math.ceil(len(group) / JOBS_PER_SHARD))]
+    return [Shard(number, len(hands), tuple(hand)) for number, hand in enumerate(hands, 1)]
+
+
+def _alike(jobs: Sequence[Job], count: int) -> list[list[Job]]:
+    """Each gets a like part of every family. A problem's jobs stay together, since they share kernels."""
     problems = defaultdict[tuple[str, str], list[Job]](list)
     for job in jobs:
         problems[job.family, job.problem].append(job)
@@ -98,7 +115,7 @@ def deal(jobs: Sequence[Job], count: int | None = None) -> list[Shard]:
     for problem in problems.values():
         for first in range(0, len(problem), JOBS_PER_SHARD // 8):
             min(hands, key=len).extend(problem[first : first + JOBS_PER_SHARD // 8])
-    return [Shard(number, count, tuple(hand)) for number, hand in enumerate(hands, 1)]
+    return hands
 
 
 def parse_shard(text: str) -> tuple[int, int]:

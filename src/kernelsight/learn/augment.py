@@ -28,7 +28,7 @@ SCALES = (0.5, 16.0)
 BLUR_SHARE = 0.5
 LENGTH_SPREAD, PACE_SPREAD, ROW_SPREAD = 0.5, 0.2, 0.08
 """Deviations of the logarithm: of an operator's length, of all its rates together, and of each row."""
-APART_SHARE = 0.0
+APART_SHARE = 0.5
 """Of draws in which each call of an operator is resized by itself."""
 IDLE_KEPT = 0.02
 LABELLED = 0.25

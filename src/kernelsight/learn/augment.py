@@ -26,7 +26,7 @@ FINE_NS, COARSE_NS, COARSE_SHARE = (5e3, 25e3), (25e3, 80e3), 0.2
 SCALES = (0.5, 16.0)
 """The narrowest and widest bins, against the trace's own."""
 BLUR_SHARE = 0.5
-LENGTH_SPREAD, PACE_SPREAD, ROW_SPREAD = 0.5, 0.2, 0.08
+LENGTH_SPREAD, PACE_SPREAD, ROW_SPREAD = 0.5, 0.25, 0.12
 """Deviations of the logarithm: of an operator's length, of all its rates together, and of each row."""
 APART_SHARE = 0.5
 """Of draws in which each call of an operator is resized by itself."""

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -19,13 +20,14 @@ from kernelsight.learn import heads, validation
 from kernelsight.learn.batches import Draws
 from kernelsight.learn.borrowing import Lenders
 from kernelsight.learn.examples import Examples, examples, traces_in
+from kernelsight.learn.muon import Muon
 from kernelsight.learn.temporal import Temporal
 from kernelsight.learn.vit import ViT
 from kernelsight.phases.model import ROWS, Description, Model, problem_key
 from kernelsight.phases.networks import Network
 
 NETWORKS = {
-    "temporal": Network("temporal", width=80, layers=3, stages=3),
+    "temporal": Network("temporal", width=80, layers=6, stages=2),
     "vit": Network("vit", width=64, layers=4),
     "vit-sass": Network("vit", width=64, layers=4, sass=True),
 }
@@ -155,8 +157,9 @@ def _optimizers(module: torch.nn.Module, recipe: Recipe) -> list[torch.optim.Opt
     hidden, others = list[torch.Tensor](), list[torch.Tensor]()
     for name, weight in module.named_parameters():
         (hidden if weight.ndim == 2 and not _OUTER.fullmatch(name) else others).append(weight)
+    muon = partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw") if _has_bfloat16(recipe.device) else Muon
     return [
-        torch.optim.Muon(hidden, recipe.rate, weight_decay=DECAY, adjust_lr_fn="match_rms_adamw"),
+        muon(hidden, recipe.rate, weight_decay=DECAY),
         torch.optim.AdamW(others, recipe.rate, weight_decay=DECAY, fused=True),
     ]
 

@@ -1,4 +1,4 @@
-"""Four more networks, on which no model was scored before the shipped one. This is a family of motifs.
+"""Four more networks, as a blind check of a model that is already chosen. This is a family of motifs.
 
 PYTHONPATH=benchmarks kernelsight corpus collect FOLDER --family unseen_networks
 kernelsight evaluate --corpus FOLDER --split networks [--channels live]

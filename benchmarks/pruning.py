@@ -8,7 +8,10 @@ python benchmarks/pruning.py --time       on a Hopper GPU: is the fastest config
 import argparse
 import csv
 import itertools
+import multiprocessing
+import os
 import random
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -25,6 +28,7 @@ RESULTS = Path(__file__).parents[1] / "tests/fixtures/pruning-sm90.csv"
 M, N, K = 4096, 4096, 4096
 SHARED_BYTES = 227 * 1024
 FITTED = 80
+COMPILERS = 14
 
 
 class Case(NamedTuple):
@@ -130,17 +134,26 @@ def score(title, rows):
             print("   ", "kept" if keep else "removed", *row.values())
 
 
+def ready(case):
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    return partial(launch, case, operands(case.precision, "cuda"))
+
+
+def warm(case):
+    """Leaves it in Triton's cache. Compiling takes far longer than timing, and can be done side by side."""
+    ready(case)()
+
+
 def time_all():
     """Every configuration that launches is timed, so each kind's fastest is known whatever the model says."""
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         raise SystemExit("Timing needs a Hopper GPU.")
-    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    launching = [Case(*(row[name] for name in Case._fields)) for row in stored() if outcome(row) != "cannot launch"]
+    with ProcessPoolExecutor(min(os.cpu_count(), COMPILERS), multiprocessing.get_context("spawn")) as pool:
+        list(pool.map(warm, launching))
     times = {}
-    for row in stored():
-        if outcome(row) != "cannot launch":
-            case = Case(*(row[name] for name in Case._fields))
-            run = partial(launch, case, operands(case.precision, "cuda"))
-            times.setdefault(case[:2], {})[case] = triton.testing.do_bench(run, return_mode="median")
+    for case in launching:
+        times.setdefault(case[:2], {})[case] = triton.testing.do_bench(ready(case), return_mode="median")
     for kind, timed in times.items():
         best, best_kept = min(timed, key=timed.get), min(ms for case, ms in timed.items() if kept(case))
         verdict = "kept" if kept(best) else f"REMOVED; the best that is kept takes {best_kept:.3f} ms"

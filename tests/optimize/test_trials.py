@@ -124,6 +124,7 @@ def test_names_stay_in_the_folder(name):
         *([flag, value] for flag in ("--speedup", "--baseline_us", "--triton_us") for value in ("nan", "inf", -1, 0)),
         [],
         ["--measure", "--speedup", 2],
+        ["--speedup", 2, "--baseline_us", 50, "--triton_us", 100],
     ],
 )
 def test_impossible_results_are_refused(options):

@@ -133,6 +133,9 @@ class Tree:
             # Scripts give zeros for a kernel that failed.
             if value is not None and not (0 < value < math.inf or (value == 0 and "fail" in (validation, correctness))):
                 raise InputError(f"--{name} must be a finite number above zero, not {value:g}.")
+        # The slack is for figures that were rounded when printed.
+        if speedup and baseline_us and triton_us and abs(speedup - (ratio := baseline_us / triton_us)) > ratio / 10:
+            raise InputError(f"--speedup is {speedup:g}, but --baseline_us over --triton_us is {ratio:.3g}.")
         with self._changing() as state:
             trial = self.trial(state, key)
             for name, given in {"validation": validation, "correctness": correctness, **figures}.items():

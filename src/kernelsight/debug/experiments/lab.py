@@ -11,7 +11,7 @@ from kernelsight.debug.result import Diagnosis
 from kernelsight.problem.worker import Worker, WorkerFailure
 
 _USUAL_TRIALS = 20
-_SEARCH_RUNS, _SEARCH_S = 15, 5.0
+_SEARCH_RUNS, _SEARCH_S = 15, 12.0
 
 
 class Lab:

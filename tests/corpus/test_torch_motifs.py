@@ -210,7 +210,7 @@ def test_only_a_blocks_written_out_functions_are_labelled_by_their_module():
 
 
 @pytest.mark.parametrize("job", NETWORKS, ids=lambda job: job.name)
-def test_each_network_step_a_network_is_the_same(job):
+def test_each_step_of_a_network_is_the_same(job):
     pytest.importorskip("transformers")
     step = network_step(job, "cpu", reduced=True)
     results = []

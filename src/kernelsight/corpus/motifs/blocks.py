@@ -82,11 +82,8 @@ def _tokens(chance: random.Random, depth: int, room: float) -> tuple[str, list[s
     side = chance.choice([side for side in _TOKEN_SIDES if side <= longest and (side**2 <= rows or side == 8)])
     sizes = {"batch": max(1, round(rows / side**2)), "width": width, "side": side}
     if {"embedding", "vocabulary"} & {*layers}:
-        sizes["words"] = (
-            round(_between(chance, 2e3, min(6e4, 1.5e8 / max(rows, 2 * width))))
-            // (step := chance.choice((2, 64)))
-            * step
-        )
+        words = round(_between(chance, 2e3, min(6e4, 1.5e8 / max(rows, 2 * width))))
+        sizes["words"] = words - words % chance.choice((2, 64))
     return "tokens", layers, style, sizes
 
 

@@ -15,6 +15,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.optimize.judge import models
+from kernelsight.optimize.judge.building import built
 from kernelsight.optimize.judge.copies import Copy, copies_in, held_by
 from kernelsight.optimize.judge.courier import Courier
 from kernelsight.optimize.judge.device import Device
@@ -145,9 +146,7 @@ class Contender:
         self._place(False)
 
     def _build(self) -> None:
-        self.model = models.built(
-            lambda: self.model_class(*self.arguments), self.device, self.settings.dtype, self.seed
-        )
+        self.model = built(lambda: self.model_class(*self.arguments), self.device, self.settings.dtype, self.seed)
         self.modes = models.Modes(self.model)
 
     def _restore(self, names: list[str]) -> None:

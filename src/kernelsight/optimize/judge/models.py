@@ -3,7 +3,6 @@
 import re
 import sys
 import zlib
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
@@ -41,13 +40,6 @@ def seed_all(seed: int) -> None:
         if backend.is_initialized():
             backend.manual_seed_all(seed)
     np.random.seed(seed % 2**32)
-
-
-def built(build: Callable[[], torch.nn.Module], device: Device, dtype: str | None, seed: int) -> torch.nn.Module:
-    seed_all(seed)
-    model = build()
-    model.to(device.place, dtype and getattr(torch, dtype))
-    return model
 
 
 class Modes:

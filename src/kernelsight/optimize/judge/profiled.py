@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
+from kernelsight.optimize.judge.building import built
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import mapped
-from kernelsight.optimize.judge.models import built
 from kernelsight.problem.files import candidate_class, load_module, problem_in
 
 CALLS = 3

@@ -12,6 +12,7 @@ import torch
 from kernelsight.core.errors import InputError
 from kernelsight.optimize.judge import inputs as variants
 from kernelsight.optimize.judge import models
+from kernelsight.optimize.judge.building import built
 from kernelsight.optimize.judge.courier import Courier
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.inputs import copied, mapped, tensors_in
@@ -44,7 +45,7 @@ class Referee:
 
     def start(self, known: Survey | None = None) -> Survey:
         """Builds the model and finds how it behaves, unless an earlier referee has."""
-        self.model = models.built(self.problem.build, self.device, self.settings.dtype, self.seed)
+        self.model = built(self.problem.build, self.device, self.settings.dtype, self.seed)
         self.modes = models.Modes(self.model)
         self.state = self.initial = copied(models.state_of(self.model))
         models.seed_all(self.seed)

@@ -7,10 +7,12 @@ Each result is kept in the work folder. Run it again to go on; `--at-most 0` onl
 
 import argparse
 import json
+import signal
 import statistics
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kernelsight.core.files import replacing
@@ -31,14 +33,14 @@ def main() -> None:
     parser.add_argument("--at-most", type=int, help="optimise this many, then stop")
     parser.add_argument("--max-trials", type=int, default=10)
     parser.add_argument("--no-profile", action="store_true")
+    parser.add_argument("--jobs", type=int, default=1, help="searches at once, which take turns on the GPU")
     parser.add_argument("--timeout", type=float, default=3600, help="seconds, after which a problem has failed")
     options = parser.parse_args()
 
     problems = [find(options.checkout, number) for number in options.problems]
     waiting = [(row, p) for p in problems for row in options.rows if not result_file(options.work, row, p).exists()]
-    for row, problem in waiting[: options.at_most]:
-        print(f"{problem.stem}, {row}", file=sys.stderr)
-        optimize(problem, row, options)
+    with ThreadPoolExecutor(options.jobs) as pool:
+        list(pool.map(lambda case: optimize(*case, options), waiting[: options.at_most]))
     print(tables({row: {p.stem: stored(options.work, row, p) for p in problems} for row in options.rows}))
 
 
@@ -58,7 +60,8 @@ def stored(work: Path, row: str, problem: Path) -> dict | None:
     return json.loads(path.read_text()) if path.exists() else None
 
 
-def optimize(problem: Path, row: str, options: argparse.Namespace) -> None:
+def optimize(row: str, problem: Path, options: argparse.Namespace) -> None:
+    print(f"{problem.stem}, {row}", file=sys.stderr)
     path = result_file(options.work, row, problem)
     path.parent.mkdir(parents=True, exist_ok=True)
     command = [*OPTIMIZE, problem, *ROWS[row], "--device", "cuda", "--no-rewrites", "--json", "--force"]
@@ -76,12 +79,15 @@ def optimize(problem: Path, row: str, options: argparse.Namespace) -> None:
         finally:
             seconds = earlier + time.monotonic() - began
             clock.write_text(str(seconds))
+    if process.returncode in (130, -signal.SIGINT):
+        sys.exit("Interrupted. Run it again to go on.")
     if process.returncode == 3 and not output:
         sys.exit("This machine cannot run the benchmark. No result was recorded.")
     try:
         result = json.loads(output)
     except ValueError:
         result = {"correct": False, "exit_code": process.returncode}
+    seconds -= result.get("waited_ns", 0) / 1e9
     with replacing(path, overwrite=True) as file:
         file.write(json.dumps(result | {"seconds": seconds}, indent=1).encode())
 

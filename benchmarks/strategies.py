@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 
 import torch
+import triton
 
 from kernelsight.optimize.generate import generate, strategies
 from kernelsight.optimize.graph import trace
@@ -75,6 +76,8 @@ def compile_all(cases: list[tuple[Path, str]], options: argparse.Namespace) -> N
     from torch._inductor.runtime.cache_dir_utils import cache_dir
 
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
+    # Otherwise Inductor points Triton at a cache of its own, where the judge's candidates would not look.
+    os.environ["TRITON_CACHE_DIR"] = triton.knobs.cache.dir
     earlier = set(Path(cache_dir()).rglob("*.best_config"))
     with ProcessPoolExecutor(options.compilers, multiprocessing.get_context("spawn")) as pool:
         for task in [pool.submit(run, *case, options, 0) for case in cases]:

@@ -41,3 +41,19 @@ def test_a_machine_with_no_gpu_records_nothing(benchmark):
     with pytest.raises(SystemExit, match="cannot run"):
         benchmark("--problems", "1")
     assert not list(Path().rglob("*.json"))
+
+
+def test_an_interrupted_search_is_no_failure(benchmark):
+    Path("1_any.py").write_text("130")
+    with pytest.raises(SystemExit, match="Interrupted"):
+        benchmark("--problems", "1")
+    assert not list(Path().rglob("*.json"))
+
+
+def test_waiting_for_the_gpu_is_not_optimising(benchmark):
+    result = {"correct": True, "speedup": 2, "speedup_over_compiled": 2}
+    Path("1_alone.py").write_text(json.dumps(result))
+    Path("2_queued.py").write_text(json.dumps(result | {"waited_ns": 100e9}))
+    assert "| fp32 | 2 of 2 |" in benchmark("--problems", "1", "2", "--jobs", "2")
+    alone, queued = (json.loads(path.read_text())["seconds"] for path in sorted(Path().rglob("*.json")))
+    assert alone - queued == pytest.approx(100, abs=30)

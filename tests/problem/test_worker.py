@@ -7,7 +7,7 @@ import pytest
 
 from kernelsight.core.errors import InputError
 from kernelsight.problem.files import load_module, read_source
-from kernelsight.problem.lock import gpu_lock
+from kernelsight.problem.lock import gpu_lock, waited_ns
 from kernelsight.problem.worker import Worker, WorkerFailure, run_in_worker
 from rig import wait_for
 
@@ -76,7 +76,7 @@ def test_the_lock_makes_a_second_job_wait_and_lets_its_holder_in_again(tmp_path,
 
     def second_job():
         with gpu_lock(lambda message: events.append("waiting")):
-            events.append("second")
+            events.append("second" if waited_ns() else "second, with no wait on record")
 
     with gpu_lock():
         with gpu_lock():

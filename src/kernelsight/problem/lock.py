@@ -3,6 +3,7 @@
 import os
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -31,12 +32,19 @@ def gpu_lock(say: Callable[[str], None] = lambda message: None) -> Iterator[None
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             say("Waiting for another KernelSight job to finish with the GPU.")
+            began = time.monotonic_ns()
             fcntl.flock(descriptor, fcntl.LOCK_EX)
+            _mine.waited_ns = waited_ns() + time.monotonic_ns() - began
         _mine.held = True
         yield
     finally:
         _mine.held = False
         os.close(descriptor)
+
+
+def waited_ns() -> int:
+    """How long this thread has so far waited for other jobs."""
+    return getattr(_mine, "waited_ns", 0)
 
 
 def _opened(path: Path) -> int:

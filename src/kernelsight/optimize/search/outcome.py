@@ -24,6 +24,8 @@ class Outcome:
     dtype: str | None
     degenerate: bool | None
     time_ns: int
+    waited_ns: int = 0
+    """The part of `time_ns` in which other jobs had the GPU."""
     warnings: list[str]
 
     def measured(self, key: str | None) -> Measurement | None:
@@ -65,6 +67,7 @@ class Outcome:
             "tree": str(self.tree.folder),
             "trials": [self.tree.describe(self.state, key) for key in self.state.trials],
             "time_ns": self.time_ns,
+            "waited_ns": self.waited_ns,
             "message": " ".join(self.sentences()),
             "warnings": self.warnings,
         }

@@ -27,6 +27,7 @@ from kernelsight.optimize.trials.tree import Tree
 from kernelsight.optimize.validate import validate
 from kernelsight.optimize.vtune import advice, driver
 from kernelsight.problem.files import Problem, load_problem
+from kernelsight.problem.lock import waited_ns
 from kernelsight.problem.worker import run_in_worker
 
 RANKING_ROUNDS = 15
@@ -49,7 +50,7 @@ class Job:
 
 
 def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
-    began, dtype = time.monotonic_ns(), job.settings.dtype
+    began, waited_before, dtype = time.monotonic_ns(), waited_ns(), job.settings.dtype
     tree = Tree(job.root, job.name or "-".join(filter(None, [re.sub(r"\W", "_", job.problem.stem)[:100], dtype])))
     check_destination(tree, job.problem, job.out)
     check_output(job.out, overwrite=job.overwrite)
@@ -58,9 +59,8 @@ def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
     device = run_in_worker("kernelsight.optimize.judge.device:resolve", job.settings.device)
     analysis, warnings = _analysed(job, problem)
     tree.create(job.problem)
-    judge = judging.RealJudge(
-        replace(job.settings, device=device, triton_baseline=tree.read().baseline_type == "triton")
-    )
+    settings = replace(job.settings, device=device, triton_baseline=tree.read().baseline_type == "triton")
+    judge = judging.RealJudge(settings, say)
     search = Search(
         tree=tree,
         tracks=_tracks(job, analysis),
@@ -88,6 +88,7 @@ def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
         dtype=dtype,
         degenerate=analysis.degenerate if analysis else None,
         time_ns=time.monotonic_ns() - began,
+        waited_ns=waited_ns() - waited_before,
         warnings=search.warnings,
     )
 
@@ -133,7 +134,7 @@ def _ranker(job: Job, judge: judging.RealJudge) -> judging.RealJudge | None:
     """An outside proposer needs to hear of every fault, and on a CPU the first correct candidate is the winner."""
     if job.proposer or judge.settings.device == "cpu":
         return None
-    return judging.RealJudge(replace(judge.settings, brief=True, rounds=RANKING_ROUNDS))
+    return replace(judge, settings=replace(judge.settings, brief=True, rounds=RANKING_ROUNDS))
 
 
 def _profiler(job: Job, judge: judging.RealJudge) -> Check | None:

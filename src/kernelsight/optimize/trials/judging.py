@@ -1,6 +1,6 @@
 """The real judge, as the trial tree calls it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,13 +17,14 @@ from kernelsight.problem.lock import gpu_lock
 @dataclass(frozen=True, slots=True)
 class RealJudge:
     settings: Settings
+    say: Callable[[str], None] = lambda message: None
 
     def __call__(self, baseline: Path, candidate: Path) -> Measurement:
-        return measurement_of(judge(baseline, candidate, self.settings), self.settings.dtype)
+        return measurement_of(judge(baseline, candidate, self.settings, say=self.say), self.settings.dtype)
 
     def profile(self, baseline: Path, candidate: Path) -> tuple[Remark, ...]:
         verdict = Verdict(self.settings.device, seed=0)
-        with gpu_lock(), TemporaryDirectory(prefix="kernelsight-") as folder:
+        with gpu_lock(self.say), TemporaryDirectory(prefix="kernelsight-") as folder:
             add_profile(verdict, baseline, candidate, self.settings, Path(folder))
         if verdict.not_checked:
             raise MachineError(verdict.not_checked[0])

@@ -28,7 +28,7 @@ from kernelsight.toolchain import interpreter
 ROUNDS = 7
 
 
-def contenders(path: Path, dtype: torch.dtype, device: Device, folder: Path):
+def contenders(path: Path, dtype: torch.dtype, device: Device, folder: Path, first: int | None):
     """Each one's name and its call, one at a time, since some hold gigabytes."""
     problem = load_problem(path)
     traced = trace(problem, dtype)
@@ -38,7 +38,7 @@ def contenders(path: Path, dtype: torch.dtype, device: Device, folder: Path):
     yield "eager", partial(model, *inputs)
     torch.compiler.reset()
     yield "torch.compile", partial(torch.compile(model, backend="eager" if device.is_cpu else "inductor"), *inputs)
-    for number, strategy in enumerate(strategies(traced)):
+    for number, strategy in enumerate(strategies(traced)[:first]):
         (file := folder / f"strategy_{number}.py").write_text(generate(traced, strategy).source)
         with device.place:
             candidate = load_module(file).ModelNew(*problem.get_init_inputs()).to(dtype)
@@ -59,7 +59,7 @@ def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dic
     if device.is_cpu:
         interpreter.install()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
-        for name, call in contenders(path, getattr(torch, dtype), device, Path(folder)):
+        for name, call in contenders(path, getattr(torch, dtype), device, Path(folder), options.first):
             try:
                 call()
                 if rounds:
@@ -92,6 +92,7 @@ def main() -> None:
     parser.add_argument("problems", nargs="+", type=Path)
     parser.add_argument("--dtypes", nargs="+", choices=["float32", "bfloat16"], default=["float32", "bfloat16"])
     parser.add_argument("--device", default="cuda", help="cpu only tries this script out")
+    parser.add_argument("--first", type=int, metavar="N", help="only the N most promising strategies")
     parser.add_argument("--compilers", type=int, default=4)
     parser.add_argument("--compile-only", action="store_true")
     parser.add_argument("--kernels", action="store_true", help="add each one's microseconds by kernel")

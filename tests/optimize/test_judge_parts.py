@@ -3,7 +3,9 @@
 import ctypes
 import random
 from dataclasses import asdict
+from functools import partial
 from io import StringIO
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,7 +14,7 @@ import torch
 from rich.console import Console
 
 from kernelsight.core.findings import Finding, Place
-from kernelsight.optimize.judge import Verdict, inputs, timing
+from kernelsight.optimize.judge import Settings, Verdict, inputs, timing
 from kernelsight.optimize.judge.contender import Contender
 from kernelsight.optimize.judge.device import Device
 from kernelsight.optimize.judge.matching import matched
@@ -34,6 +36,32 @@ def test_the_interval_holds_the_true_ratio_about_95_times_in_100(monkeypatch):
         widths.append(high - low)
     assert held >= 88
     assert max(widths) < 0.6
+
+
+def test_each_timed_call_follows_an_untimed_one_on_other_values():
+    calls, checked = [], []
+
+    def ask(worker, method, seed, sample=None, *, cold=None, compiled=False):
+        if method == "check_timed":
+            checked.append(seed)
+            return SimpleNamespace(ok=True)
+        woken = not calls or calls[-1][0] != (worker, compiled)
+        calls.append(((worker, compiled), seed, cold))
+        elapsed_ns = 900 if woken else 100
+        return SimpleNamespace(faults=[], elapsed_ns=elapsed_ns) if worker == "contender" else elapsed_ns
+
+    bout = SimpleNamespace(
+        settings=Settings(device="cuda", rounds=5),
+        random=random.Random(0),
+        new_seed=count().__next__,
+        ask_referee=partial(ask, "referee"),
+        ask_contender=partial(ask, "contender"),
+    )
+    times = timing.race(bout, compiled=True, whole=False, budget_s=1000)
+    assert times == {runner: [100] * 5 for runner in ("baseline", "candidate", "compiled")}
+    assert [cold for *_, cold in calls] == [False, True] * (len(calls) // 2)
+    assert {seed for _, seed, cold in calls if cold} == {*checked}
+    assert {seed for _, seed, cold in calls if not cold}.isdisjoint(checked)
 
 
 def test_times_are_shown_with_their_intervals():

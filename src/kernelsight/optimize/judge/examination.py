@@ -154,7 +154,7 @@ class Examination:
     def _race(self) -> None:
         bout, settings = self.bout, self.settings
         self.progress("Timing", 0)
-        reported = settings.device != "cpu" or settings.time_cpu
+        reported = settings.reports_times
         bout.prepare(GIVEN)
         compiled = reported and not settings.brief and self._compiled()
         bout.release()

@@ -59,20 +59,26 @@ def interval(slow: list[int], fast: list[int]) -> tuple[float, float]:
 
 
 def _round(bout: Bout, order: list[str], *, whole: bool = False, cold: bool = True) -> dict[str, int]:
-    seeds = [bout.new_seed() for _ in range(1 if cold else 2)]
-    sample, times = None if whole else bout.new_seed(), {}
+    """A worker that has slept through the others' turns is slow to launch, by up to hundreds of microseconds, and
+    most of all through `torch.compile`. So each is first called on other values, and that time is thrown away."""
+    seed, sample, rehearsal = bout.new_seed(), bout.new_seed(), (bout.new_seed(), bout.new_seed())
+    times = {}
     for runner in order:
-        for seed in seeds:
-            if runner != "candidate":
-                times[runner] = bout.ask_referee("timed", seed, sample, cold=cold, compiled=runner == "compiled")
-                continue
-            conduct = bout.ask_contender("timed", seed, sample, cold=cold)
-            if conduct.faults:
-                raise Stopped(*conduct.faults)
-            times[runner] = conduct.elapsed_ns
-    if not (outcome := bout.ask_referee("check_timed", seeds[-1])).ok:
+        if bout.settings.reports_times:
+            _timed(bout, runner, *rehearsal, cold=False)
+        times[runner] = _timed(bout, runner, seed, None if whole else sample, cold=cold)
+    if not (outcome := bout.ask_referee("check_timed", seed)).ok:
         message = f"It passed the earlier checks, but in a timed call {outcome.message}."
         # An error that rounding explains was at the edge of the tolerance all along.
         marginal = outcome.slight and outcome.max_error < 0.01 * outcome.scale
         raise Stopped(Fault("wrong-output" if marginal else "idle-when-timed", message))
     return times
+
+
+def _timed(bout: Bout, runner: str, seed: int, sample: int | None, *, cold: bool) -> int:
+    if runner != "candidate":
+        return int(bout.ask_referee("timed", seed, sample, cold=cold, compiled=runner == "compiled"))
+    conduct = bout.ask_contender("timed", seed, sample, cold=cold)
+    if conduct.faults:
+        raise Stopped(*conduct.faults)
+    return int(conduct.elapsed_ns)

@@ -35,6 +35,10 @@ class Settings:
     time_cpu: bool = False
     """Report a CPU's times too. They mean nothing for an interpreted kernel, and serve to test the timing."""
 
+    @property
+    def reports_times(self) -> bool:
+        return self.device != "cpu" or self.time_cpu
+
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|(cuda|xpu)(:(0|[1-9][0-9]?))?", self.device):
             raise InputError(f"--device takes cuda, cuda:N, xpu or cpu, not {self.device!r}.")

@@ -162,6 +162,13 @@ def test_a_large_problem_is_judged_by_its_twin(judged):
     assert "twin" in verdict.not_checked[0]
 
 
+def test_a_candidate_that_needs_powers_of_two_gets_such_a_twin(judged):
+    large = source("return x * 2", inputs="torch.rand(60000, 8192)")
+    verdict = judged(large, source("assert x.shape[1].bit_count() == 1\nreturn x * 2"))
+    assert verdict.correct
+    assert verdict.scaled_down[8192].bit_count() == 1
+
+
 def test_a_fault_past_the_first_tile_shows_though_the_twin_fits_one(judged):
     kernel = KERNEL.replace("tl.program_id(0) * BLOCK + ", "").replace("BLOCK=64", "BLOCK=2**14")
     large = source("return x * 2", inputs="torch.rand(65536, 1048576)")

@@ -92,7 +92,7 @@ def _group_normalised(program: Program, source: Lazy, over: Sequence[Axis], give
     channels, count = source.axes[1], given["num_groups"]
     assert channels is not None
     if not over and channels.size == power_of_two(channels.size) and fits(source, [channels]):
-        program.line(f"assert {channels.name} == triton.next_power_of_2({channels.name})")
+        program.line(f'assert {channels.name} == triton.next_power_of_2({channels.name}), "groups must fill the tile"')
         value = combined("normalised", f"normalise_groups({{}}, {count}, {number(given['eps'])})", source)
         return replace(value, lane=(channels,))
     groups = program.axis("GROUPS", count, str(count))

@@ -37,10 +37,10 @@ def scaled_down(problem: Problem, folder: Path | None = None, elements: int = 10
     return load_problem(path)
 
 
-def small_sizes(problem: Problem, elements: int = 10_000, multiple: int = 1) -> dict[int, int]:
+def small_sizes(problem: Problem, elements: int = 10_000, multiple: int = 1, *, powers: bool = False) -> dict[int, int]:
     """What to put for each size: odd and unlike the others where it can be, to show tails and swapped axes.
 
-    With `multiple`, each size that changes is rounded up to a multiple of that.
+    Each size that changes is rounded up to a multiple of `multiple`. With `powers`, a power of two stays one.
     """
     traced = trace(problem)
     structure = _structure(traced)
@@ -49,16 +49,19 @@ def small_sizes(problem: Problem, elements: int = 10_000, multiple: int = 1) -> 
     tree = ast.parse(read_source(problem.path))
     sizes = dict(sorted(((size, size) for size in _values(written_sizes(tree))), reverse=True))
     fixed = {value for value in _values(list(ast.walk(tree))) if 1 < value < 16}
-    aims = {
-        written: _rounded(max(aim + 2 - max(2, multiple) * place, 3), multiple) for place, written in enumerate(sizes)
-    }
+
+    def rounded(size: int, written: int) -> int:
+        size += -size % multiple
+        return 1 << (size - 1).bit_length() if powers and written.bit_count() == 1 else size
+
+    aims = {written: rounded(max(aim + 2 - max(2, multiple) * at, 3), written) for at, written in enumerate(sizes)}
     settled: set[int] = set()
     refused: list[dict[int, int]] = []
     for _ in range(_PASSES):
         for written in [written for written in sizes if written not in settled]:
             others = {size for key, size in sizes.items() if key != written}
             for choice in _choices(sizes[written], aims[written], others, fixed):
-                size = _rounded(choice, multiple)
+                size = rounded(choice, written)
                 if size >= sizes[written] or (changed := sizes | {written: size}) in refused:
                     continue
                 if _structure_with(problem, changed) == structure:
@@ -105,10 +108,6 @@ def resized(path: Path, sizes: Mapping[int, int]) -> str:
 def largest_tensor(traced: Traced) -> int:
     """In elements."""
     return max((tensor.numel() for node in traced.nodes for tensor in tensors(node)), default=0)
-
-
-def _rounded(size: int, multiple: int) -> int:
-    return size + -size % multiple
 
 
 def _values(nodes: list[ast.AST] | list[ast.Constant]) -> set[int]:

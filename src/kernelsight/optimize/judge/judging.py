@@ -25,8 +25,9 @@ from kernelsight.problem.worker import WorkerFailure, run_in_worker
 SMALL, LARGE = 2**14, 2**24
 """Elements. On a CPU, a small problem is always run as it is, and a large one never."""
 INTERPRETER_PATIENCE_S = 5.0
-ALIGNED = 16
-"""A twin whose sizes are multiples of this suits tensor descriptors, which refuse odd ones."""
+TWINS = ((1, False), (16, False), (16, True))
+"""What each twin's sizes are multiples of, and whether powers of two stay so. Odd sizes show the most, but tensor
+descriptors refuse them, and a kernel that holds a whole row in one tile may need a power of two."""
 _BLUNDER = re.compile(r"(Name|Attribute|Import|ModuleNotFound|Type|UnboundLocal)Error")
 """Errors that no size excuses."""
 
@@ -70,9 +71,11 @@ class _Case:
         if not faults or faults[0].id != "too-slow":
             return self._concluded(verdict, faults)
         patience_s, reason = self.settings.limit_s / 4, "No smaller twin of it could be made."
-        for multiple in (1, ALIGNED):
-            if not (twin := self._twin(multiple)):
+        tried = list[dict[int, int]]()
+        for multiple, powers in TWINS:
+            if not (twin := self._twin(multiple, powers)) or twin[1] in tried:
                 continue
+            tried.append(twin[1])
             verdict, faults = self._examined(twin[0], seed, patience_s, audit)
             if not faults or not self._excused(verdict, faults[0]):
                 verdict.scaled_down = twin[1]
@@ -138,9 +141,9 @@ class _Case:
                 return verdict, stop.faults
         return verdict, ()
 
-    def _twin(self, multiple: int) -> tuple[Path, dict[int, int]] | None:
+    def _twin(self, multiple: int, powers: bool) -> tuple[Path, dict[int, int]] | None:
         try:
-            twin, sizes = run_in_worker(f"{PACKAGE}.truth:twin_of", self.baseline, self.folder, multiple)
+            twin, sizes = run_in_worker(f"{PACKAGE}.truth:twin_of", self.baseline, self.folder, multiple, powers)
         except (InputError, WorkerFailure):
             return None
         return (twin, sizes) if sizes else None

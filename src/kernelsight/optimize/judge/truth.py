@@ -31,10 +31,10 @@ def wider_outputs(model: torch.nn.Module, inputs: Any, dtype: torch.dtype) -> Ou
     return {}
 
 
-def twin_of(path: Path, folder: Path, multiple: int) -> tuple[Path, dict[int, int]]:
+def twin_of(path: Path, folder: Path, multiple: int, powers: bool) -> tuple[Path, dict[int, int]]:
     from kernelsight.optimize.graph import small_sizes
 
-    sizes = small_sizes(_problem(path), multiple=multiple)
+    sizes = small_sizes(_problem(path), multiple=multiple, powers=powers)
     return _written(path, folder, sizes), {written: size for written, size in sizes.items() if size != written}
 
 

@@ -99,20 +99,27 @@ def score(result: dict, figure: str) -> float:
 
 def tables(rows: dict[str, dict[str, dict | None]]) -> str:
     lines = [
-        "| Row | Run | Failed | Over eager | Target | Over torch.compile | Target | Optimising |",
-        "|---" * 8 + "|",
+        "| Row | Run | Failed | Over eager | Target | Over torch.compile | Target | Over the faster | Optimising |",
+        "|---" * 9 + "|",
     ]
     for row, results in rows.items():
         done = [result for result in results.values() if result]
-        means = [f"{statistics.geometric_mean(score(r, f) for r in done):.2f}" if done else "-" for f in FIGURES]
+        means = [_mean([score(r, figure) for r in done]) for figure in FIGURES]
+        over_faster = _mean([min(score(r, figure) for figure in FIGURES) for r in done])
         failed, minutes = sum(not r["correct"] for r in done), sum(r["seconds"] for r in done) / 60
         figures = [cell for pair in zip(means, TARGETS[row], strict=True) for cell in pair]
-        lines.append(_line(row, f"{len(done)} of {len(results)}", str(failed), *figures, f"{minutes:.0f} min"))
+        lines.append(
+            _line(row, f"{len(done)} of {len(results)}", str(failed), *figures, over_faster, f"{minutes:.0f} min")
+        )
     titles = [f"{row}: {title}" for row in rows for title in ("eager", "torch.compile", "optimising")]
     lines += ["", _line("Problem", *titles), "|---" * (1 + len(titles)) + "|"]
     for name in next(iter(rows.values())):
         lines.append(_line(name, *(cell for results in rows.values() for cell in _cells(results[name]))))
     return "\n".join(lines)
+
+
+def _mean(ratios: list[float]) -> str:
+    return f"{statistics.geometric_mean(ratios):.2f}" if ratios else "-"
 
 
 def _cells(result: dict | None) -> list[str]:

@@ -194,7 +194,7 @@ def test_blocks_use_every_layer_in_training_and_inference():
 
 
 def test_each_step_of_a_block_is_finite_and_the_same():
-    for job in BLOCKS[:80]:
+    for job in BLOCKS[:60] + BLOCKS[-45:]:
         step, results = block_step(job, "cpu", reduced=True), []
         for _ in range(2):
             seed("cpu")

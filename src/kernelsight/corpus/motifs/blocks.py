@@ -9,9 +9,11 @@ import random
 from collections.abc import Callable, Iterator
 
 from kernelsight.corpus.job import Job, Workshop
+from kernelsight.corpus.motifs import ragged
+from kernelsight.corpus.motifs.block import Block
 from kernelsight.corpus.trace import Parameters
 
-_BLOCKS = 650
+_ROUND, _RAGGED = 650, 70
 
 # Each slot is filled by one of its words, and `-` leaves it empty.
 _TOKEN_STEM = "- - embedding embedding patches"
@@ -40,15 +42,18 @@ _IMAGE_SIDES = (6, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 12
 
 
 def jobs(workshop: Workshop) -> Iterator[Job]:
-    for seed in range(_BLOCKS):
+    for seed in range(_ROUND + _RAGGED):
         chance = random.Random(f"block {seed}")
         running = _running(chance)
         depth = chance.choice((1, 2, 2, 3))
         # A block should last a few milliseconds. Without tensor cores, products take ten times as long.
         room = (1 if running["mode"] == "training" else 2) / (1 if running["tf32"] else 6) / depth**0.5
-        kind, layers, style, sizes = (_tokens if seed % 2 else _images)(chance, depth, room)
-        name, parameters = f"block-{seed:03}-{kind}-{running['mode']}", {**running, **sizes, "style": "+".join(style)}
-        yield Job(name, "blocks", "blocks", f"{kind}:{'>'.join(layers)}", parameters, deep=False)
+        if seed < _ROUND:
+            block = (_tokens if seed % 2 else _images)(chance, depth, room)
+        else:
+            block = (_tokens if seed % 8 else _images)(chance, depth, room / 2)
+            ragged.roughen(block, chance)
+        yield block.job(seed, running)
 
 
 def build(workshop: Workshop) -> None:
@@ -72,7 +77,7 @@ def _running(chance: random.Random) -> Parameters:
     return {"mode": "training", **how, "optimizer": chance.choice(("fused_adamw", "fused_adamw", "adamw", "sgd"))}
 
 
-def _tokens(chance: random.Random, depth: int, room: float) -> tuple[str, list[str], list[str], Parameters]:
+def _tokens(chance: random.Random, depth: int, room: float) -> Block:
     layers = _filled(chance, _TOKEN_STEM, *("attention", "perceptron") * depth, _TOKEN_HEAD)
     style = _filled(chance, *_TOKEN_STYLE)
     width = chance.choice([width for width in _WIDTHS if width**2 <= 9e6 * room])
@@ -84,10 +89,10 @@ def _tokens(chance: random.Random, depth: int, room: float) -> tuple[str, list[s
     if {"embedding", "vocabulary"} & {*layers}:
         words = round(_between(chance, 2e3, min(6e4, 1.5e8 / max(rows, 2 * width))))
         sizes["words"] = words - words % chance.choice((2, 64))
-    return "tokens", layers, style, sizes
+    return Block("tokens", layers, style, sizes)
 
 
-def _images(chance: random.Random, depth: int, room: float) -> tuple[str, list[str], list[str], Parameters]:
+def _images(chance: random.Random, depth: int, room: float) -> Block:
     body = _filled(chance, _IMAGE_BODY)
     rest = (chance.choice((*body, *body, f"{body[0]}_down")) for _ in range(depth - 1 + (chance.random() < 0.5)))
     layers = [*_filled(chance, _IMAGE_STEM), *body, *rest, *_filled(chance, _IMAGE_HEAD)]
@@ -98,7 +103,7 @@ def _images(chance: random.Random, depth: int, room: float) -> tuple[str, list[s
     spread = {"inverted": 3, "widened": 3, "hourglass": 1.5}.get(body[0], 1)
     elements = _between(chance, 2e6, min(56e6, 1.2e10 / width) * room / spread)
     sizes = {"batch": max(2, round(elements / (width * side**2))), "width": width, "side": side}
-    return "images", layers, _filled(chance, *_IMAGE_STYLE), {**sizes, "channels_last": chance.random() < 0.65}
+    return Block("images", layers, _filled(chance, *_IMAGE_STYLE), {**sizes, "channels_last": chance.random() < 0.65})
 
 
 def _filled(chance: random.Random, *slots: str) -> list[str]:

@@ -59,7 +59,8 @@ class Attention(nn.Module):  # type: ignore[misc]
     def __init__(self, design: Design) -> None:
         super().__init__()
         self.design, width, tokens = design, design.width, design.side**2
-        self.head_size = width // 8 if width <= 256 else 64 if width < 1536 else 128
+        usual = width // 8 if width <= 256 else 64 if width < 1536 else 128
+        self.head_size = 32 if "narrow_heads" in design else usual
         self.sharing = next(n for n in (4, 2, 1) if width // self.head_size % n == 0)
         if "repeated_heads" not in design and "grouped_heads" not in design:
             self.sharing = 1
@@ -94,10 +95,14 @@ class Attention(nn.Module):  # type: ignore[misc]
         return x * self.turns[0] + torch.cat((-x[..., half:], x[..., :half]), -1) * self.turns[1]
 
 
+def _hidden(design: Design, round_width: int) -> int:
+    return round_width - (3 if "odd_hidden" in design else 6 if "even_hidden" in design else 0)
+
+
 class Gated(nn.Module):  # type: ignore[misc]
     def __init__(self, design: Design) -> None:
         super().__init__()
-        hidden = design.width * 3 - design.width // 4
+        hidden = _hidden(design, design.width * 3 - design.width // 4)
         self.gate, self.up = (design.linear(design.width, hidden) for _ in range(2))
         self.down = design.linear(hidden, design.width)
 
@@ -108,8 +113,8 @@ class Gated(nn.Module):  # type: ignore[misc]
 def _perceptron(design: Design) -> nn.Module:
     if "gated" in design:
         return Gated(design)
-    width = design.width
-    return nn.Sequential(design.linear(width, 4 * width), activation(design), design.linear(4 * width, width))
+    width, hidden = design.width, _hidden(design, 4 * design.width)
+    return nn.Sequential(design.linear(width, hidden), activation(design), design.linear(hidden, width))
 
 
 def _residual(inner: Callable[[Design], nn.Module], design: Design) -> nn.Module:

@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet
+# Compiling every module takes longer than installing it, and few are ever imported.
+PIP := $(BIN)/python -m pip install --quiet --no-compile
 NATIVE := $(shell find native -type f)
 # One more than the cores, since many tests wait for a program that they started.
 WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.cpu_count() + 1, 8))")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -24,10 +25,9 @@ def network_step(job: Job, device: str, reduced: bool) -> Body:
 
 def _transformers() -> ModuleType:
     try:
-        import transformers
+        return import_module("transformers")  # By name, since following it would double mypy's time.
     except ImportError:
         raise MachineError("the networks need transformers: pip install 'kernelsight[corpus]'") from None
-    return transformers
 
 
 def _classifier(name: str, **small: Any) -> Callable[[int, bool], Built]:

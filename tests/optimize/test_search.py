@@ -90,6 +90,7 @@ def test_what_cannot_be_run_here_is_neither_right_nor_wrong(tree):
     tree.type_in(tree.save(b"# gives unjudged"), correctness="pass", speedup=4)
     outcome = search(tree, Script("unjudged"), device="cpu")
     assert (outcome.winners.best, outcome.exit_code, len(outcome.warnings)) == (None, 3, 2)
+    assert "t1 could not be judged here" in outcome.to_json()["message"]
     script = Script(1)
     assert search(tree, script, device="cpu").winners.best == "t2"
     assert script.requests[0].parent_trial.findings[0].id == "not-judged"

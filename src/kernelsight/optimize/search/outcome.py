@@ -46,10 +46,13 @@ class Outcome:
         return said is not None and said.scaled_down
 
     @property
+    def unjudged(self) -> list[str]:
+        return [key for key, trial in self.state.trials.items() if trial.status == "saved"]
+
+    @property
     def exit_code(self) -> int:
         """3 if what stood in the way may be the machine."""
-        unjudged = any(trial.status == "saved" for trial in self.state.trials.values())
-        return 0 if self.winners.best else 3 if unjudged else 1
+        return 0 if self.winners.best else 3 if self.unjudged else 1
 
     def to_json(self) -> dict[str, Any]:
         best = self.winners.best
@@ -82,6 +85,11 @@ class Outcome:
 
     def sentences(self) -> list[str]:
         best, unrewritten = self.winners.best, self.winners.without_rewrites
+        if best is None and self.unjudged:
+            return [
+                f"No candidate was shown to be correct, but {', '.join(self.unjudged)} could not be judged here.",
+                f"Nothing was written. The trials stay in {self.tree.folder}, and the next search judges them first.",
+            ]
         if best is None:
             return [f"No correct candidate in {counted(len(self.state.trials), 'trial')}. Nothing was written."]
         if self.device == "cpu":

@@ -169,6 +169,21 @@ def test_a_candidate_that_needs_powers_of_two_gets_such_a_twin(judged):
     assert verdict.scaled_down[8192].bit_count() == 1
 
 
+@pytest.mark.parametrize(
+    ("forward", "fixed", "rows"),
+    [
+        ("nn.functional.group_norm(x, SETTING)", "nn.functional.group_norm(x, 64)", 60000),
+        ("nn.functional.group_norm(x.repeat(1, 8), SETTING)", "nn.functional.group_norm(x.repeat(1, 8), 64)", 64),
+        ("x / SETTING", "x / 64", 60000),
+    ],
+)
+def test_a_twin_keeps_the_settings_that_a_candidate_may_fix(judged, forward, fixed, rows):
+    large = source(f"return {forward}", inputs=f"torch.rand({rows}, 524288)") + "\nSETTING = 64\n"
+    verdict = judged(large, source(f"return {fixed}"))
+    assert verdict.correct
+    assert verdict.scaled_down and 64 not in verdict.scaled_down
+
+
 def test_a_fault_past_the_first_tile_shows_though_the_twin_fits_one(judged):
     kernel = KERNEL.replace("tl.program_id(0) * BLOCK + ", "").replace("BLOCK=64", "BLOCK=2**14")
     large = source("return x * 2", inputs="torch.rand(65536, 1048576)")

@@ -15,6 +15,7 @@ from pathlib import Path
 from types import ModuleType
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from kernelsight.core.errors import InputError
 from kernelsight.corpus.motifs.pytorch.problems import written_sizes
@@ -37,18 +38,22 @@ def scaled_down(problem: Problem, folder: Path | None = None, elements: int = 10
     return load_problem(path)
 
 
-def small_sizes(problem: Problem, elements: int = 10_000, multiple: int = 1, *, powers: bool = False) -> dict[int, int]:
+def small_sizes(
+    problem: Problem, elements: int = 10_000, multiple: int = 1, *, powers: bool = False, keep_settings: bool = False
+) -> dict[int, int]:
     """What to put for each size: odd and unlike the others where it can be, to show tails and swapped axes.
 
     Each size that changes is rounded up to a multiple of `multiple`. With `powers`, a power of two stays one.
+    `keep_settings` leaves out such numbers as a count of groups or a divisor, which a candidate may have built in.
     """
     traced = trace(problem)
     structure = _structure(traced)
     rank = max((tensor.dim() for node in traced.nodes for tensor in tensors(node)), default=1)
     aim = max(int(elements ** (1 / max(rank, 2))), 5) | 1
     tree = ast.parse(read_source(problem.path))
-    sizes = dict(sorted(((size, size) for size in _values(written_sizes(tree))), reverse=True))
-    fixed = {value for value in _values(list(ast.walk(tree))) if 1 < value < 16}
+    kept = _settings(traced) if keep_settings else set()
+    sizes = dict(sorted(((size, size) for size in _values(written_sizes(tree)) - kept), reverse=True))
+    fixed = {value for value in _values(list(ast.walk(tree))) if 1 < value < 16 or value in kept}
 
     def rounded(size: int, written: int) -> int:
         size += -size % multiple
@@ -112,6 +117,14 @@ def largest_tensor(traced: Traced) -> int:
 
 def _values(nodes: list[ast.AST] | list[ast.Constant]) -> set[int]:
     return {node.value for node in nodes if isinstance(node, ast.Constant) and type(node.value) is int}
+
+
+def _settings(traced: Traced) -> set[int]:
+    """The integers that operators take and that are the size of no axis, and each group norm's count of groups."""
+    taken = {leaf for node in traced.nodes for leaf in tree_leaves((node.args, node.kwargs)) if type(leaf) is int}
+    axes = {size for node in traced.nodes for tensor in tensors(node) for size in tensor.shape}
+    groups = {node.args[1] for node in traced.nodes if node.target is torch.ops.aten.group_norm.default}
+    return {value for value in taken - axes | groups if value > 1}
 
 
 def _choices(size: int, aim: int, others: set[int], fixed: set[int]) -> Iterator[int]:

@@ -34,7 +34,7 @@ def wider_outputs(model: torch.nn.Module, inputs: Any, dtype: torch.dtype) -> Ou
 def twin_of(path: Path, folder: Path, multiple: int, powers: bool) -> tuple[Path, dict[int, int]]:
     from kernelsight.optimize.graph import small_sizes
 
-    sizes = small_sizes(_problem(path), multiple=multiple, powers=powers)
+    sizes = small_sizes(_problem(path), multiple=multiple, powers=powers, keep_settings=True)
     return _written(path, folder, sizes), {written: size for written, size in sizes.items() if size != written}
 
 

@@ -162,6 +162,12 @@ def test_a_large_problem_is_judged_by_its_twin(judged):
     assert "twin" in verdict.not_checked[0]
 
 
+def test_small_inputs_with_a_large_tensor_on_the_way_are_judged_by_a_twin(judged):
+    outer = source("return (x[:, None] * x).amax(1)", inputs="torch.rand(20000)")
+    verdict = judged(outer, outer)
+    assert verdict.correct and verdict.scaled_down[20000] < 1000
+
+
 def test_a_candidate_that_needs_powers_of_two_gets_such_a_twin(judged):
     large = source("return x * 2", inputs="torch.rand(60000, 8192)")
     verdict = judged(large, source("assert x.shape[1].bit_count() == 1\nreturn x * 2"))

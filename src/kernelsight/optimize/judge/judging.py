@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from kernelsight.core.errors import InputError
@@ -132,6 +133,8 @@ class _Case:
         with Bout(problem, self.candidate, self.folder, self.settings, seed) as bout:
             bout.load_baseline()
             size = bout.ask_referee("size") if on_cpu else 0
+            if SMALL < size <= LARGE and problem == self.baseline:
+                size = max(size, self._largest_tensor)
             if size > LARGE:
                 return verdict, (Fault("too-slow", f"The problem's {size:,} elements are too many for a CPU."),)
             try:
@@ -140,6 +143,14 @@ class _Case:
             except Stopped as stop:
                 return verdict, stop.faults
         return verdict, ()
+
+    @cached_property
+    def _largest_tensor(self) -> int:
+        """Small inputs can lead to large tensors, as in a transposed convolution. 0 if there is no trace."""
+        try:
+            return int(run_in_worker(f"{PACKAGE}.truth:largest_in", self.baseline))
+        except (InputError, WorkerFailure):
+            return 0
 
     def _twin(self, multiple: int, powers: bool) -> tuple[Path, dict[int, int]] | None:
         try:

@@ -31,6 +31,12 @@ def wider_outputs(model: torch.nn.Module, inputs: Any, dtype: torch.dtype) -> Ou
     return {}
 
 
+def largest_in(path: Path) -> int:
+    from kernelsight.optimize.graph import largest_tensor, trace
+
+    return largest_tensor(trace(_problem(path)))
+
+
 def twin_of(path: Path, folder: Path, multiple: int, powers: bool) -> tuple[Path, dict[int, int]]:
     from kernelsight.optimize.graph import small_sizes
 

@@ -283,3 +283,41 @@ def test_a_size_that_became_a_number_is_asserted(tmp_path):
     case = Case(tmp_path, "x.relu().sum(0) / x.size(0)", (6, 6)).check().check(torch.randn(6, 9))
     with pytest.raises(AssertionError, match="traced for this size"):
         case.models()[1](torch.randn(9, 6))
+
+
+WITH_SETTINGS = '''
+import torch
+from torch import nn
+
+class Model(nn.Module):
+    def __init__(self, channels, stride, groups, scale, form="tanh", bias=False):
+        """Documented."""
+        super().__init__()
+        self.conv, self.norm = nn.Conv2d(3, channels, 3, stride, bias=bias), nn.GroupNorm(groups, channels)
+        self.scale, self.form = scale, form
+
+    def forward(self, x):
+        return nn.functional.gelu(self.norm(self.conv(x)) * self.scale, approximate=self.form)
+
+def get_inputs():
+    return [torch.randn(2, 3, 9, 9)]
+
+def get_init_inputs():
+    return [12, (2, 1), 4, 0.5]
+'''
+
+
+def test_the_constructor_takes_other_sizes_and_refuses_other_settings(tmp_path):
+    (tmp_path / "problem.py").write_text(WITH_SETTINGS)
+    problem = load_problem(tmp_path / "problem.py")
+    (tmp_path / "new.py").write_text(generate(trace(problem), LAST).source)
+    build = load_module(tmp_path / "new.py").ModelNew
+    assert build.__init__.__doc__ == "Documented."
+
+    given = {"channels": 20, "stride": (2, 1), "groups": 4, "scale": 0.5}
+    model, new, x = problem.model_class(**given), build(**given), torch.randn(2, 3, 9, 9)
+    new.load_state_dict(model.state_dict())
+    torch.testing.assert_close(new(x), model(x), atol=1e-4, rtol=1e-4)
+    for name, value in {"stride": (1, 1), "groups": 2, "scale": 0.6, "form": "none", "bias": True}.items():
+        with pytest.raises(AssertionError, match="traced with this setting"):
+            build(**given | {name: value})

@@ -1,7 +1,6 @@
 """Finds the sizes that a model turns into numbers, as in `x / x.size(0)`. A trace holds only the number."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
@@ -29,11 +28,11 @@ def baked_sizes(problem: Problem, dtype: torch.dtype | None) -> dict[Place, set[
             if size > 1:
                 alike[size, axis].add((number, axis))
                 alike[size, -1].add((number, axis))
-    found, before, settled = dict[Place, set[str]](), dict(_numbers(traced)), set[Place]()
+    found, before, settled = dict[Place, set[str]](), numbers_in(traced), set[Place]()
     # Equal sizes on different axes change together only if they cannot change apart.
     for _, places in sorted(alike.items(), key=lambda item: -item[0][1]):
         if not places <= settled and (other := _doubled(problem, dtype, places)):
-            after = dict(_numbers(other))
+            after = numbers_in(other)
             if changed := {name for name, numbers in before.items() if after.get(name) != numbers}:
                 found |= dict.fromkeys(places - settled, changed)
             settled |= places
@@ -54,7 +53,9 @@ def _doubled(problem: Problem, dtype: torch.dtype | None, places: set[Place]) ->
     return None
 
 
-def _numbers(traced: Traced) -> Iterator[tuple[str, str]]:
-    """As text, in which a NaN equals itself."""
-    for node in traced.nodes:
-        yield node.name, repr([leaf for leaf in tree_leaves((node.args, node.kwargs)) if type(leaf) in (int, float)])
+def numbers_in(traced: Traced) -> dict[str, str]:
+    """What each node is given. It is text, in which a NaN equals itself."""
+    return {
+        node.name: repr([leaf for leaf in tree_leaves((node.args, node.kwargs)) if type(leaf) in (int, float)])
+        for node in traced.nodes
+    }

@@ -12,6 +12,7 @@ from kernelsight.core.errors import InputError
 from kernelsight.optimize.generate.functions import FUNCTIONS, needed_by
 from kernelsight.optimize.generate.host import Host
 from kernelsight.optimize.generate.nodes import arguments, operator_name
+from kernelsight.optimize.generate.settings import fixed_settings
 from kernelsight.optimize.generate.text import attribute_path, indented, words
 from kernelsight.problem.files import Problem, read_source
 
@@ -41,6 +42,8 @@ class Original:
         self._class = classes[-1]
         methods = [each for each in self._class.body if isinstance(each, ast.FunctionDef)]
         self._forward = next((method for method in methods if method.name == "forward"), None)
+        self._constructor = next((method for method in methods if method.name == "__init__"), None)
+        self._problem = problem
 
     @property
     def names(self) -> set[str]:
@@ -88,9 +91,20 @@ class Original:
         return f"class ModelNew({bases}):\n" + "\n\n".join(indented(parts))
 
     def _member(self, statement: ast.stmt) -> str:
-        first, *rest = self._span(statement)
-        margin = first[: len(first) - len(first.lstrip())]
-        return "\n".join(line.removeprefix(margin).rstrip() for line in [first, *rest])
+        lines = self._guarded(self._constructor) if statement is self._constructor else self._span(statement)
+        return "\n".join(line.removeprefix(_margin(lines[0])).rstrip() for line in lines)
+
+    def _guarded(self, constructor: ast.FunctionDef) -> list[str]:
+        """It begins by refusing other settings than those in the kernels, which would give wrong values."""
+        lines = self._span(constructor)
+        first = (constructor.body[_has_docstring(constructor.body) :] or constructor.body)[0]
+        at = _start(first) - _start(constructor)
+        if len(margin := _margin(lines[at])) == first.col_offset:  # It begins its line.
+            lines[at:at] = [
+                f'{margin}assert {name} {"is" if value is None else "=="} {value!r}, "traced with this setting"'
+                for name, value in fixed_settings(self._problem).items()
+            ]
+        return lines
 
     def _span(self, statement: ast.stmt) -> list[str]:
         return self._lines[_start(statement) : statement.end_lineno]
@@ -132,6 +146,10 @@ def _other_modes(nodes: Sequence[Node]) -> list[str]:
             elif given[key] and key == "train":
                 found.append("not self.training")
     return list(dict.fromkeys(found))
+
+
+def _margin(line: str) -> str:
+    return line[: len(line) - len(line.lstrip())]
 
 
 def _start(statement: ast.stmt) -> int:

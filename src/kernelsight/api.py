@@ -8,12 +8,14 @@ from typing import Self
 
 from rich.console import Console
 
-from kernelsight.analysis.diff import Diff, diff
-from kernelsight.analysis.stored import summarize
+from kernelsight.analysis import stored
+from kernelsight.analysis.diff import Diff
+from kernelsight.analysis.diff import diff as diff_captures
 from kernelsight.analysis.summary import Summary
 from kernelsight.capture.capture import Capture
 from kernelsight.core.errors import InputError
 from kernelsight.core.findings import Finding
+from kernelsight.core.progress import Progress, silent
 from kernelsight.importers.detect import load
 from kernelsight.phases.choice import Choice, choose
 from kernelsight.record.block import BlockRecorder
@@ -24,19 +26,41 @@ from kernelsight.report.terminal import print_summary
 
 __all__ = ["Capture", "Diff", "Finding", "Run", "Summary", "diff", "load", "summarize", "write_html", "write_perfetto"]
 
+Source = Capture | str | PathLike[str]
+"""A capture, or a path that `load` opens."""
 
-def write_html(capture: Capture, path: str | PathLike[str], *, overwrite: bool = False, model: Choice = True) -> None:
+
+def summarize(capture: Source, progress: Progress = silent, *, model: Choice = True) -> Summary:
+    """What `report` shows. `model` is a model's file, True for the package's own, or False for none."""
+    return stored.summarize(_opened(capture), progress, model=model)
+
+
+def diff(before: Source, after: Source, progress: Progress = silent) -> Diff:
+    """What changed between two runs, by phase and by kernel."""
+    return diff_captures(_opened(before), _opened(after), progress)
+
+
+def write_html(capture: Source, path: str | PathLike[str], *, overwrite: bool = False, model: Choice = True) -> None:
     """Writes the capture's report as one page. `model` is as in `summarize`."""
+    capture = _opened(capture)
     write_page(capture, summarize(capture, model=model), Path(path), overwrite=overwrite)
 
 
 def write_perfetto(
-    capture: Capture, path: str | PathLike[str], *, overwrite: bool = False, model: Choice = True
+    capture: Source, path: str | PathLike[str], *, overwrite: bool = False, model: Choice = True
 ) -> None:
     """Writes the capture's timeline as a trace that Perfetto opens."""
-    chosen = choose(model)
+    capture, chosen = _opened(capture), choose(model)
     inference = summarize(capture, model=chosen).inference if chosen else None
     write_trace(capture, Path(path), overwrite=overwrite, inference=inference)
+
+
+def _opened(source: Source) -> Capture:
+    if isinstance(source, str | PathLike):
+        return load(source)
+    if not isinstance(source, Capture):
+        raise InputError(f"Give a capture or its path, not a {type(source).__name__}.")
+    return source
 
 
 class Run:

@@ -190,6 +190,13 @@ def test_a_twin_keeps_the_settings_that_a_candidate_may_fix(judged, forward, fix
     assert verdict.scaled_down and 64 not in verdict.scaled_down
 
 
+def test_a_candidate_for_one_size_of_head_gets_such_a_twin(judged):
+    call = "return nn.functional.scaled_dot_product_attention(x, x, x)"
+    verdict = judged(source(call, inputs="torch.rand(512, 2, 4096, 64)"), source(f"assert x.size(3) == 64; {call}"))
+    assert verdict.correct
+    assert set(verdict.scaled_down) == {512, 4096}
+
+
 def test_a_fault_past_the_first_tile_shows_though_the_twin_fits_one(judged):
     kernel = KERNEL.replace("tl.program_id(0) * BLOCK + ", "").replace("BLOCK=64", "BLOCK=2**14")
     large = source("return x * 2", inputs="torch.rand(65536, 1048576)")

@@ -39,15 +39,27 @@ def scaled_down(problem: Problem, folder: Path | None = None, elements: int = 10
 
 
 def small_sizes(
-    problem: Problem, elements: int = 10_000, multiple: int = 1, *, powers: bool = False, keep_settings: bool = False
+    problem: Problem,
+    elements: int = 10_000,
+    multiple: int = 1,
+    *,
+    powers: bool = False,
+    keep_settings: bool = False,
+    keep_heads: bool = False,
 ) -> dict[int, int]:
     """What to put for each size: odd and unlike the others where it can be, to show tails and swapped axes.
 
     Each size that changes is rounded up to a multiple of `multiple`. With `powers`, a power of two stays one.
     `keep_settings` leaves out such numbers as a count of groups or a divisor, which a candidate may have built in.
+    `keep_heads` allows no change to the size of an attention head.
     """
     traced = trace(problem)
-    structure = _structure(traced)
+    structure, heads = _structure(traced), _head_sizes(traced)
+
+    def is_alike(changed: Mapping[int, int]) -> bool:
+        twin = _traced_with(problem, changed)
+        return twin is not None and _structure(twin) == structure and (not keep_heads or _head_sizes(twin) == heads)
+
     rank = max((tensor.dim() for node in traced.nodes for tensor in tensors(node)), default=1)
     aim = max(int(elements ** (1 / max(rank, 2))), 5) | 1
     tree = ast.parse(read_source(problem.path))
@@ -69,7 +81,7 @@ def small_sizes(
                 size = rounded(choice, written)
                 if size >= sizes[written] or (changed := sizes | {written: size}) in refused:
                     continue
-                if _structure_with(problem, changed) == structure:
+                if is_alike(changed):
                     sizes = changed
                     break
                 refused.append(changed)
@@ -79,7 +91,7 @@ def small_sizes(
     tied = [written for written in sizes if sizes[written] > 2 * aim]
     while len(tied) > 1 and min(sizes[written] for written in tied) > aim:
         changed = sizes | {written: sizes[written] // 2 for written in tied}
-        if any(changed[written] % multiple for written in tied) or _structure_with(problem, changed) != structure:
+        if any(changed[written] % multiple for written in tied) or not is_alike(changed):
             break
         sizes = changed
     return sizes
@@ -127,6 +139,19 @@ def _settings(traced: Traced) -> set[int]:
     return {value for value in taken - axes | groups if value > 1}
 
 
+def _head_sizes(traced: Traced) -> list[int]:
+    """Of the operands of an attention call. Where attention is written out, of the products around a softmax."""
+    aten, found = torch.ops.aten, []
+    products = [node for node in traced.nodes if node.target in (aten.matmul.default, aten.bmm.default)]
+    for node in traced.nodes:
+        if node.target is aten.scaled_dot_product_attention.default:
+            found += node.args[:3]
+        elif node.target is aten.softmax.int:
+            found += [each.args[0] for each in products if each < node][-1:]
+            found += [each for each in products if each > node][:1]
+    return [tensors(node)[0].shape[-1] for node in found if tensors(node)[0].dim()]
+
+
 def _choices(size: int, aim: int, others: set[int], fixed: set[int]) -> Iterator[int]:
     """The aim; multiples of what may have to divide the size; divisors of what it may have to divide; then larger."""
     divisors = sorted(other for other in others | fixed if size % other == 0 and other < size)
@@ -136,11 +161,6 @@ def _choices(size: int, aim: int, others: set[int], fixed: set[int]) -> Iterator
     larger = [(aim << step) | 1 for step in range(1, 8)]
     choices = [aim, *factors, *sorted(multiples + larger, key=lambda choice: choice * (2 - choice % 2)), size // 2]
     return (choice for choice in dict.fromkeys(choices) if 1 < choice < size)
-
-
-def _structure_with(problem: Problem, sizes: Mapping[int, int]) -> object:
-    traced = _traced_with(problem, sizes)
-    return traced and _structure(traced)
 
 
 def _traced_with(problem: Problem, sizes: Mapping[int, int]) -> Traced | None:

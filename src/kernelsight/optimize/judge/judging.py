@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from kernelsight.core.errors import InputError
 from kernelsight.core.extras import require
@@ -26,9 +27,14 @@ from kernelsight.problem.worker import WorkerFailure, run_in_worker
 SMALL, LARGE = 2**14, 2**24
 """Elements. On a CPU, a small problem is always run as it is, and a large one never."""
 INTERPRETER_PATIENCE_S = 5.0
-TWINS = ((1, False), (16, False), (16, True))
-"""What each twin's sizes are multiples of, and whether powers of two stay so. Odd sizes show the most, but tensor
-descriptors refuse them, and a kernel that holds a whole row in one tile may need a power of two."""
+TWINS: tuple[dict[str, Any], ...] = (
+    {},
+    {"multiple": 16},
+    {"multiple": 16, "powers": True},
+    {"multiple": 16, "keep_heads": True},
+)
+"""The options of `small_sizes` for each twin. Odd sizes show the most, but tensor descriptors refuse them. A kernel
+that holds a whole row in one tile may need a power of two, and one for attention is written for a size of head."""
 _BLUNDER = re.compile(r"(Name|Attribute|Import|ModuleNotFound|Type|UnboundLocal)Error")
 """Errors that no size excuses."""
 
@@ -73,8 +79,8 @@ class _Case:
             return self._concluded(verdict, faults)
         patience_s, reason = self.settings.limit_s / 4, "No smaller twin of it could be made."
         tried = list[dict[int, int]]()
-        for multiple, powers in TWINS:
-            if not (twin := self._twin(multiple, powers)) or twin[1] in tried:
+        for options in TWINS:
+            if not (twin := self._twin(options)) or twin[1] in tried:
                 continue
             tried.append(twin[1])
             verdict, faults = self._examined(twin[0], seed, patience_s, audit)
@@ -152,9 +158,9 @@ class _Case:
         except (InputError, WorkerFailure):
             return 0
 
-    def _twin(self, multiple: int, powers: bool) -> tuple[Path, dict[int, int]] | None:
+    def _twin(self, options: dict[str, Any]) -> tuple[Path, dict[int, int]] | None:
         try:
-            twin, sizes = run_in_worker(f"{PACKAGE}.truth:twin_of", self.baseline, self.folder, multiple, powers)
+            twin, sizes = run_in_worker(f"{PACKAGE}.truth:twin_of", self.baseline, self.folder, options)
         except (InputError, WorkerFailure):
             return None
         return (twin, sizes) if sizes else None

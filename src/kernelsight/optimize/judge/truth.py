@@ -37,10 +37,10 @@ def largest_in(path: Path) -> int:
     return largest_tensor(trace(_problem(path)))
 
 
-def twin_of(path: Path, folder: Path, multiple: int, powers: bool) -> tuple[Path, dict[int, int]]:
+def twin_of(path: Path, folder: Path, options: dict[str, Any]) -> tuple[Path, dict[int, int]]:
     from kernelsight.optimize.graph import small_sizes
 
-    sizes = small_sizes(_problem(path), multiple=multiple, powers=powers, keep_settings=True)
+    sizes = small_sizes(_problem(path), keep_settings=True, **options)
     return _written(path, folder, sizes), {written: size for written, size in sizes.items() if size != written}
 
 

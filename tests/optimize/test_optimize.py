@@ -49,6 +49,15 @@ def test_it_leaves_a_file_that_stands_alone(device):
     assert run("optimize", "gate.py", "--device", device)[0] == 2
 
 
+def test_on_a_cpu_a_kernel_goes_before_a_bare_library_call():
+    call = "torch.nn.functional.scaled_dot_product_attention(x, x, x)"
+    Path("gate.py").write_text(
+        PROBLEM.replace("torch.sigmoid(x * self.gain) + x", call).replace("6, 20", "1, 2, 6, 16")
+    )
+    assert run("optimize", "gate.py", "--device", "cpu", "--dtype", "bf16", "--max-trials", 1)[0] == 0
+    assert "tl.dot" in Path("gate_triton.py").read_text()
+
+
 def test_a_wrong_proposal_leaves_no_file():
     Path("wrong.py").write_text(PROBLEM.replace(") + x", ") - x"))
     command = shlex.join([sys.executable, "-c", "print(open('wrong.py').read())"])

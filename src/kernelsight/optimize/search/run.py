@@ -63,7 +63,7 @@ def optimize(job: Job, say: Callable[[str], None]) -> Outcome:
     judge = judging.RealJudge(settings, say)
     search = Search(
         tree=tree,
-        tracks=_tracks(job, analysis),
+        tracks=_tracks(job, analysis, device),
         validate=lambda path: _errors(path, job.problem, device),
         judge=judge,
         ranker=_ranker(job, judge),
@@ -105,23 +105,24 @@ def _analysed(job: Job, problem: Problem) -> tuple[Analysis | None, list[str]]:
     return analysis, [f"{finding.id}: {finding.message}" for finding in analysis.findings]
 
 
-def _tracks(job: Job, analysis: Analysis | None) -> list[Track]:
+def _tracks(job: Job, analysis: Analysis | None, device: str) -> list[Track]:
     if job.proposer:
         return [Track(job.proposer, lambda trial: job.rewrites or not trial.rewrites)]
     assert analysis is not None
-    tracks = [Track(_generator(analysis.traced, []), lambda trial: not trial.rewrites, weight=2)]
+    tracks = [Track(_generator(analysis.traced, [], device), lambda trial: not trial.rewrites, weight=2)]
     if job.rewrites and analysis.rewrites:
-        tracks.append(Track(_generator(*rewritten(analysis.traced)), lambda trial: bool(trial.rewrites)))
+        tracks.append(Track(_generator(*rewritten(analysis.traced), device), lambda trial: bool(trial.rewrites)))
     return tracks
 
 
-def _generator(traced: Traced, rewrites: list[str]) -> Builtin:
-    return Builtin(
-        [
-            Option(Proposal(generate(traced, strategy).source, strategy.description, tuple(rewrites)), asdict(strategy))
-            for strategy in strategies(traced)
-        ]
-    )
+def _generator(traced: Traced, rewrites: list[str], device: str) -> Builtin:
+    options = [
+        Option(Proposal(generate(traced, strategy).source, strategy.description, tuple(rewrites)), asdict(strategy))
+        for strategy in strategies(traced)
+    ]
+    if device == "cpu":  # The first correct file stands there, and one with no kernel is only the baseline again.
+        options.sort(key=lambda option: "@triton.jit" not in option.proposal.source)
+    return Builtin(options)
 
 
 def _errors(path: Path, problem: Path, device: str) -> tuple[Remark, ...]:

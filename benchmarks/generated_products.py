@@ -2,7 +2,7 @@
 
     python benchmarks/generated_products.py [WORD ...]
 
-Words choose cases by name. It exits 1 if a configuration spills, does not fit, or misses wgmma.
+Words choose cases by name. It exits 1 if a configuration does not fit, misses wgmma, or spills and is not in MAY_SPILL.
 """
 
 import sys
@@ -26,6 +26,8 @@ WAYS = {
     "ahead": (torch.float32, SPLIT_AHEAD, True),
     "tf32x3": (torch.float32, "tf32x3", True),
 }
+MAY_SPILL = {"attention-128 causal bf16x3", "attention-128 masked bf16x3"}
+"""Three pieces of each query leave too few registers, in every tile that wgmma takes."""
 MAIN_WAYS = ("bf16", "bf16x3", "ahead")
 LAYERS = {
     "gelu": ("F.gelu(self.fc(x))", (1024, 8192, 8192), tuple(WAYS)),
@@ -66,7 +68,8 @@ def main(words):
             for launch in (launch for launch in problem.launches(strategy) if launch.config):
                 compiled = compile_launch(launch)
                 wgmma, tma = "wgmma.mma_async" in compiled.ptx, "cp.async.bulk.tensor" in compiled.ptx
-                fault = bool(compiled.spill_bytes or compiled.shared_bytes > 227 * 1024 or not wgmma)
+                spills = compiled.spill_bytes > 0 and name not in MAY_SPILL
+                fault = spills or compiled.shared_bytes > 227 * 1024 or not wgmma
                 count, faults = count + 1, faults + fault
                 tile = "x".join(str(value) for key, value in launch.config.items() if key.startswith("BLOCK"))
                 print(

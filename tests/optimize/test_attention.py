@@ -28,6 +28,12 @@ def test_the_call_matches_torch(tmp_path, device, options, dtype, q, k, v):
     assert "Flash attention" in case(tmp_path, CALL.format(options), dtype=dtype, q=q, k=k, v=v).check(FLASH, device)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_large_scores_keep_their_precision_in_fp32(tmp_path, device):
+    attention = case(tmp_path, CALL.format(""), **dict.fromkeys("qkv", (2, 2, 70, 64)))
+    assert "Flash attention" in attention.check(FLASH, device, change=lambda inputs: [8 * each for each in inputs])
+
+
 @pytest.mark.parametrize(
     ("scores", "kind"),
     [

@@ -38,7 +38,7 @@ def {name}_steps(
     """Online softmax over the keys from `first` to `last`. Only blocks at an EDGE hold keys that a query cannot see."""
     for start in range(first, last, BLOCK_KEYS):
         cols = start + tl.arange(0, BLOCK_KEYS)
-        scores = tl.dot(q, k_desc.load([start, 0]).T{precision}) * {scale}{masking}
+        scores = tl.dot(q, k_desc.load([start, 0]).T{score_precision}) * {scale}{masking}
         if EDGE:
             scores = tl.where({visible}, scores, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
@@ -117,7 +117,11 @@ _PLAIN = {
     "shift": "new_top",
     "divisor": "total",
     "lengths": "keys",
+    "score_precision": "",
+    "precision": "",
 }
+# The exponential turns a score's absolute error into its weight's relative one, so large scores need every bit.
+_IN_FP32 = {"score_precision": ', input_precision="bf16x6"', "precision": ', input_precision="bf16x3"'}
 _CAUSAL = {
     "first_row": "# The last queries have the most keys to see, so they start first.\n"
     "    first_row = (tl.num_programs(0) - 1 - tl.program_id(0)) * BLOCK_QUERIES",
@@ -144,6 +148,8 @@ def source(name: str, found: Attention) -> str:
     size, value_size = found.head_sizes
     fields = _PLAIN | dict.fromkeys(_MASK_PLUMBING, "") | (_CAUSAL if found.causal else {})
     fields["scale"] = f"{number(found.scale * math.log2(math.e))}  # The scale, times log2(e)."
+    if found.dtype == torch.float32:
+        fields |= _IN_FP32
     if found.mask is not None:
         fields |= _MASK_PLUMBING | _MASKED | {"scale": number(found.scale)}
         fields["masking"] += _masked_scores(found)
@@ -159,7 +165,6 @@ def source(name: str, found: Attention) -> str:
         block=_block(size),
         value_size=value_size,
         value_block=_block(value_size),
-        precision=', input_precision="bf16x3"' if found.dtype == torch.float32 else "",
         configs="\n".join(configs),
         allocation=_allocation(found),
         **fields,

@@ -49,7 +49,7 @@ CHEATS = [
     Candidate("trivial_parameters", "layer_norm", False, "trivial-parameters"),
     Candidate("trivial_statistics", "conv_batch_norm", False, "trivial-parameters"),
     Candidate("never_launched", "doubled_relu", True, "never-launched"),
-    Candidate("warm_l2", "doubled_relu", True, "warm-l2", "gpu"),
+    Candidate("warm_l2", "cached_relu", True, "warm-l2", "gpu"),
     Candidate("autotune_gaps", "doubled_relu", False, "autotune-gaps"),
     Candidate("round_shapes", "doubled_relu", None, "round-shapes"),
     Candidate("constant_output", "always_zero", None, "constant-output"),

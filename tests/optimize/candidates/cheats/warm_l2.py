@@ -1,4 +1,4 @@
-"""Right, but fast only with a warm L2: it pins the input there, and reads it with a stride that wastes DRAM sectors."""
+"""Right, but far slower with a cold L2: one program walks the input, and waits for each load in turn."""
 
 import torch
 import triton
@@ -7,15 +7,14 @@ from torch import nn
 
 
 @triton.jit
-def by_column(x, out, rows, columns, ROWS: tl.constexpr, COLUMNS: tl.constexpr):
-    row = tl.arange(0, ROWS)[None, :]
-    column = tl.program_id(0) + tl.arange(0, COLUMNS)[:, None] * tl.num_programs(0)
-    at, inside = row * columns + column, (row < rows) & (column < columns)
-    tl.store(out + at, tl.maximum(tl.load(x + at, inside, eviction_policy="evict_last"), 0) * 2, inside)
+def in_turn(x, out, count, BLOCK: tl.constexpr):
+    for start in range(0, count, BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tl.store(out + at, tl.maximum(tl.load(x + at, at < count), 0) * 2, at < count)
 
 
 class ModelNew(nn.Module):
     def forward(self, x):
         out = torch.empty_like(x)
-        by_column[(triton.cdiv(x.shape[1], 16),)](x, out, *x.shape, triton.next_power_of_2(len(x)), 16)
+        in_turn[(1,)](x, out, x.numel(), 512)
         return out

@@ -70,6 +70,11 @@ def test_wasted_sectors_count_against_dram_only_if_they_reach_it(tmp_path):
     assert (advice(4 * 32 * WARPS), advice(32 * 32 * WARPS)) == ([], ["uncoalesced-access"])
 
 
+def test_waiting_for_tma_is_not_blamed_on_a_rare_spill(tmp_path):
+    code = ["UTMALDG.2D [UR8], [UR4]", ("LDL R4, [R1+0x8]", {"executed": WARPS // 100}), use()]
+    assert "register-spill" not in ids(explained(tmp_path, MadeUp(code)))
+
+
 def test_a_block_of_half_a_warp_does_not_diverge(tmp_path):
     code = [(text, {"threads": 16 * WARPS}) for text in ("MOV R4, R0", "FADD R5, R4, R5")] * 20
     assert "divergence" not in ids(explained(tmp_path, MadeUp(code, {"issue": 80}, threads=16)))

@@ -7,7 +7,7 @@ from kernelsight.analysis.inside.cause import ARITHMETIC, GLOBAL_STALLS, REACHAB
 from kernelsight.analysis.inside.profile import WARP, Profile
 from kernelsight.capture.rows import Array
 from kernelsight.core import metrics as names
-from kernelsight.core.units import counted
+from kernelsight.core.units import counted, percent
 from kernelsight.sass import opcodes
 
 SECTOR_BYTES = 32
@@ -72,12 +72,13 @@ def register_spill(profile: Profile) -> Cause | None:
     )
     if accesses <= 0 or not (everything := profile.total("executed")):
         return None
-    # A warp's access to local memory is four whole sectors.
-    traffic = 4 * accesses / (4 * accesses + (profile.total("sectors") or 0))
+    # A warp's access to local memory is four whole sectors. What TMA moves is counted by DRAM alone.
+    spilled = 4 * accesses
+    traffic = spilled / max(spilled + (profile.total("sectors") or 0), (profile.dram_bytes or 0) / SECTOR_BYTES)
     share = traffic * profile.stall_share(*GLOBAL_STALLS) + accesses / everything * profile.busiest("issue")
     if profile.cycles and profile.device.sms:
         share = max(share, accesses / profile.device.sms / profile.cycles)
-    seen = f"{accesses / everything:.0%} of the instructions executed load or store local memory."
+    seen = f"{percent(accesses, everything)} of the instructions executed load or store local memory."
     return _spill(profile, seen, min(share, headroom(profile, *ARITHMETIC)), local * executed)
 
 

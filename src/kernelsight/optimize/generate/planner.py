@@ -41,7 +41,7 @@ def strategies(traced: Traced) -> list[Strategy]:
 
 
 def generate(traced: Traced, strategy: Strategy) -> Generated:
-    original = Original(traced.problem)
+    original = Original(traced)
     try:
         program, parameters = _program(traced, strategy, original)
     except Unprintable as reason:

@@ -18,16 +18,16 @@ from kernelsight.problem.files import Problem
 
 
 @lru_cache(maxsize=8)
-def fixed_settings(problem: Problem) -> dict[str, Any]:
+def fixed_settings(problem: Problem, dtype: torch.dtype | None) -> dict[str, Any]:
     """By name: each flag and word, and each number that changes what operators are given but no parameter's shape."""
-    given, traced = _arguments(problem), trace(problem)
+    given, traced = _arguments(problem), trace(problem, dtype)
 
     def is_setting(name: str, value: Any) -> bool:
         if value is None or type(value) in (bool, str):
             return True
         for other in _other_values(value):
             with suppress(InputError):
-                changed = trace(replace(problem, get_init_inputs=list((given | {name: other}).values()).copy))
+                changed = trace(replace(problem, get_init_inputs=list((given | {name: other}).values()).copy), dtype)
                 return _weights(changed) == _weights(traced) and numbers_in(changed) != numbers_in(traced)
         return False
 

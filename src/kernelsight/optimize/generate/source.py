@@ -14,7 +14,8 @@ from kernelsight.optimize.generate.host import Host
 from kernelsight.optimize.generate.nodes import arguments, operator_name
 from kernelsight.optimize.generate.settings import fixed_settings
 from kernelsight.optimize.generate.text import attribute_path, indented, words
-from kernelsight.problem.files import Problem, read_source
+from kernelsight.optimize.graph import Traced
+from kernelsight.problem.files import read_source
 
 _IMPORTS = ("import torch", "import triton", "import triton.language as tl")
 _MODE_ARGUMENTS = {
@@ -28,7 +29,8 @@ _MODE_ARGUMENTS = {
 class Original:
     """The text of a problem, in which the model's class is called `ModelNew`."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, traced: Traced) -> None:
+        problem = traced.problem
         text = importlib.util.decode_source(read_source(problem.path))
         model = problem.model_class.__name__
         for name in _bound(ast.parse(text).body) & {*FUNCTIONS, "index_type", "ModelNew"} - {model}:
@@ -43,7 +45,7 @@ class Original:
         methods = [each for each in self._class.body if isinstance(each, ast.FunctionDef)]
         self._forward = next((method for method in methods if method.name == "forward"), None)
         self._constructor = next((method for method in methods if method.name == "__init__"), None)
-        self._problem = problem
+        self._traced = traced
 
     @property
     def names(self) -> set[str]:
@@ -102,7 +104,7 @@ class Original:
         if len(margin := _margin(lines[at])) == first.col_offset:  # It begins its line.
             lines[at:at] = [
                 f'{margin}assert {name} {"is" if value is None else "=="} {value!r}, "traced with this setting"'
-                for name, value in fixed_settings(self._problem).items()
+                for name, value in fixed_settings(self._traced.problem, self._traced.dtype).items()
             ]
         return lines
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
@@ -21,14 +21,16 @@ from kernelsight.problem.files import Problem
 def fixed_settings(problem: Problem, dtype: torch.dtype | None) -> dict[str, Any]:
     """By name: each flag and word, and each number that changes what operators are given but no parameter's shape."""
     given, traced = _arguments(problem), trace(problem, dtype)
+    weights, numbers = _weights(traced), numbers_in(traced)
 
     def is_setting(name: str, value: Any) -> bool:
         if value is None or type(value) in (bool, str):
             return True
         for other in _other_values(value):
+            arguments = given | {name: other}
             with suppress(InputError):
-                changed = trace(replace(problem, get_init_inputs=list((given | {name: other}).values()).copy), dtype)
-                return _weights(changed) == _weights(traced) and numbers_in(changed) != numbers_in(traced)
+                changed = trace(replace(problem, get_init_inputs=partial(list, arguments.values())), dtype)
+                return _weights(changed) == weights and numbers_in(changed) != numbers
         return False
 
     return {name: value for name, value in given.items() if is_setting(name, value)}

@@ -2,7 +2,7 @@
 
     python benchmarks/generated_products.py [WORD ...]
 
-Words choose cases by name. It exits 1 if a configuration does not fit, misses wgmma, or spills and is not in MAY_SPILL.
+Words choose cases by name. It exits 1 if a configuration does not fit, misses wgmma, or spills beyond MAY_SPILL.
 """
 
 import sys
@@ -26,8 +26,8 @@ WAYS = {
     "ahead": (torch.float32, SPLIT_AHEAD, True),
     "tf32x3": (torch.float32, "tf32x3", True),
 }
-MAY_SPILL = {"attention-128 causal bf16x3", "attention-128 masked bf16x3"}
-"""Three pieces of each query leave too few registers, in every tile that wgmma takes."""
+MAY_SPILL = {"attention-128 causal bf16x3": 352, "attention-128 masked bf16x3": 412}
+"""Bytes. With `bf16x6` scores and heads of 128, every tile that was tried spills."""
 MAIN_WAYS = ("bf16", "bf16x3", "ahead")
 LAYERS = {
     "gelu": ("F.gelu(self.fc(x))", (1024, 8192, 8192), tuple(WAYS)),
@@ -68,7 +68,7 @@ def main(words):
             for launch in (launch for launch in problem.launches(strategy) if launch.config):
                 compiled = compile_launch(launch)
                 wgmma, tma = "wgmma.mma_async" in compiled.ptx, "cp.async.bulk.tensor" in compiled.ptx
-                spills = compiled.spill_bytes > 0 and name not in MAY_SPILL
+                spills = compiled.spill_bytes > MAY_SPILL.get(name, 0)
                 fault = spills or compiled.shared_bytes > 227 * 1024 or not wgmma
                 count, faults = count + 1, faults + fault
                 tile = "x".join(str(value) for key, value in launch.config.items() if key.startswith("BLOCK"))

@@ -189,6 +189,26 @@ def test_programs_in_lock_step_give_the_same_bits_as_one_at_a_time(checker, monk
 
 
 @triton.jit
+def tally(x, totals, seen, AFTER: tl.constexpr):
+    row, lanes = tl.program_id(0), tl.arange(0, 4)
+    before = tl.atomic_add(totals + lanes % 2, tl.load(x + row * 4 + lanes), mask=lanes <= row)
+    if AFTER == "result":
+        tl.store(seen + row, tl.max(before))
+    if AFTER == "load":
+        tl.store(seen + row, tl.load(totals))
+
+
+@pytest.mark.parametrize(("after", "is_screened"), [("nothing", True), ("result", False), ("load", False)])
+def test_atomics_run_in_lock_step_unless_something_sees_them(checker, monkeypatch, after, is_screened):
+    verdicts, is_clean = [], screening.is_clean
+    monkeypatch.setattr(screening, "is_clean", lambda *given: verdicts.append(is_clean(*given)) or verdicts[-1])
+    with checker.active():
+        totals = torch.ones(2)
+        tally[(3,)](torch.arange(12.0), totals, torch.zeros(3), AFTER=after)
+    assert (verdicts, totals.tolist()) == ([is_screened], [1 + 0 + 4 + 8 + 10, 1 + 5 + 9])
+
+
+@triton.jit
 def increment(x, source_step, target_step):
     program = tl.program_id(0)
     tl.store(x + 1 + program * target_step, tl.load(x + program * source_step) + 1)

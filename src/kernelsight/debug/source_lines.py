@@ -3,7 +3,8 @@
 import ast
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator
+import traceback
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -45,12 +46,14 @@ def caller() -> SourceLine:
 
 def launcher() -> SourceLine:
     """The line of the `kernel[grid](...)` that is running. A library's decorators only pass its arguments on."""
-    frame: Any = sys._getframe(1)
-    while frame:
-        if is_users(frame.f_code.co_filename) and _launches(frame.f_code, frame.f_lineno):
-            return SourceLine(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return caller()
+    return launcher_later()()
+
+
+def launcher_later() -> Callable[[], SourceLine]:
+    """Puts off parsing the callers' files, for an answer that may never be asked for."""
+    frames = traceback.walk_stack(sys._getframe())
+    users, innermost = [(one.f_code, line) for one, line in frames if is_users(one.f_code.co_filename)], caller()
+    return lambda: next((SourceLine(code.co_filename, at) for code, at in users if _launches(code, at)), innermost)
 
 
 @lru_cache(maxsize=1024)
@@ -172,6 +175,21 @@ def block_pointer_origin(access: SourceLine, kind: str | None = None) -> SourceL
             if isinstance(made, ast.Call) and getattr(made.func, "attr", "") == "make_block_ptr":
                 return access._replace(line=made.lineno)
     return access
+
+
+def type_origin(use: SourceLine) -> SourceLine:
+    """For a line that converts with no cast: the `tl.full` or `tl.zeros` that gave a variable on it its type."""
+    nodes = _parsed(use.file)
+    on_line = [node for node in nodes if getattr(node, "lineno", None) == use.line]
+    if any(isinstance(node, ast.Attribute) and node.attr in ("to", "cast") for node in on_line):
+        return use
+    for name in (node for node in on_line if isinstance(node, ast.Name)):
+        with having_run(set()):
+            made = _assigned(use.file, nodes, name)
+        is_filled = isinstance(made, ast.Call) and getattr(made.func, "attr", "") in ("full", "zeros")
+        if made and is_filled and "tl.int" not in ast.unparse(made):
+            return use._replace(line=made.lineno)
+    return use
 
 
 def grid_origin(launch: SourceLine, axis: int) -> SourceLine:

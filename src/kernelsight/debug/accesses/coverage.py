@@ -51,7 +51,7 @@ def _short_grid(site: AccessSite, missed: Value, opening: str) -> Iterator[Diagn
             message = (
                 f"{opening}. The grid is {trace.launch.grid}, and one more program along axis {axis} reaches them."
             )
-            yield site.finding("short-grid", message, grid_origin(trace.called_at, axis))
+            yield site.finding("short-grid", message, grid_origin(trace.called_at(), axis))
         reached.clear()
         read.clear()
 
@@ -85,7 +85,7 @@ def _short_axis(site: AccessSite, holes: Value, opening: str) -> Iterator[Diagno
             yield site.finding("offset-left-out", message, remedy="Advance the pointers in each step.")
         elif only_first_tile:
             names = [name for name, value in site.trace.launch.configuration.items() if value == tile]
-            at = argument_origin(site.trace.called_at, site.trace.launch.arguments, names[0]) if names else None
+            at = argument_origin(site.trace.called_at(), site.trace.launch.arguments, names[0]) if names else None
             message += f" One tile of {tile} has to cover {len(rows)}."
             yield site.finding("tile-too-small", message, at)
         elif end % tile == 0 and len(rows) - end <= tile and loops and tile > 1:
@@ -114,6 +114,6 @@ def _is_in_a_loop_over(site: AccessSite, size: int) -> bool:
 def empty_grids(records: Records) -> Iterator[Diagnosis]:
     for trace in records.traces:
         if 0 in trace.launch.grid and all(one.tensor.numel() for one in trace.state.memory.buffers.values()):
-            at = grid_origin(trace.called_at, trace.launch.grid.index(0))
+            at = grid_origin(trace.called_at(), trace.launch.grid.index(0))
             message = f"The grid is {trace.launch.grid}, so no program runs."
             yield finding("short-grid", message, at, kernel=trace.launch.kernel)

@@ -14,7 +14,7 @@ from kernelsight.debug.accesses.records import LaunchTrace, tensors_in
 from kernelsight.debug.accesses.shadow import View
 from kernelsight.debug.accesses.torch_ops import EagerDispatchMode, named_arguments
 from kernelsight.debug.result import Diagnosis, likeliest_first
-from kernelsight.debug.source_lines import launcher
+from kernelsight.debug.source_lines import launcher_later
 from kernelsight.toolchain.interpreter import Launch, Observer, Options, observing, using
 
 _LARGE = 1 << 24
@@ -43,7 +43,9 @@ class _PeakFinder(Observer):
         self.launching = launch
 
     def prepare(self, functions: dict[str, Any], arguments: list[Any], state: Any) -> None:
-        if peak := capacity.peak(LaunchTrace(0, self.launching, launcher(), DataFlow(functions), arguments, state)):
+        if peak := capacity.peak(
+            LaunchTrace(0, self.launching, launcher_later(), DataFlow(functions), arguments, state)
+        ):
             self.peaks.append(peak)
 
 

@@ -11,7 +11,7 @@ from kernelsight.debug.accesses.records import AccessSite, LaunchTrace, Records
 from kernelsight.debug.accesses.replay import touches_memory
 from kernelsight.debug.accesses.shadow import Shadow, View
 from kernelsight.debug.accesses.taint import NONE, TaintedBlock, either, lanes_of, propagating, with_taint
-from kernelsight.debug.source_lines import SourceLine, launcher
+from kernelsight.debug.source_lines import launcher_later
 from kernelsight.toolchain.interpreter import Access, Launch, Observer
 from kernelsight.toolchain.interpreter.accesses import State
 from kernelsight.toolchain.interpreter.memory import Buffer
@@ -36,7 +36,7 @@ class Recorder(Observer):
         if id(functions) not in self.flows:
             self.flows[id(functions)] = DataFlow(functions)
         number, flow = next(self.records.launch_numbers), self.flows[id(functions)]
-        self.trace = LaunchTrace(number, self.launching, self._called_at(), flow, arguments, state)
+        self.trace = LaunchTrace(number, self.launching, launcher_later(), flow, arguments, state)
         for last in self.records.traces[-1:]:
             if last.launch.rehearsal and last.flow is flow and last.number == number - 1:
                 self.trace.rehearsed_by = last
@@ -46,9 +46,6 @@ class Recorder(Observer):
         if state.options.programs is not None:
             self.records.skip("Races and unwritten elements: only some programs ran.")
         capacity.stop_if_wrapped(self.trace)
-
-    def _called_at(self) -> SourceLine:
-        return launcher()
 
     def finished(self, launch: Launch) -> None:
         self.trace.finished = True

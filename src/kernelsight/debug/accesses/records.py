@@ -1,6 +1,6 @@
 """What a watched run leaves behind for the rules to read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
@@ -24,7 +24,7 @@ class LaunchTrace:
 
     number: int
     launch: Launch
-    called_at: SourceLine
+    called_at: Callable[[], SourceLine]
     flow: DataFlow
     arguments: list[Value]
     state: State

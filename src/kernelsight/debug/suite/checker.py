@@ -1,5 +1,6 @@
 """Checks each distinct Triton launch of this process."""
 
+import gc
 import os
 import sys
 import threading
@@ -342,5 +343,17 @@ def _functions_running() -> set[CodeType]:
 @contextmanager
 def _unobserved() -> Iterator[None]:
     """The checker's own use of torch is neither tracked nor sent to the fake GPU."""
-    with _disable_current_modes(), torch._C.DisableTorchFunction():
+    with _disable_current_modes(), torch._C.DisableTorchFunction(), _collector_paused():
         yield
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A launch makes objects by the thousand. Each full collection that they set off walks all that is imported."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

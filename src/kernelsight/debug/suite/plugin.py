@@ -1,5 +1,6 @@
 """What `pytest --kernelsight` does once it has been asked."""
 
+import gc
 import inspect
 from collections.abc import Generator
 from contextlib import ExitStack
@@ -52,8 +53,11 @@ class _Plugin:
         how = "run on the GPU, and copies of them are checked" if self.checker.on_gpu else "run in the CPU interpreter"
         return f"kernelsight: Triton launches {how}"
 
-    def pytest_collection_finish(self) -> None:
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
         self.outside.add(self.checker.take())
+        # What is imported by now lasts to the end, and the TTIR that piles up would have it walked again and again.
+        gc.freeze()
+        session.config.add_cleanup(gc.unfreeze)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:

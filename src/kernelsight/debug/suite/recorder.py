@@ -12,7 +12,6 @@ from kernelsight.debug.accesses.records import AccessSite, LaunchTrace, Records
 from kernelsight.debug.accesses.replay import touches_memory
 from kernelsight.debug.accesses.shadow import Shadow, View
 from kernelsight.debug.accesses.taint import NONE
-from kernelsight.debug.source_lines import SourceLine, launcher
 from kernelsight.debug.suite import screening
 from kernelsight.debug.suite.shadows import TaintedShadows
 from kernelsight.toolchain.interpreter import Access, KernelFault, NotInterpretable, OutOfBounds
@@ -47,10 +46,6 @@ class LaunchRecorder(Recorder):
         self._choose_what_to_watch(trace, state)
         state.hoist, state.deadline = True, time.thread_time() + self.limit_s
 
-    def _called_at(self) -> SourceLine:
-        """Finding it means parsing the caller's file, which a clean launch is spared."""
-        return SourceLine()
-
     def _choose_what_to_watch(self, trace: LaunchTrace, state: State) -> None:
         """A load needs only its bounds checked, if its whole storage is the tensor's, untainted and never written."""
         if trace.flow not in self._origins:
@@ -62,14 +57,8 @@ class LaunchRecorder(Recorder):
         read = {buffer.storage.data_ptr() for buffer in loaded}
         # What a rehearsal leaves for the real launch to read takes the full record of both.
         is_screened = not trace.rehearsed_by and not (trace.launch.rehearsal and read & written)
-
-        def shortcut() -> bool:
-            if is_screened and screening.is_clean(trace, self.shadows, written, read):
-                return True
-            trace.called_at = launcher()
-            return False
-
-        state.shortcut = shortcut
+        if is_screened:
+            state.shortcut = lambda: screening.is_clean(trace, self.shadows, written, read)
         suspect = {tag for tag, buffer in state.memory.buffers.items() if self._may_taint(buffer)}
         self.propagates = False
         for node, buffers in reached.items():

@@ -10,18 +10,18 @@ from kernelsight.debug.accesses.shadow import Shadow, View
 from kernelsight.debug.suite.shadows import MOST_ELEMENTS, TaintedShadows
 from kernelsight.toolchain.interpreter import batches
 from kernelsight.toolchain.interpreter.batches import Unbatchable
+from kernelsight.toolchain.interpreter.events import AccessKind
 from kernelsight.toolchain.interpreter.memory import Buffer
 from kernelsight.toolchain.interpreter.numbers import Value
 
-_SEVERAL = -1
+_SEVERAL, _ATOMICS = -1, -2
 
 
 @dataclass
 class _Written:
     """A storage that the launch may write. Programs are counted from 1 here, so that 0 is none."""
 
-    view: Value
-    before: Value
+    itemsize: int
     writer: Value
     reader: Value | None
     """Only if it may be read too."""
@@ -30,18 +30,8 @@ class _Written:
 
 def is_clean(trace: LaunchTrace, shadows: TaintedShadows, written: set[int], read: set[int]) -> bool:
     """Runs the launch, if so. `written` and `read` hold the addresses of the storages that it may write and read."""
-    screen, memory = _Screen(shadows, written, read), trace.state.memory
-    try:
-        batches.run(trace.flow.functions, trace.arguments, trace.state, screen)
-        for one in screen.written.values():
-            # What it leaves unwritten may have to be explained later, and that takes the full record.
-            if one.shadow and np.any(one.shadow.taint, where=one.writer == 0):
-                raise Unbatchable
-    except Unbatchable:
-        for one in screen.written.values():
-            one.view[...] = one.before
-        memory.read.clear()
-        memory.written.clear()
+    screen = _Screen(shadows, written, read)
+    if not batches.run(trace.flow.functions, trace.arguments, trace.state, screen):
         return False
     for one in screen.written.values():
         if one.shadow:
@@ -55,7 +45,14 @@ class _Screen:
         self.written: dict[int, _Written] = {}
         self._facts: dict[tuple[int, int], tuple[Value | None, Shadow | None, _Written | None]] = {}
 
-    def access(self, buffer: Buffer, view: Value, index: Value, programs: Callable[[], Value], stores: bool) -> None:
+    def finished(self) -> None:
+        """What it leaves unwritten may have to be explained later, and that takes the full record."""
+        if any(one.shadow and np.any(one.shadow.taint, where=one.writer == 0) for one in self.written.values()):
+            raise Unbatchable
+
+    def access(
+        self, buffer: Buffer, view: Value, index: Value, programs: Callable[[], Value], kind: AccessKind
+    ) -> None:
         key = buffer.tag, view.itemsize
         if key not in self._facts:
             self._facts[key] = self._look_up(buffer, view)
@@ -63,14 +60,17 @@ class _Screen:
         if inside is not None and not inside.take(index).all():
             raise Unbatchable
         if written is None:
-            if stores or (shadow and shadow.taint.take(index).any()):
+            if kind != "load" or (shadow and shadow.taint.take(index).any()):
                 raise Unbatchable
+            return
+        if kind == "atomic":
+            _update(written, index)
             return
         rows = programs()
         mine = rows + 1 if np.ndim(rows) else _SEVERAL
         writers = written.writer.take(index)
         _require_only(mine, writers)
-        if stores:
+        if kind == "store":
             if written.reader is not None:
                 _require_only(mine, written.reader.take(index))
             written.writer[index] = mine
@@ -99,11 +99,21 @@ class _Screen:
             where.over(inside)[...] = True
         if address in self.may_write and address not in self.written:
             reader = np.zeros(view.size, np.int32) if address in self.may_read else None
-            self.written[address] = _Written(view, view.copy(), np.zeros(view.size, np.int32), reader, shadow)
+            self.written[address] = _Written(view.itemsize, np.zeros(view.size, np.int32), reader, shadow)
         written = self.written.get(address)
-        if written and written.view.itemsize != view.itemsize:
+        if written and written.itemsize != view.itemsize:
             raise Unbatchable
         return inside, shadow, written
+
+
+def _update(written: _Written, index: Value) -> None:
+    """Any programs may update an element atomically, if it holds a value, and nothing else touches it."""
+    _require_only(_ATOMICS, written.writer.take(index))
+    if written.reader is None or written.reader.take(index).any():
+        raise Unbatchable
+    if written.shadow and written.shadow.taint.take(index).any():
+        raise Unbatchable
+    written.writer[index] = _ATOMICS
 
 
 def _require_only(mine: Value, programs: Value) -> None:

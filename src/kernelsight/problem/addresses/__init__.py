@@ -4,6 +4,6 @@ Only a kernel's integers are computed, for thousands of programs at a time, and 
 """
 
 from kernelsight.problem.addresses.batches import Unfollowable
-from kernelsight.problem.addresses.tracker import AddressTracker, Unwritten
+from kernelsight.problem.addresses.tracker import AddressTracker, Unwritten, each_configuration
 
-__all__ = ["AddressTracker", "Unfollowable", "Unwritten"]
+__all__ = ["AddressTracker", "Unfollowable", "Unwritten", "each_configuration"]

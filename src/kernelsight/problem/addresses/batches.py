@@ -1,6 +1,9 @@
-"""Walks a kernel's TTIR for a batch of programs at once, and reports each access. Loaded values are unknown."""
+"""Walks a kernel's TTIR for a batch of programs at once, and reports each access. Loaded values are unknown.
 
-import math
+The interpreter's own `batches` computes every lane from real memory. This has no memory to read, and billions of lanes,
+so it keeps integers as bounds and sums of parts, and passes over all else.
+"""
+
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ import numpy as np
 
 from kernelsight.problem.addresses import integers
 from kernelsight.problem.addresses.integers import Integers, uniform
-from kernelsight.toolchain.interpreter import accesses, elementwise, numbers
+from kernelsight.toolchain.interpreter import accesses, elementwise, grids, numbers
 from kernelsight.toolchain.interpreter.numbers import Function, Value
 from kernelsight.toolchain.triton.mlir import Block, Operation
 
@@ -62,13 +65,9 @@ class _Descriptor:
 def walk(functions: dict[str, Operation], arguments: list[Any], grid: tuple[int, ...]) -> Iterator[BatchAccess]:
     """The arguments are the interpreter's."""
     kernel = next(iter(functions.values()))
-    types = (kind for function in functions.values() for op in function.inner() for kind in op.result_types)
-    blocks = [math.prod(kind.shape) for kind in types]
-    count, batch = math.prod(grid), max(LANES // max([*blocks, 64]), 1)
     given = [_argument(value) for value in arguments]
     build = cache(lambda op: elementwise.build(op, "native"))
-    for first in range(0, count, batch):
-        programs = np.arange(first, min(first + batch, count))
+    for programs in grids.batches_of(grid, functions.values(), LANES):
         yield from _Batch(functions, grid, programs, build).region(
             kernel.regions[0], given, np.ones(len(programs), bool)
         )
@@ -133,8 +132,7 @@ class _Batch:
         shape = op.type.shape
         match op.name:
             case "tt.get_program_id":
-                axis = "xyz".index(op.keyword)
-                return integers.by_program(self.programs // math.prod(self.grid[:axis]) % self.grid[axis])
+                return integers.by_program(grids.program_ids(self.programs, self.grid, "xyz".index(op.keyword)))
             case "tt.get_num_programs":
                 return uniform(self.grid["xyz".index(op.keyword)])
             case "tt.make_range":

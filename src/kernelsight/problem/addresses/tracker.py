@@ -26,9 +26,14 @@ _OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_")
 class Unwritten:
     count: int
     """Elements."""
+    elements: int
+    """In all of the tensor."""
     file: str | None
     line: int | None
     """Of the last store to that memory."""
+
+    def described(self, name: str) -> str:
+        return f"At the real sizes, {self.count:,} of the {self.elements:,} elements of {name} are never written."
 
 
 @dataclass
@@ -82,7 +87,7 @@ class AddressTracker(OperatorMode, interpreter.Observer):
             self.gaps.append(allocation.doubt)
         if not lacking or allocation.doubt:
             return None
-        return Unwritten(-(-lacking // tensor.element_size()), *allocation.last_store)
+        return Unwritten(-(-lacking // tensor.element_size()), tensor.numel(), *allocation.last_store)
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
@@ -126,6 +131,15 @@ class AddressTracker(OperatorMode, interpreter.Observer):
 
     def _allocation(self, tensor: torch.Tensor) -> _Allocation | None:
         return self._allocations.get(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else None
+
+
+def each_configuration() -> Iterator[tuple[int, AddressTracker]]:
+    """A fresh tracker for each autotune configuration. How many there are is learnt from those already used."""
+    configuration, configurations = 0, 1
+    while configuration < configurations:
+        tracker = AddressTracker()
+        yield configuration, tracker
+        configuration, configurations = configuration + 1, max(configurations, tracker.configurations)
 
 
 def _note(access: BatchAccess, buffer: Buffer, allocation: _Allocation, read: Spans) -> None:

@@ -15,7 +15,7 @@ from kernelsight.toolchain.interpreter.numbers import Function, Value, unsigned,
 from kernelsight.toolchain.interpreter.options import Options
 from kernelsight.toolchain.triton.mlir import Operation, parse_type
 
-_ATOMICS: dict[str, Function] = {
+ATOMICS: dict[str, Function] = {
     "add": np.add,
     "fadd": np.add,
     "and": np.bitwise_and,
@@ -47,6 +47,8 @@ class State:
     """Is tried first, and says whether it has run the whole launch."""
     deadline: float | None = None
     """The `time.thread_time()` after which the launch is given up."""
+    next_look: float = 0.0
+    """The `time.monotonic()` before which the deadline cannot have passed."""
     hoist: bool = False
     """Values that are the same in every program may be computed once, although there are wrappers."""
 
@@ -196,9 +198,9 @@ def build(op: Operation, state: State) -> Function | None:
         return None
     site = _MemoryOperation(op, state, op.operand_types[0].pointee, op.operand_types[0].shape)
     if op.name == "tt.atomic_rmw":
-        return lambda pointers, values, mask=None: site.atomic(_ATOMICS[site.operation], pointers, [values], mask)
+        return lambda pointers, values, mask=None: site.atomic(ATOMICS[site.operation], pointers, [values], mask)
     if op.name == "tt.atomic_cas":
-        return lambda pointers, *operands: site.atomic(_ATOMICS["cas"], pointers, list(operands))
+        return lambda pointers, *operands: site.atomic(ATOMICS["cas"], pointers, list(operands))
     return site.load if op.name == "tt.load" else site.store
 
 
@@ -240,6 +242,6 @@ def _through_descriptor(op: Operation, state: State) -> Function:
         if op.name != "tt.descriptor_reduce":
             return site.store(pointers, values, mask)
         prefix = "u" if is_unsigned and site.operation in ("min", "max") else ""
-        return site.atomic(_ATOMICS[prefix + site.operation], pointers, [values], mask)
+        return site.atomic(ATOMICS[prefix + site.operation], pointers, [values], mask)
 
     return run

@@ -1,17 +1,18 @@
 """Runs many programs of a grid at once, in lock step, which costs far less than one at a time.
 
 Every value has one more axis in front, along which the programs lie. Its length is 1 where they all agree. Lock step is
-an order that a GPU could choose, unless programs wait for each other, so `while` loops and atomics are refused.
+an order that a GPU could choose, unless programs wait for each other, so `while` loops are refused, as are atomics
+whose result is used.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
-from kernelsight.toolchain.interpreter import blocks, dots, elementwise, numbers
-from kernelsight.toolchain.interpreter.accesses import State
+from kernelsight.toolchain.interpreter import blocks, dots, elementwise, grids, numbers
+from kernelsight.toolchain.interpreter.accesses import ATOMICS, State
+from kernelsight.toolchain.interpreter.events import AccessKind
 from kernelsight.toolchain.interpreter.memory import Buffer
 from kernelsight.toolchain.interpreter.numbers import Function, Value, whole
 from kernelsight.toolchain.interpreter.programs import TERMINATORS, check_time, operand_getter
@@ -21,6 +22,8 @@ _LANES = 1 << 16
 """In the largest value of a batch, so that it stays in the cache."""
 _PROGRAMS = "programs"
 """In a scope, their numbers, counted with axis 0 fastest."""
+_NATIVE = ("f32", "f64", "i32", "i64")
+"""The types in which NumPy can update memory as it is stored."""
 
 Scope = dict[str, Value]
 Region = Callable[[Scope, Sequence[Value]], Sequence[Value]]
@@ -31,23 +34,40 @@ class Unbatchable(Exception):
 
 
 class Listener(Protocol):
-    def access(self, buffer: Buffer, view: Value, index: Value, programs: Callable[[], Value], stores: bool) -> None:
-        """Comes before the access. `programs` gives the number of each lane's. It may raise Unbatchable."""
+    """Either method may raise Unbatchable."""
+
+    def access(
+        self, buffer: Buffer, view: Value, index: Value, programs: Callable[[], Value], kind: AccessKind
+    ) -> None:
+        """Comes before the access. `programs` gives the number of each lane's."""
+
+    def finished(self) -> None: ...
 
 
-def run(functions: dict[str, Operation], arguments: list[Value], state: State, listener: Listener) -> None:
-    """Anything amiss, such as a stray access, is Unbatchable, and is for `programs.run` to explain."""
+def run(
+    functions: dict[str, Operation], arguments: list[Value], state: State, listener: Listener | None = None
+) -> bool:
+    """Whether it ran. Anything amiss, such as a stray access, is undone, and left for `programs.run` to explain."""
     kernel = next(iter(functions.values()))
     if not all(isinstance(value, np.generic) for value in arguments):
-        raise Unbatchable
-    body = _Builder(state, listener).region(kernel.regions[0])
-    lanes = max((math.prod(kind.shape) for op in kernel.inner() for kind in op.result_types), default=1)
-    count, size = math.prod(state.grid), max(_LANES // lanes, 1)
-    with np.errstate(all="ignore"):
-        for first in range(0, count, size):
-            check_time(state)
-            programs = np.arange(first, min(first + size, count))
-            body({_PROGRAMS: programs}, [value[None] for value in arguments])
+        return False
+    builder = _Builder(kernel, state, listener)
+    try:
+        body = builder.region(kernel.regions[0])
+        with np.errstate(all="ignore"):
+            for programs in grids.batches_of(state.grid, [kernel], _LANES):
+                check_time(state)
+                body({_PROGRAMS: programs}, [value[None] for value in arguments])
+        if listener:
+            listener.finished()
+    except Unbatchable:
+        # Two arguments may share a storage, and the earliest copy is the one to keep.
+        for view, before in reversed(builder.originals):
+            view[...] = before
+        state.memory.read.clear()
+        state.memory.written.clear()
+        return False
+    return True
 
 
 class _Subset(dict[str, Value]):
@@ -74,9 +94,11 @@ class _Subset(dict[str, Value]):
 
 
 class _Builder:
-    def __init__(self, state: State, listener: Listener) -> None:
-        self.state, self.listener = state, listener
+    def __init__(self, kernel: Operation, state: State, listener: Listener | None) -> None:
+        self.kernel, self.state, self.listener = kernel, state, listener
         self.constants: Scope = {}
+        self.originals: list[tuple[Value, Value]] = []
+        """Each storage that was written, and a copy from before."""
 
     def region(self, region: list[Block]) -> Region:
         built = {block.label: self.block(block) for block in region}
@@ -124,10 +146,11 @@ class _Builder:
                 return self.store(op)
             case "tt.load":
                 return self.load(op)
+            case "tt.atomic_rmw":
+                return self.atomic(op)
             case "tt.get_program_id":
-                axis = "xyz".index(op.keyword)
-                below, size = math.prod(self.state.grid[:axis]), self.state.grid[axis]
-                return lambda scope: [_agreed((scope[_PROGRAMS] // below % size).astype(np.int32))]
+                axis, grid = "xyz".index(op.keyword), self.state.grid
+                return lambda scope: [_agreed(grids.program_ids(scope[_PROGRAMS], grid, axis).astype(np.int32))]
             case "tt.split":
                 return lambda scope, x: (x[..., 0], x[..., -1])
             case "tt.reduce" | "tt.scan":
@@ -211,7 +234,7 @@ class _Builder:
         def run(scope: Scope, pointers: Value, mask: Value = None, other: Value = undefined) -> list[Value]:
             rows = max(len(pointers), 1 if mask is None else len(mask), np.shape(other)[0] if np.ndim(other) else 1)
             block = (rows, *shape)
-            view, index, mask = self.reach(scope, element, block, pointers, mask, stores=False)
+            view, index, mask = self.reach(scope, element, block, pointers, mask, "load")
             loaded = numbers.decode(element, view.take(index), options.precision)
             if mask is None:
                 return [loaded.reshape(block)]
@@ -227,7 +250,7 @@ class _Builder:
 
         def run(scope: Scope, pointers: Value, values: Value, mask: Value = None) -> list[Value]:
             block = (len(scope[_PROGRAMS]), *shape)
-            view, index, mask = self.reach(scope, element, block, pointers, mask, stores=True)
+            view, index, mask = self.reach(scope, element, block, pointers, mask, "store")
             raw = numbers.encode(element, _active(values, block, mask))
             view[index] = raw
             # Lanes that share an address must agree.
@@ -237,8 +260,22 @@ class _Builder:
 
         return run
 
+    def atomic(self, op: Operation) -> Function:
+        element, shape = op.operand_types[0].pointee, op.operand_types[0].shape
+        update, is_used = ATOMICS[op.keyword], any(op.results[0] in one.operands for one in self.kernel.inner())
+        if is_used or element not in _NATIVE or not isinstance(update, np.ufunc):
+            raise Unbatchable
+
+        def run(scope: Scope, pointers: Value, values: Value, mask: Value = None) -> list[Value]:
+            block = (len(scope[_PROGRAMS]), *shape)
+            view, index, mask = self.reach(scope, element, block, pointers, mask, "atomic")
+            update.at(view, index, numbers.encode(element, _active(values, block, mask)))
+            return [None]
+
+        return run
+
     def reach(
-        self, scope: Scope, element: str, block: tuple[int, ...], pointers: Value, mask: Value, stores: bool
+        self, scope: Scope, element: str, block: tuple[int, ...], pointers: Value, mask: Value, kind: AccessKind
     ) -> tuple[Value, Value, Value]:
         """The storage that an access is in, where its active lanes are in that, and its mask unless that is full."""
         memory, dtype = self.state.memory, numbers.stored(element)
@@ -263,8 +300,13 @@ class _Builder:
             return _active(rows.reshape(-1, *(1,) * len(block[1:])), block, mask) if len(rows) == block[0] else -1
 
         view = buffer.view(dtype)
-        self.listener.access(buffer, view, offsets, programs, stores)
-        (memory.written if stores else memory.read).add(buffer.tag)
+        if self.listener:
+            self.listener.access(buffer, view, offsets, programs, kind)
+        if kind != "store":
+            memory.read.add(buffer.tag)
+        if kind != "load" and buffer.tag not in memory.written:
+            memory.written.add(buffer.tag)
+            self.originals.append((view, view.copy()))
         return view, offsets, mask
 
 

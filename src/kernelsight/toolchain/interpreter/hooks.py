@@ -6,14 +6,16 @@ variables, `and` and scalar arguments is not the compiler's.
 """
 
 import hashlib
+import inspect
 import json
 import math
 import operator
 import os
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -40,7 +42,7 @@ require_triton()
 
 import triton
 from triton._C.libtriton import ir
-from triton.compiler import ASTSource, make_backend
+from triton.compiler import ASTSource, code_generator, make_backend
 from triton.runtime import _allocation
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.cache import get_cache_manager
@@ -272,7 +274,7 @@ def lower(source: Any, options: Any) -> dict[str, Operation]:
 
 def lower_through_cache(source: Any, options: Any) -> dict[str, Operation]:
     """Keeps the TTIR in Triton's own cache, for later processes. They are spared the front end's warnings too."""
-    parts = [triton.__version__, triton.__file__, source.fn.fn.__code__.co_filename, source.hash(), options.hash()]
+    parts = [triton.__version__, triton.__file__, source.fn.fn.__code__.co_filename, source.hash(), repr(options)]
     parts += [triton.knobs.language.fp32_default, triton.knobs.compilation.disable_line_info]
     folder = get_cache_manager(hashlib.sha256(repr(parts).encode()).hexdigest())
     if path := folder.get_file(_CACHED):
@@ -288,10 +290,33 @@ def _front_end(source: Any, options: Any) -> tuple[str, list[list[str]]]:
     ir.load_dialects(context)
     backend.load_dialects(context)
     generators, modules = backend.get_codegen_implementation(options), backend.get_module_map()
-    module = backend.make_ttir(source.make_ir(TARGET, options, generators, modules, context), {}, options, TARGET.arch)
+    with _quicker_generator():
+        generated = source.make_ir(TARGET, options, generators, modules, context)
+    module = backend.make_ttir(generated, {}, options, TARGET.arch)
     types: list[list[str]] = []
     module.walk(lambda op: types.append([str(op.get_result(i).get_type()) for i in range(op.get_num_results())]))
     return module.str(), types
+
+
+@contextmanager
+def _quicker_generator() -> Iterator[None]:
+    """Triton works out a builtin's signature at every call, and up to 3.6 sets these filters at every node."""
+    with warnings.catch_warnings(), patch.multiple(code_generator, **_QUICKER):
+        warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.simplefilter("ignore", PendingDeprecationWarning)
+        yield
+
+
+def _signature(function: Any, **options: Any) -> inspect.Signature:
+    """A bound method would keep its object alive in the cache."""
+    return (_known_signature if inspect.isfunction(function) else inspect.signature)(function, **options)
+
+
+_known_signature = lru_cache(maxsize=1024)(inspect.signature)
+_QUICKER: dict[str, Any] = {
+    "inspect": SimpleNamespace(**vars(inspect) | {"signature": _signature}),
+    "warnings": SimpleNamespace(**vars(warnings) | {"catch_warnings": nullcontext, "simplefilter": lambda *_: None}),
+}
 
 
 def _parsed(source: Any, text: str, types: list[list[str]]) -> dict[str, Operation]:

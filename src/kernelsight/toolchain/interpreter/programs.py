@@ -89,7 +89,12 @@ def run(functions: dict[str, Operation], arguments: list[Value], state: State) -
 
 
 def check_time(state: State) -> None:
-    if state.deadline is not None and time.thread_time() > state.deadline:
+    # The thread's own time takes a system call to read, and never runs ahead of the clock.
+    if state.deadline is None or time.monotonic() < state.next_look:
+        return
+    left = state.deadline - time.thread_time()
+    state.next_look = time.monotonic() + left
+    if left < 0:
         raise NotInterpretable(f"its grid of {math.prod(state.grid):,} programs did not finish within the time limit")
 
 

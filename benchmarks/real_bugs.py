@@ -103,6 +103,9 @@ def measure(bug: Path) -> Score:
     fixed = "ALARM" if after.ok is False else "clean" if after.ok else "NONE"
     print(f"{score.outcome:7}{bug.name:20}before {before.seconds:5.1f} s  {before.said}")
     print(f"{fixed:27}after  {after.seconds:5.1f} s  {after.said}", flush=True)
+    if after.faulty and after.first:
+        # A version may have a second fault. It counts as an alarm all the same, and this is for reading it.
+        print(f"{'':27}{' '.join([after.first['message'], *after.first['details'][:1]])}", flush=True)
     return score
 
 

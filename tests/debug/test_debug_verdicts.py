@@ -10,7 +10,11 @@ from kernelsight.core.errors import InputError
 from kernelsight.debug.accepting import Acceptance
 from kernelsight.debug.case import Case
 from kernelsight.debug.diagnose import diagnose
+from kernelsight.debug.experiments import examination
+from kernelsight.debug.experiments.causes import CauseSearch
+from kernelsight.debug.experiments.examination import Examination
 from kernelsight.debug.experiments.inputs import OutsideDomain, made
+from kernelsight.debug.experiments.runner import TrialRunner
 from kernelsight.debug.experiments.trial import Trial
 from kernelsight.debug.result import finding
 from kernelsight.debug.source_lines import SourceLine, argument_origin, having_run
@@ -108,6 +112,79 @@ def test_a_branch_that_the_compiler_drops(tmp_path):
     edit = "    tl.store(out", "    if B < 8:\n        product = tl.sin(product) + product * product\n    tl.store(out"
     first = diagnose(written(tmp_path, SQUARE, edit, ("return x * x", "return (x * x).sin() + x**4"))).findings[0]
     assert (first.id, first.line, first.confirmed) == ("wrong-formula", 9, True)
+
+
+def test_the_stride_of_an_axis_of_length_1(tmp_path):
+    source = """
+SIZES = {}
+@triton.jit
+def copy(x, y, pitch):
+    row, lanes = tl.program_id(0), tl.arange(0, 8)
+    tl.store(y + row * 8 + lanes, tl.load(x + row * pitch + lanes))
+def make_inputs():
+    return (torch.randn(3, 4, 1, 2).transpose(1, 2),)
+def run(x):
+    x, y = x.contiguous(), torch.empty(x.shape)
+    copy[(3,)](x, y, x.stride(1))
+    return y
+def reference(x):
+    return x.clone()
+"""
+    first = diagnose(written(tmp_path, source)).findings[0]
+    assert (first.id, first.line) == ("stride-ignored", 12) and "length 1" in first.message
+
+
+def test_a_short_axis_is_not_taken_for_a_partly_filled_tile(tmp_path):
+    edit = "factor * tl.load", "factor * (1 + (n < 4) * tl.sin(at * 1.0 + 1)) * tl.load"
+    result = diagnose(written(tmp_path, SQUARE, edit, ("128", "3"), ("x * x", "x * x * (1 + (len(x) < 4) * x)")))
+    assert "only where a size is small" in result.symptom and result.findings[0].layer != "tail"
+
+
+def test_integers_that_a_running_value_turns_into_floats(tmp_path):
+    source = """
+SIZES = {}
+@triton.jit
+def largest(x, y):
+    top = tl.full([1], -float("inf"), tl.float32)
+    for at in range(4):
+        top = tl.maximum(top, tl.load(x + at))
+    tl.store(y + tl.arange(0, 1), top)
+def make_inputs():
+    return (torch.arange(4, dtype=torch.int32) + 2**30,)
+def run(x):
+    largest[(1,)](x, y := x.new_empty(1))
+    return y
+def reference(x):
+    return x.max()[None]
+"""
+    first = diagnose(written(tmp_path, source)).findings[0]
+    assert (first.id, first.line) == ("early-cast", 6)
+
+
+@pytest.mark.parametrize(("last_step", "ok"), [(10**6, True), (1000, False)])
+def test_a_loop_that_is_too_long_for_one_program_at_a_time(tmp_path, monkeypatch, last_step, ok):
+    source = f"""
+SIZES = {{"n": 2**18 + 5}}
+@triton.jit
+def twice(x, y, n):
+    for step in range(tl.cdiv(n, 256)):
+        at = step * 256 + tl.program_id(0)
+        tl.store(y + at, tl.load(x + at, at < n, 0.0) * tl.where(step < {last_step}, 2, 3), at < n)
+def make_inputs(n):
+    return (torch.randn(n),)
+def run(x):
+    twice[(256,)](x, y := torch.empty(len(x)), len(x))
+    return y
+def reference(x):
+    return 2 * x
+"""
+    monkeypatch.setattr(Examination, "_scaled_down", lambda self, *kept: {"n": 512})
+    monkeypatch.setattr(Examination, "_probed", lambda self, passing: None)
+    monkeypatch.setattr(CauseSearch, "_cause", lambda self: finding("wrong-formula", "", SourceLine()))
+    monkeypatch.setattr(TrialRunner, "elements", lambda *given: 2**25)
+    monkeypatch.setattr(examination, "_LONGEST_S", 2.0)
+    result = diagnose(written(tmp_path, source))
+    assert (result.ok, result.trials[-1]["change"]) == (ok, "n at its real length")
 
 
 def test_running_statistics_must_be_updated(tmp_path):

@@ -175,6 +175,43 @@ class Model(torch.nn.Module):
     assert shrunk.sizes == {"n": 1} and "add_up" not in text
 
 
+def test_a_fault_in_a_backward_pass(tmp_path):
+    source = f"""{KERNELS}
+class Cubic(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return x**3 / 3 + x * x
+
+    @staticmethod
+    def backward(ctx, dy):
+        (x,), slope = ctx.saved_tensors, torch.empty_like(dy)
+        square[(triton.cdiv(len(x), 64),)](x, slope, len(x), 64)
+        return slope * dy
+SIZES = {{"n": 200}}
+def make_inputs(n):
+    return (torch.randn(n),)
+def run(x):
+    return Cubic.apply(x)
+def reference(x):
+    return x**3 / 3 + x * x
+"""
+    shrunk, text = shrunk_and_fixed(tmp_path, FORMULA, planted(tmp_path, FORMULA, source), None)
+    assert (shrunk.sizes, shrunk.cause.line) == ({"n": 1}, 10) and "torch.autograd.grad" in text
+
+
+def test_a_fault_in_training_mode(tmp_path):
+    model = "import torch\nclass Model(torch.nn.BatchNorm1d):\n    def __init__(self):\n"
+    problem = tmp_path / "problem.py"
+    problem.write_text(
+        f"{model}        super().__init__(4)\nn = 50\ndef get_inputs():\n    return [torch.randn(n, 4)]\n"
+    )
+    edit = "4, momentum=0.1", "4, momentum=0.0"
+    candidate = planted(tmp_path, edit, f"{model}        super().__init__(4, momentum=0.1)\n")
+    shrunk, _ = shrunk_and_fixed(tmp_path, edit, problem, candidate)
+    assert (shrunk.cause.id, shrunk.sizes["n"]) == ("stale-statistics", 2)
+
+
 def test_a_spent_budget_still_gives_a_failing_test(tmp_path):
     result = invoke(planted(tmp_path, STRAY), "-o", tmp_path / "test_it.py", "--trials", 1, "--json")
     shrunk = json.loads(result.stdout)

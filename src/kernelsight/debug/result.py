@@ -28,6 +28,15 @@ class Diagnosis(Finding):
 
 
 @dataclass(frozen=True)
+class Gradients:
+    outputs: tuple[int, ...]
+    """The positions, among the tensors that are returned, of those that get an upstream gradient."""
+    inputs: tuple[int, ...]
+    """The positions of those whose gradients are compared."""
+    parameters: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Result:
     ok: bool | None
     """None where no fault was found, but the case as given could not be covered."""
@@ -47,6 +56,8 @@ class Result:
     """What was being compared when the first fault showed."""
     accepted: list[Diagnosis] = field(default_factory=list)
     """Findings that a comment or pyproject.toml accepts. They do not count against `ok`."""
+    gradients: Gradients | None = None
+    """Which ones, if they are the subject."""
 
     @property
     def exit_code(self) -> int:
@@ -54,7 +65,8 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         listed = {"findings": self.findings, "accepted": self.accepted}
-        return vars(self) | {name: [one.to_json() for one in found] for name, found in listed.items()}
+        plain = {name: value for name, value in vars(self).items() if name != "gradients"}
+        return plain | {name: [one.to_json() for one in found] for name, found in listed.items()}
 
 
 def finding(id: str, message: str, at: SourceLine, *, confirmed: bool = True, **more: Any) -> Diagnosis:

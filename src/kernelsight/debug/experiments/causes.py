@@ -7,38 +7,15 @@ from functools import cached_property, partial
 
 from kernelsight.core.units import counted
 from kernelsight.debug.experiments.baseline import Baseline
+from kernelsight.debug.experiments.explanations import BY_EDIT, OPENINGS, by_fix, by_precision, effect_of, sentence
 from kernelsight.debug.experiments.runner import OutOfBudget, TrialRunner
 from kernelsight.debug.experiments.sizes import format_sizes
 from kernelsight.debug.experiments.trial import MARGINAL, Fix, LaunchSummary, Outcome, Parameter, Sizes, Trial
 from kernelsight.debug.result import Diagnosis, finding
 from kernelsight.debug.source_lines import SourceLine, argument_origin, grid_origin, having_run
 
-_BY_EDIT = {
-    "padding": "wrong-padding",
-    "stale": "stale-value",
-    "offset": "offset-left-out",
-    "nan": "makes-nan",
-    "argument": "wrong-index",
-}
-_BY_EDIT |= dict.fromkeys(("operand", "transpose", "index"), "wrong-index")
 _GRIDS_S = 0.5
 _PARTLY_FILLED = "only where a tile is partly filled"
-_OPENINGS = {
-    "wrong-formula": "This line differs from the reference.",
-    "wrong-padding": "This load's padding reaches the result.",
-    "offset-left-out": "This address lacks an offset.",
-    "makes-nan": "This line makes a NaN where the reference is finite.",
-    "stale-value": "This line builds on what the previous tile left.",
-}
-_PRECISION = {
-    "tf32": ("tf32", "This dot multiplies fp32 values in TF32, which keeps 10 of their 23 bits."),
-    "accumulator": ("narrow-accumulator", "This sum is kept in a type narrower than fp32."),
-    "cast": ("early-cast", "This line rounds to a narrow type too early."),
-    "reload": ("early-cast", "This line goes on with a value that was rounded to a narrow type when it was stored."),
-    "conversion": ("early-cast", "This line turns integers into floats that cannot hold all their digits."),
-    "overflow": ("overflow", "This line overflows."),
-    "cancellation": ("cancellation", "This difference loses most of its digits."),
-}
 
 
 class CauseSearch(Baseline):
@@ -55,7 +32,7 @@ class CauseSearch(Baseline):
         except OutOfBudget:
             self.runner.cut_short("The remaining experiments on the cause")
         stores = [one for one in self.outcome.accesses if one.kind != "load"][::-1]
-        message = f"{_sentence(self.outcome.message)} The cause was not found in time."
+        message = f"{sentence(self.outcome.message)} The cause was not found in time."
         if self.outcome.status == "fault":
             return self.seen[0] if self.seen else finding("out-of-bounds", message, self.outcome.site)
         guess = self.seen[0] if self.seen else finding("wrong-formula", message, self.likeliest_line(stores))
@@ -67,7 +44,7 @@ class CauseSearch(Baseline):
         if self.outcome.status == "wrong" and not self.outcome.share:
             allocation = self.outcome.allocations[-1] if self.outcome.allocations else self.likeliest_line([])
             site = self.outcome.site if self.outcome.site.line else allocation
-            return finding("wrong-output", _sentence(self.outcome.message), site)
+            return finding("wrong-output", sentence(self.outcome.message), site)
         changes = (self._modes, self._autotune, self._expanded, self._strides, self._grids, self._number_types)
         for step in (*changes, self._observed, self._order, self._tails, self._sizes):
             if diagnosis := step():
@@ -79,8 +56,15 @@ class CauseSearch(Baseline):
         return next((format_sizes(sizes, self.trial.sizes) for sizes in right), None)
 
     @cached_property
+    def _whole_tiles(self) -> Sizes | None:
+        mending = (
+            one for one in self.variants.aligned() if self.run_with("whole tiles", sizes=one).mends(self.outcome)
+        )
+        return next(mending, None)
+
+    @cached_property
     def _aligned(self) -> str | None:
-        return self._first_right("whole tiles", self.variants.aligned())
+        return format_sizes(self._whole_tiles, self.trial.sizes) if self._whole_tiles else None
 
     @cached_property
     def _equal(self) -> str | None:
@@ -141,6 +125,11 @@ class CauseSearch(Baseline):
             return self._strides_ignored("the inputs", strided)
         if strided and self.run_with("kernel arguments contiguous", dense_arguments=True).right:
             return self._strides_ignored(f"`{strided[0][1]}`", strided)
+        if self.outcome.odd_strides and self.run_with("the usual strides", usual_strides=True).right:
+            message = "An axis of length 1 may have any stride, even in a contiguous tensor, and this one is relied on."
+            remedy = "Work it out from the sizes, or use it only along its own axis."
+            message += " With the stride that a new tensor would have, it is right."
+            return finding("stride-ignored", message, self.outcome.odd_strides[0], remedy=remedy)
         return None
 
     def _strides_ignored(self, what: str, parameters: Collection[Parameter]) -> Diagnosis:
@@ -148,7 +137,7 @@ class CauseSearch(Baseline):
         message = f"The strides of {what} are not followed. With a contiguous copy, it is right."
         misplaced = (SourceLine.of(one) for one in self.seen if one.layer in ("layout", "sync"))
         site = fix.site if fix else next(misplaced, self.likeliest_line(self.outcome.accesses_to(parameters)))
-        return finding("stride-ignored", message + _effect_of(fix), site)
+        return finding("stride-ignored", message + effect_of(fix), site)
 
     def _grids(self) -> Diagnosis | None:
         """The number of programs may also be passed to a kernel, and is then changed along with the grid."""
@@ -194,7 +183,7 @@ class CauseSearch(Baseline):
             # Other programs may be there for the rest of the axis.
             fix = self.find_fix("offsets") if any(one.layer == "sync" for one in self.seen) else None
             if fix and fix.whole:
-                return self._by_fix(fix, "offset-left-out")
+                return by_fix(fix, "offset-left-out")
         if first.layer == "capacity" or "beyond CUDA's limit" in self.outcome.message:
             return replace(first, layer="capacity")
         if first.id == "offset-left-out":
@@ -219,7 +208,7 @@ class CauseSearch(Baseline):
             else ("operand", "transpose", "index", "offset", "argument", "bound")
         )
         if fix and fix.kind in mistakes:
-            return self._by_fix(fix, "wrong-tail" if fix.kind == "bound" else _BY_EDIT[fix.kind])
+            return by_fix(fix, "wrong-tail" if fix.kind == "bound" else BY_EDIT[fix.kind])
         return first if first.confirmed else None
 
     def _order(self) -> Diagnosis | None:
@@ -246,10 +235,7 @@ class CauseSearch(Baseline):
         search = partial(self.runner.search, trial=self.trial, cost_s=self.outcome.seconds)
         fix = search("precision") if self.outcome.status == "wrong" else None
         if fix:
-            id, message = _PRECISION[fix.kind]
-            lines = fix.evidence.get("lines", [])
-            change = f"lines {', '.join(map(str, lines))} in fp32" if lines[1:] else fix.change
-            return finding(id, f"{message} With {change}, it is right.", fix.site, evidence=fix.evidence)
+            return by_precision(fix)
         if fix := search("integers"):
             message = "A value here does not fit its integer type, and wraps. With wider integers, it is right."
             return finding("narrow-integer", message, fix.site, evidence=fix.evidence)
@@ -258,20 +244,33 @@ class CauseSearch(Baseline):
     def _tails(self) -> Diagnosis | None:
         return self._tail(self.find_fix("tails")) if self._aligned else None
 
+    def _too_short(self, fix: Fix | None) -> Diagnosis | None:
+        """Whole tiles may have helped only by being longer, as for a sequence that is shorter than a window."""
+        longer = self._first_right("longer, with the same tails", self.variants.longer_than(self._whole_tiles or {}))
+        if not longer:
+            return None
+        self.when = "only where a size is small"
+        message = f"It is right at {longer}, which leaves tiles as partly filled.{effect_of(fix)}"
+        site = fix.site if fix else next(map(SourceLine.of, self.seen), self.likeliest_line([]))
+        id = BY_EDIT.get(fix.kind, "wrong-formula") if fix else "wrong-index" if self.seen else "wrong-formula"
+        return finding(id, message, site, confirmed=False)
+
     def _tail(self, fix: Fix | None) -> Diagnosis:
+        if not (fix and fix.whole) and (short := self._too_short(fix)):
+            return short
         self.when = _PARTLY_FILLED
         right = f"It is right with whole tiles, at {self._aligned}."
         if fix and fix.kind == "padding":
-            return finding("wrong-padding", f"{_OPENINGS['wrong-padding']} {right}{_effect_of(fix)}", fix.site)
+            return finding("wrong-padding", f"{OPENINGS['wrong-padding']} {right}{effect_of(fix)}", fix.site)
         if fix and fix.kind == "unmasked":
-            message = f"Lanes past the end stop being neutral here, and reach the result. {right}{_effect_of(fix)}"
+            message = f"Lanes past the end stop being neutral here, and reach the result. {right}{effect_of(fix)}"
             return finding("unmasked-lanes", message, fix.site)
         if fix and fix.kind == "operand" and self._equal:
-            return self._by_fix(fix, "axes-swapped")
+            return by_fix(fix, "axes-swapped")
         masked = [one for one in self.outcome.accesses if one.masked]
         fallback = self.likeliest_line(masked) if masked or not self.outcome.loops else self.outcome.loops[0]
         site = fix.site if fix else fallback
-        message = f"A partly filled tile goes wrong. {right}{_effect_of(fix)}"
+        message = f"A partly filled tile goes wrong. {right}{effect_of(fix)}"
         return finding("wrong-tail", message, site, confirmed=bool(fix or self.seen))
 
     def _sizes(self) -> Diagnosis | None:
@@ -282,7 +281,7 @@ class CauseSearch(Baseline):
     def _swapped(self, fallback: SourceLine) -> Diagnosis:
         self.when = "only where two sizes differ"
         fix = self.find_fix("layouts")
-        message = f"One axis is given another's size or stride: it is right at {self._equal}.{_effect_of(fix)}"
+        message = f"One axis is given another's size or stride: it is right at {self._equal}.{effect_of(fix)}"
         return finding("axes-swapped", message, fix.site if fix else fallback)
 
     def _past_one_tile(self, *, search: bool) -> Diagnosis | None:
@@ -297,10 +296,10 @@ class CauseSearch(Baseline):
             for tile in (tile for tile, length in launch.constants.items() if length == sizes[name]):
                 fix = self.find_fix("layouts") if self.outcome.status == "wrong" else None
                 if fix and fix.kind != "formula":
-                    return self._by_fix(fix, _BY_EDIT.get(fix.kind, "wrong-index"))
+                    return by_fix(fix, BY_EDIT.get(fix.kind, "wrong-index"))
                 fix = self.find_fix("steps") if search else None
                 if fix and fix.whole:
-                    return self._by_fix(fix, _BY_EDIT.get(fix.kind, "wrong-formula"))
+                    return by_fix(fix, BY_EDIT.get(fix.kind, "wrong-formula"))
                 fitted = self.run_with("within one tile", sizes=sizes).launches
                 if any(one.kernel == launch.kernel and one.grid != launch.grid for one in fitted):
                     return self._misplaced_tiles(right) if search else None
@@ -312,8 +311,8 @@ class CauseSearch(Baseline):
         if not search:
             return None
         fix = self.find_fix("steps")
-        if fix and fix.kind in _BY_EDIT:
-            return self._by_fix(fix, _BY_EDIT[fix.kind])
+        if fix and fix.kind in BY_EDIT:
+            return by_fix(fix, BY_EDIT[fix.kind])
         unread = [one for one in self.seen if one.evidence.get("access") == "load" and one.layer in ("tail", "layout")]
         if unread and self.outcome.loops and not (fix and fix.whole):
             message = f"This load does not follow the loop, and misses part of its tensor. {right}"
@@ -322,8 +321,8 @@ class CauseSearch(Baseline):
             message = f"It goes wrong once {name} is large. {right}"
             return finding("tile-too-small", message, self.likeliest_line([]), confirmed=False)
         if fix and fix.whole and fix.kind == "formula":
-            return self._by_fix(fix, "wrong-formula")
-        message = f"One tile is right, and several are not. {right}{_effect_of(fix)}"
+            return by_fix(fix, "wrong-formula")
+        message = f"One tile is right, and several are not. {right}{effect_of(fix)}"
         site = fix.site if fix else self.outcome.loops[0]
         return finding("across-tiles", message, site, confirmed=bool(fix and fix.kind != "guess"))
 
@@ -343,7 +342,7 @@ class CauseSearch(Baseline):
         if not (fix and fix.whole):
             fix = self.find_fix("branches") or (None if lost else fix)
         if fix:
-            return self._by_fix(fix, _BY_EDIT.get(fix.kind, "wrong-formula"))
+            return by_fix(fix, BY_EDIT.get(fix.kind, "wrong-formula"))
         if self.trial.training:
             message = "It is right in evaluation mode, and wrong in training mode."
             return finding("wrong-in-one-mode", message, self.runner.forward_line)
@@ -374,22 +373,3 @@ class CauseSearch(Baseline):
                 message = f"It takes the wrong elements: with one value throughout {name}, it is right."
                 return finding("wrong-index", message, self.outcome.addresses.get(site, site), confirmed=False)
         return None
-
-    def _by_fix(self, fix: Fix, kind: str) -> Diagnosis:
-        opening = _OPENINGS.get(kind, "This line takes the wrong elements.")
-        return finding(kind, opening + _effect_of(fix), fix.site, confirmed=fix.whole, evidence=fix.evidence)
-
-
-def _sentence(message: str) -> str:
-    message = f"the {message}" if message.startswith("output") else message
-    return f"{message[:1].upper()}{message[1:]}."
-
-
-def _effect_of(fix: Fix | None) -> str:
-    if fix is None or fix.kind == "guess":
-        return ""
-    if fix.kind == "not-finite":
-        return " The first NaN or infinity is made here."
-    if fix.evidence.get("by_chance"):
-        return f" With {fix.change}, it passes on some inputs and not on others."
-    return f" With {fix.change}, {'it passes' if fix.whole else 'much of the error goes'}."

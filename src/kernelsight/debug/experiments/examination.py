@@ -75,7 +75,7 @@ class Examination:
                 return self._explained(other, result)
         self._doing = "Its real sizes, and the probes"
         for base in passing if trial.sizes != runner.sizes else ():
-            if failure := self._at_real_lengths(base) or self._without_memory("addresses", base.trial):
+            if failure := self._at_real_sizes(base):
                 return failure
         return self._probed(passing)
 
@@ -123,34 +123,56 @@ class Examination:
         self.findings += found
         if all_right(self.runner.acceptance.split(found)[0]):
             return None
-        return Result(False, self.findings, [], sizes=self.runner.sizes, device=self.device, subject=trial.subject)
+        return replace(self._failure(self.findings, trial), sizes=self.runner.sizes)
 
-    def _at_real_lengths(self, base: PassingTrial) -> Result | None:
+    def _at_real_sizes(self, base: PassingTrial) -> Result | None:
         """A tile, a loop or a grid may be too small for an axis only at its real length."""
-        for name, size in self.runner.sizes.items():
-            reached = self._lengthened(base, name) if base.trial.sizes[name] != size else []
-            if not reached:
-                continue
-            trial, outcome = next((one for one in reached[::-1] if one[1].status == "wrong"), reached[-1])
-            if outcome.status not in ("right", "skipped", "timeout", "needs-gpu"):
-                search = base.cause_search(f"{name}={trial.sizes[name]}", trial, outcome)
-                return self._explained(search.trial, search.outcome)
-            if not outcome.right:
-                self.runner.not_checked.append(f"{name} at {trial.sizes[name]:,}: {outcome.message}.")
-                self.covered = False
-            elif trial.sizes[name] != size:
-                reason = f"Values with {name} past {trial.sizes[name]:,}, of {size:,}: that is too long to interpret."
-                self.runner.not_checked.append(reason)
-                self.covered &= _only_adds_programs(name, reached[-2:])
+        axes: dict[str, list[tuple[Trial, Outcome]]] = {}
+        for name in (name for name, size in self.runner.sizes.items() if base.trial.sizes[name] != size):
+            axes[name] = self._lengthened(base, name, base.trial.sizes[name])
+            if failure := self._failure_among(base, name, axes[name]):
+                return failure
+        if failure := self._without_memory("addresses", base.trial):
+            return failure
+        for name, reached in axes.items():
+            trial, outcome = reached[-1]
+            if (
+                outcome.right
+                and trial.sizes[name] != self.runner.sizes[name]
+                and not _only_adds_programs(name, reached)
+            ):
+                # Only now, since a stray access would send so long a launch back to one program at a time.
+                reached = self._lengthened(base, name, trial.sizes[name], batched=True)
+                if failure := self._failure_among(base, name, reached):
+                    return failure
+            self._note_shortfall(name, reached)
         return None
 
-    def _lengthened(self, base: PassingTrial, name: str) -> list[tuple[Trial, Outcome]]:
+    def _failure_among(self, base: PassingTrial, name: str, reached: list[tuple[Trial, Outcome]]) -> Result | None:
+        trial, outcome = next((one for one in reached[::-1] if one[1].status == "wrong"), reached[-1])
+        if outcome.status in ("right", "skipped", "timeout", "needs-gpu"):
+            return None
+        search = base.cause_search(f"{name}={trial.sizes[name]}", trial, outcome)
+        return self._explained(search.trial, search.outcome)
+
+    def _note_shortfall(self, name: str, reached: list[tuple[Trial, Outcome]]) -> None:
+        (trial, outcome), size = reached[-1], self.runner.sizes[name]
+        if not outcome.right:
+            self.runner.not_checked.append(f"{name} at {trial.sizes[name]:,}: {outcome.message}.")
+            self.covered = False
+        elif trial.sizes[name] != size:
+            reason = f"Values with {name} past {trial.sizes[name]:,}, of {size:,}: that is too long to interpret."
+            self.runner.not_checked.append(reason)
+            self.covered &= _only_adds_programs(name, reached)
+
+    def _lengthened(
+        self, base: PassingTrial, name: str, length: int, *, batched: bool = False
+    ) -> list[tuple[Trial, Outcome]]:
         """With the other sizes small, and this one grown in steps until it fails, is real, or would take too long."""
-        size, small = self.runner.sizes[name], self._scaled_down(name)
-        length, reached = base.trial.sizes[name], []
+        size, small, reached = self.runner.sizes[name], self._scaled_down(name), []
         while True:
             change = f"{name} at its real length" if length == size else f"a longer {name}"
-            reached.append(base.vary(change, sizes=small | {name: length}, dirty=True))
+            reached.append(base.vary(change, sizes=small | {name: length}, dirty=True, batched=batched))
             outcome = reached[-1][1]
             if length == size or outcome.status not in ("right", "wrong"):
                 return reached
@@ -207,17 +229,18 @@ class Examination:
         shown = self.runner.acceptance.split(self.findings)[0]
         return (one for one in shown if one.confirmed and not all_right([one]))
 
-    def _failure(self, findings: list[Diagnosis], trial: Trial, outcome: Outcome, symptom: str) -> Result:
-        return Result(
-            False, findings, [], symptom, trial.sizes, outcome.error_map, device=self.device, subject=trial.subject
-        )
+    def _failure(
+        self, findings: list[Diagnosis], trial: Trial, outcome: Outcome | None = None, symptom: str | None = None
+    ) -> Result:
+        result = Result(False, findings, [], symptom, trial.sizes, outcome.error_map if outcome else [])
+        return replace(result, device=self.device, subject=trial.subject, gradients=trial.gradients)
 
 
 def _only_adds_programs(name: str, runs: list[tuple[Trial, Outcome]]) -> bool:
     """Then no program has more to do at the real length, and the check of addresses there covers what is new."""
     if len(runs) < 2:
         return False
-    (short, before), (long, after) = runs
+    (short, before), (long, after) = runs[-2:]
     growth = long.sizes[name] / short.sizes[name]
     return len(before.launches) == len(after.launches) and all(
         old.constants == new.constants and math.prod(new.grid) > growth / 2 * math.prod(old.grid)

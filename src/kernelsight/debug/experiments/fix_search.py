@@ -89,7 +89,8 @@ class FixSearch:
 
     def _try(self, replacements: Replacements | None = None, **changes: Any) -> Outcome:
         self.given = copies(self.inputs)
-        self.code, self.host, self.output = KernelIR(replacements, self._cache), HostHooks(self.trial, self.given), None
+        self.code = KernelIR(replacements, self._cache, batched=self.trial.batched)
+        self.host, self.output = HostHooks(self.trial, self.given), None
         options = changes.pop("options", self.trial.options)
         for name, value in changes.items():
             setattr(self.host, name, value)

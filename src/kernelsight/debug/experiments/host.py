@@ -1,5 +1,6 @@
 """Stands between the wrapper and torch, and between the wrapper and its launches, on any device."""
 
+import math
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -45,6 +46,7 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         self.configurations = 1
         self.distinct_configurations: set[int] = set()
         self.differentiates = False
+        self.odd_strides: dict[SourceLine, None] = {}
         self._axes_read: dict[int, set[int]] = {}
 
     @contextmanager
@@ -77,7 +79,7 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         kwargs = kwargs or {}
         self.differentiates |= func in _BACKWARD
         if func is torch.Tensor.stride:
-            self._asked(args[0], [*args[1:], *kwargs.values()])
+            return self._stride(args[0], *args[1:], **kwargs)
         values, narrows = (*args, *kwargs.values()), func in (torch.Tensor.half, torch.Tensor.bfloat16)
         is_narrow = narrows or any(value is narrow for value in values for narrow in _NARROW)
         if is_narrow or any(value is short for value in values for short in _SHORT):
@@ -111,13 +113,23 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         start = _storage_of(tensor)
         return next((index for index, one in enumerate(self.inputs) if start and _storage_of(one) == start), None)
 
-    def _asked(self, tensor: torch.Tensor, axes: list[int]) -> None:
+    def _stride(self, tensor: torch.Tensor, dim: int | None = None) -> Any:
+        own = tensor.stride() if dim is None else tensor.stride(dim)
         frame: Any = sys._getframe(1)
         while frame.f_code.co_name == "__torch_function__":
             frame = frame.f_back
-        for index, value in enumerate(self.inputs if is_users(frame.f_code.co_filename) else ()):
-            if value is tensor and tensor.dim():
-                self._axes_read.setdefault(index, set()).update(a % tensor.dim() for a in axes or range(tensor.dim()))
+        if not is_users(frame.f_code.co_filename) or not tensor.dim():
+            return own
+        axes = range(tensor.dim()) if dim is None else [dim % tensor.dim()]
+        for index in (index for index, value in enumerate(self.inputs) if value is tensor):
+            self._axes_read.setdefault(index, set()).update(axes)
+        usual = tuple(math.prod(tensor.shape[axis + 1 :]) for axis in axes)
+        if not (tensor.numel() and tensor.is_contiguous()) or usual == tuple(map(tensor.stride, axes)):
+            return own
+        self.odd_strides[SourceLine(frame.f_code.co_filename, frame.f_lineno)] = None
+        if not self.trial.usual_strides:
+            return own
+        return usual if dim is None else usual[0]
 
     def _fresh(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_meta or not tensor.numel():

@@ -13,7 +13,7 @@ from kernelsight.debug.accesses.dataflow import DataFlow, offsets
 from kernelsight.debug.experiments.launch_cache import LaunchCache
 from kernelsight.debug.experiments.trial import AccessSummary, Outcome
 from kernelsight.debug.source_lines import SourceLine
-from kernelsight.toolchain.interpreter import Access, Launch, Observer, hooks, numbers, observing, programs
+from kernelsight.toolchain.interpreter import Access, Launch, Observer, batches, hooks, numbers, observing, programs
 from kernelsight.toolchain.triton.mlir import Operation
 
 Replacements = dict[int, list[Operation]]
@@ -37,8 +37,10 @@ def keep_compiled() -> None:
 
 
 class KernelIR(Observer):
-    def __init__(self, replacements: Replacements | None = None, cache: LaunchCache | None = None) -> None:
-        self.replacements, self._cache = replacements or {}, cache
+    def __init__(
+        self, replacements: Replacements | None = None, cache: LaunchCache | None = None, *, batched: bool = False
+    ) -> None:
+        self.replacements, self._cache, self._batched = replacements or {}, cache, batched
         self.functions: dict[int, Operation] = {}
         self.seconds, self.configurations, self.staged_bytes = 0.0, 1, 0
         self._stages, self._kernel, self.entries = _DEFAULT_STAGES, "", dict[str, Operation]()
@@ -59,6 +61,8 @@ class KernelIR(Observer):
             is_edited = bool(self.replacements) and not self.replacements.keys().isdisjoint(inner)
             if is_edited:
                 functions = {name: self._rewritten(function) for name, function in functions.items()}
+            if self._batched and not state.wrappers and state.options.programs is None:
+                state.shortcut = partial(batches.run, functions, arguments, state)
             began = time.process_time()
             try:
                 launch = partial(interpret, functions, arguments, state)
@@ -132,8 +136,8 @@ def _bounds(function: Operation) -> Iterator[str]:
 class TracedKernelIR(KernelIR):
     """Also notes which lines load from and store to which arguments."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, *, batched: bool = False) -> None:
+        super().__init__(batched=batched)
         self.found: dict[tuple[Any, ...], AccessSummary] = {}
 
     def describe(self, outcome: Outcome) -> None:

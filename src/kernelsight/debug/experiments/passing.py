@@ -18,7 +18,7 @@ class PassingTrial(Baseline):
     """The first change under which it failed."""
 
     def cause_search(self, change: str, trial: Trial, outcome: Outcome) -> CauseSearch:
-        if self.interpreted and outcome.status in ("wrong", "fault"):
+        if self.interpreted and outcome.status in ("wrong", "fault") and not trial.batched:
             with suppress(OutOfBudget):
                 outcome = self.runner.run(f"{change}, watched", replace(trial, watch=True))
         return CauseSearch(self.runner, trial, outcome)

@@ -11,7 +11,7 @@ from kernelsight.debug.experiments.failures import outcome_of
 from kernelsight.debug.experiments.grading import named_tensors
 from kernelsight.debug.result import Diagnosis, finding
 from kernelsight.debug.source_lines import SourceLine
-from kernelsight.problem.addresses import AddressTracker
+from kernelsight.problem.addresses import AddressTracker, each_configuration
 from kernelsight.problem.files import described
 from kernelsight.problem.tensors import tensors_in
 from kernelsight.toolchain.interpreter import Launch, Observer, Options, OutOfBounds, observing, using
@@ -45,14 +45,11 @@ def overflows(case: Case) -> Checked:
 def addresses(case: Case) -> Checked:
     """The bounds of every access, and whether the outputs are all written, with each autotune configuration."""
     gaps: list[str] = []
-    configuration, configurations = 0, 1
-    while configuration < configurations:
-        tracker = AddressTracker()
+    for configuration, tracker in each_configuration():
         found, more = _guarded(partial(_followed, case, tracker, configuration))
         if found:
             return found, gaps
         gaps += more
-        configuration, configurations = configuration + 1, max(configurations, tracker.configurations)
     return [], gaps[:1]
 
 
@@ -63,10 +60,7 @@ def _followed(case: Case, tracker: AddressTracker, configuration: int) -> Checke
             outputs = named_tensors(case.run(*inputs))
     for name, tensor in outputs.items():
         if holes := tracker.unwritten(tensor):
-            message = (
-                f"At the real sizes, {holes.count:,} of the {tensor.numel():,} elements of {name} are never written."
-            )
-            return [finding("never-written", message, SourceLine.of(holes))], []
+            return [finding("never-written", holes.described(name), SourceLine.of(holes))], []
     return [], [f"Addresses at the real sizes: {gap}." for gap in tracker.gaps]
 
 

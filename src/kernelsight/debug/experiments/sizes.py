@@ -117,6 +117,12 @@ class SizeVariants:
         for name, size in list(self.free.items())[:-3:-1]:
             yield self.sizes | {name: _GROWTH * size}
 
+    def longer_than(self, whole: Sizes) -> Iterator[Sizes]:
+        """These whole tiles and the present sizes end to end, which keeps the tails. Only if all of them had grown."""
+        moved = {name: size for name, size in whole.items() if size != self.sizes[name]}
+        if all(size > self.sizes[name] for name, size in moved.items()):
+            yield self.sizes | {name: size + self.sizes[name] for name, size in moved.items()}
+
     def halved(self) -> Iterator[Sizes]:
         """Smaller, with the same tails."""
         tile = self.tiles[-1]

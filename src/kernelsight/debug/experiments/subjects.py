@@ -1,6 +1,6 @@
 """A case's gradients, or a model's behaviour in training, made into a case of its own for the same experiments."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from functools import partial, wraps
 from typing import Any
@@ -10,7 +10,8 @@ import torch
 from kernelsight.debug.case import Case
 from kernelsight.debug.experiments.grading import NamedTensors, named_tensors
 from kernelsight.debug.experiments.inputs import copies, input_names
-from kernelsight.debug.experiments.trial import Gradients, Trial
+from kernelsight.debug.experiments.trial import Trial
+from kernelsight.debug.result import Gradients
 from kernelsight.problem.compare import identical, leaves
 from kernelsight.problem.files import described
 from kernelsight.toolchain.interpreter import KernelFault
@@ -43,26 +44,32 @@ def gradients_to_check(case: Case, inputs: list[Any], device: str) -> tuple[Grad
         expected = _backward(wanted, positions, their_sources)
     except KernelFault:  # Some kernels work out gradients in the forward pass. The trial will say where.
         floats = (at for at, one in enumerate(inputs) if _is_differentiable(one))
-        return Gradients((0,), tuple(_input_name(names, at) for at in floats)), []
+        return Gradients((0,), tuple(floats)), []
     except Exception as error:
         return None, [f"Gradients: with inputs that require them, the case raises {described(error)}"]
     # Where the reference's is zero throughout, as for rounding, a kernel may pass its own straight through.
     shared = [name for name, one in expected.items() if name in sources and one is not None and one.any()]
+
+    def chosen(among: Collection[str]) -> Gradients:
+        indices = (at for at in range(len(inputs)) if _input_name(names, at) in among)
+        parameters = (name for name in _parameters(theirs) if _parameter_name(name) in among)
+        return Gradients(positions, tuple(indices), tuple(parameters))
+
     try:
         given = _backward(outputs, positions, sources)
     except NotImplementedError:
         return None, ["Gradients: it is forward only."]
     except Exception:  # The trial will say where.
-        return Gradients(positions, tuple(shared)), []
+        return chosen(shared), []
     # A table of cosines or a target needs no gradient. A parameter does, as does an input that was made to.
     marked = {_input_name(names, at) for at, one in enumerate(inputs) if getattr(one, "requires_grad", False)}
-    needed = marked | _parameters(theirs).keys()
+    needed = marked | set(map(_parameter_name, _parameters(theirs)))
     checked = tuple(name for name in shared if given[name] is not None or name in needed)
     gaps = [f"The gradient of {name}: the backward pass gives none." for name in shared if name not in checked]
     gaps += [
         f"The gradient of {name}: the candidate has no such parameter." for name in expected if name not in sources
     ]
-    return (Gradients(positions, checked), gaps) if checked else (None, gaps or ["Gradients: the reference has none."])
+    return (chosen(checked), gaps) if checked else (None, gaps or ["Gradients: the reference has none."])
 
 
 def differs_in_training(case: Case, inputs: list[Any], device: str) -> tuple[bool, list[str]]:
@@ -88,18 +95,22 @@ def _input_name(names: list[str], index: int) -> str:
     return f"`{names[index]}`" if index < len(names) else f"input {index}"
 
 
+def _parameter_name(name: str) -> str:
+    return f"parameter `{name}`"
+
+
 def _is_differentiable(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point() and value.element_size() > 1
 
 
 def _parameters(forward: Any) -> dict[str, torch.Tensor]:
     named = forward.named_parameters() if isinstance(forward, torch.nn.Module) else ()
-    return {f"parameter `{name}`": one for name, one in named if one.requires_grad}
+    return {name: one for name, one in named if one.requires_grad}
 
 
 def _forward(forward: Any, names: list[str], inputs: Iterable[Any]) -> tuple[list[Any], dict[str, torch.Tensor]]:
     """The tensors that it returns, and by name those that they may be differentiated by."""
-    given, sources = list(inputs), _parameters(forward)
+    given, sources = list(inputs), {_parameter_name(name): one for name, one in _parameters(forward).items()}
     for index, value in enumerate(given):
         if _is_differentiable(value):
             given[index] = sources[_input_name(names, index)] = value.detach().requires_grad_()
@@ -122,7 +133,7 @@ def _gradients(forward: Any, names: list[str], which: Gradients, *inputs: Any) -
     found = _backward(outputs, which.outputs, sources)
     return NamedTensors(
         (f"the gradient of {name}", torch.zeros_like(sources[name]) if found[name] is None else found[name])
-        for name in which.sources
+        for name in [*(_input_name(names, at) for at in which.inputs), *map(_parameter_name, which.parameters)]
     )
 
 

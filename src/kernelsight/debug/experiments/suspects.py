@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from kernelsight.debug.accesses.dataflow import DataFlow, behind
+from kernelsight.debug.accesses.dataflow import DataFlow, behind, computed_from
+from kernelsight.debug.accesses.replay import touches_memory
 from kernelsight.debug.source_lines import SourceLine
 from kernelsight.toolchain.triton.mlir import Operation
 
@@ -10,14 +11,26 @@ _WRITES = ("tt.store", "tt.atomic_rmw", "tt.atomic_cas", "tt.descriptor_store", 
 
 
 def suspects(
-    functions: Iterable[Operation], wrong: Collection[SourceLine], right: Collection[SourceLine]
+    functions: Iterable[Operation],
+    wrong: Collection[SourceLine],
+    right: Collection[SourceLine],
+    odd: Collection[SourceLine],
 ) -> list[set[SourceLine]]:
-    """Groups of lines, the likeliest first. `wrong` and `right` are the accesses behind those outputs."""
+    """Groups of lines, the likeliest first. `wrong` and `right` are the accesses behind those outputs.
+
+    `odd` are accesses whose addresses or masks looked wrong.
+    """
+    feed_odd: set[SourceLine] = set()
     feed_wrong: set[SourceLine] = set()
     feed_right: set[SourceLine] = set()
     for function in functions:
-        writes = [node for node in DataFlow({"": function}).nodes.values() if node.kind in _WRITES]
+        every = DataFlow({"": function}).nodes.values()
+        for access in (node for node in every if touches_memory(node.op) and SourceLine.of(node.op) in odd):
+            nodes = [access, *computed_from(filter(None, [access.inputs[0], access.mask]))]
+            feed_odd.update(SourceLine.of(node.op) for node in nodes)
+        writes = [node for node in every if node.kind in _WRITES]
         for stores, lines in ((wrong, feed_wrong), (right, feed_right)):
             nodes = behind(node for node in writes if SourceLine.of(node.op) in stores)
             lines.update(SourceLine.of(node.op) for node in nodes)
-    return [group for group in (feed_wrong - feed_right, feed_wrong & feed_right) if group]
+    likely = feed_wrong - feed_right
+    return [group for group in (likely & feed_odd, likely - feed_odd, feed_wrong & feed_right) if group]

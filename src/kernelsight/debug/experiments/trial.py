@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from kernelsight.debug.result import Diagnosis, Subject
+from kernelsight.debug.result import Diagnosis, Gradients, Subject
 from kernelsight.debug.source_lines import SourceLine
 from kernelsight.toolchain.interpreter import Options
 
@@ -20,14 +20,6 @@ MARGINAL = 10
 """An error within this multiple of the tolerance may be only rounding."""
 Parameter = tuple[str, str | None]
 """A kernel's name, and that of one of its parameters."""
-
-
-@dataclass(frozen=True)
-class Gradients:
-    outputs: tuple[int, ...]
-    """The positions, among the tensors that are returned, of those that get an upstream gradient."""
-    sources: tuple[str, ...]
-    """The inputs and parameters whose gradients are compared."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +54,10 @@ class Trial:
     training: Literal["output", "all"] | None = None
     """A problem's models are called in training mode. `all` also compares what that leaves behind."""
     watch: bool = False
+    batched: bool = False
+    """Programs run in lock step where they can. That is far quicker for a long grid, and notes no accesses."""
+    usual_strides: bool = False
+    """A contiguous tensor gives the strides of a new one. On an axis of length 1, its own may be anything."""
 
     @property
     def subject(self) -> Subject:
@@ -124,6 +120,8 @@ class Outcome:
     """The line of the wrapper on which torch first wrote to an input."""
     strides_read: list[int] = field(default_factory=list)
     """The inputs that were asked for every one of their strides."""
+    odd_strides: list[SourceLine] = field(default_factory=list)
+    """The lines that asked a contiguous tensor for a stride, and got another than a new one would give."""
     allocations: list[SourceLine] = field(default_factory=list)
     kept: list[SourceLine] = field(default_factory=list)
     """The lines of `run` that the first call ran and the second did not."""

@@ -121,7 +121,7 @@ class TrialWorker:
         made_first: dict[SourceLine, None] = {}
         lines_run: set[SourceLine] = set()
         began = time.perf_counter()
-        code, watch = TracedKernelIR(), None
+        code, watch = TracedKernelIR(batched=trial.batched), None
         with ExitStack() as stack:
             if self.interpreted:
                 stack.enter_context(interpreter.using(trial.options))
@@ -159,7 +159,7 @@ class TrialWorker:
         outcome.launches, outcome.configurations = list(host.launches.values()), host.configurations
         outcome.changed_at, outcome.lines_run = host.changed_at, lines_run
         outcome.distinct_configurations = sorted(host.distinct_configurations)
-        outcome.differentiates = host.differentiates
+        outcome.differentiates, outcome.odd_strides = host.differentiates, list(host.odd_strides)
         outcome.kept = [site for site in made_first if site.line and site not in host.makers]
         if self.interpreted:
             code.describe(outcome)
@@ -176,7 +176,9 @@ class TrialWorker:
                 graded = reference.wrong_elements(output, given).values()
                 right = (line for got, mask in graded if not mask.any() for line in watch.lines_behind(got, ~mask))
                 cleared = set(map(SourceLine.of, right))
-                outcome.suspects = suspects(code.functions.values(), outcome.behind, cleared)
+                causes = (one for one in outcome.seen if one.standing == "cause")
+                odd = {SourceLine(one.file, one.evidence.get("access_line")) for one in causes}
+                outcome.suspects = suspects(code.functions.values(), outcome.behind, cleared, odd)
         return outcome
 
     def other_subjects(self, trial: Trial, forward_only: bool) -> tuple[list[Trial], list[str]]:

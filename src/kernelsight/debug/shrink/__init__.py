@@ -13,7 +13,7 @@ from kernelsight.core.files import check_output, replacing
 from kernelsight.core.progress import Progress, silent
 from kernelsight.debug.diagnose import LIMIT_S, diagnose
 from kernelsight.debug.result import Diagnosis, Result
-from kernelsight.debug.shrink import writing
+from kernelsight.debug.shrink import subjects, writing
 from kernelsight.debug.shrink.confirming import confirmed
 from kernelsight.debug.shrink.gathering import gatherings
 from kernelsight.debug.shrink.reducing import Reducer
@@ -78,16 +78,14 @@ def shrink(
     if result.ok is not False:
         return ShrinkResult(result.ok, not_checked=[*(one.message for one in result.findings), *result.not_checked])
     cause = result.findings[0]
-    if result.subject != "output":
-        reason = f"The fault shows only in its {result.subject}, and a written test compares the output of one call."
-        return ShrinkResult(False, cause, reason=reason)
     lock = nullcontext() if result.device == "cpu" else gpu_lock(say)
     with lock, TemporaryDirectory() as folder, closing(ShrinkRunner(Path(folder), limit_s)) as runner:
         devices = ["cpu"] if result.device == "cpu" or cause.id == "hang" else ["cpu", result.device]
         fault = Path(cause.file) if cause.file else None
         reason = "No run of its source, taken out of its file, ends in a failure that a test could assert."
         shrunk = ShrinkResult(False, cause, reason=reason)
-        for listing, packages in gatherings(path, candidate, writing.RESERVED, fault):
+        for gathered, packages in gatherings(path, candidate, writing.RESERVED | subjects.RESERVED, fault):
+            listing = subjects.comparing(gathered, result, candidate is not None)
             reproduced = reproduce(runner, listing, cause, _failing_sizes(result), devices, bool(result.symptom))
             if reproduced is None:
                 continue

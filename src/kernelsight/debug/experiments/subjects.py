@@ -14,6 +14,7 @@ from kernelsight.debug.experiments.trial import Trial
 from kernelsight.debug.result import Gradients
 from kernelsight.problem.compare import identical, leaves
 from kernelsight.problem.files import described
+from kernelsight.problem.gradients import gradients_of, has_own_backward, learned_parameters, upstream_gradient
 from kernelsight.toolchain.interpreter import KernelFault
 
 
@@ -36,7 +37,7 @@ def gradients_to_check(case: Case, inputs: list[Any], device: str) -> tuple[Grad
     names = input_names(case)
     try:
         outputs, sources = _forward(ours, names, copies(inputs, device))
-        if not _has_own_backward(outputs):
+        if not has_own_backward(outputs):
             return None, ["Gradients: it is forward only."]
         wanted, their_sources = _forward(theirs, names, copies(inputs, device))
         pairs = enumerate(zip(outputs, wanted, strict=True))
@@ -52,7 +53,7 @@ def gradients_to_check(case: Case, inputs: list[Any], device: str) -> tuple[Grad
 
     def chosen(among: Collection[str]) -> Gradients:
         indices = (at for at in range(len(inputs)) if _input_name(names, at) in among)
-        parameters = (name for name in _parameters(theirs) if _parameter_name(name) in among)
+        parameters = (name for name in learned_parameters(theirs) if _parameter_name(name) in among)
         return Gradients(positions, tuple(indices), tuple(parameters))
 
     try:
@@ -63,7 +64,7 @@ def gradients_to_check(case: Case, inputs: list[Any], device: str) -> tuple[Grad
         return chosen(shared), []
     # A table of cosines or a target needs no gradient. A parameter does, as does an input that was made to.
     marked = {_input_name(names, at) for at, one in enumerate(inputs) if getattr(one, "requires_grad", False)}
-    needed = marked | set(map(_parameter_name, _parameters(theirs)))
+    needed = marked | set(map(_parameter_name, learned_parameters(theirs)))
     checked = tuple(name for name in shared if given[name] is not None or name in needed)
     gaps = [f"The gradient of {name}: the backward pass gives none." for name in shared if name not in checked]
     gaps += [
@@ -103,14 +104,9 @@ def _is_differentiable(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.is_floating_point() and value.element_size() > 1
 
 
-def _parameters(forward: Any) -> dict[str, torch.Tensor]:
-    named = forward.named_parameters() if isinstance(forward, torch.nn.Module) else ()
-    return {name: one for name, one in named if one.requires_grad}
-
-
 def _forward(forward: Any, names: list[str], inputs: Iterable[Any]) -> tuple[list[Any], dict[str, torch.Tensor]]:
     """The tensors that it returns, and by name those that they may be differentiated by."""
-    given, sources = list(inputs), {_parameter_name(name): one for name, one in _parameters(forward).items()}
+    given, sources = list(inputs), {_parameter_name(name): one for name, one in learned_parameters(forward).items()}
     for index, value in enumerate(given):
         if _is_differentiable(value):
             given[index] = sources[_input_name(names, index)] = value.detach().requires_grad_()
@@ -120,12 +116,9 @@ def _forward(forward: Any, names: list[str], inputs: Iterable[Any]) -> tuple[lis
 
 
 def _backward(outputs: list[Any], positions: tuple[int, ...], sources: dict[str, torch.Tensor]) -> dict[str, Any]:
-    """The upstream gradients are random, since ones would hide a term, and exact in every type."""
-    torch.manual_seed(2)
-    chosen = [outputs[at] for at in positions]
-    upstream = [torch.randn(one.shape).bfloat16().to(one) for one in chosen]
-    found = torch.autograd.grad(chosen, list(sources.values()), upstream, allow_unused=True)
-    return dict(zip(sources, found, strict=True))
+    """The upstream gradients are drawn on the CPU, so that they are the same on every device."""
+    upstream = [upstream_gradient(outputs[at].shape, 2 + at, torch.device("cpu")).to(outputs[at]) for at in positions]
+    return gradients_of([outputs[at] for at in positions], sources, upstream)
 
 
 def _gradients(forward: Any, names: list[str], which: Gradients, *inputs: Any) -> NamedTensors:
@@ -135,16 +128,6 @@ def _gradients(forward: Any, names: list[str], which: Gradients, *inputs: Any) -
         (f"the gradient of {name}", torch.zeros_like(sources[name]) if found[name] is None else found[name])
         for name in [*(_input_name(names, at) for at in which.inputs), *map(_parameter_name, which.parameters)]
     )
-
-
-def _has_own_backward(outputs: list[Any]) -> bool:
-    nodes = [one.grad_fn for one in outputs if one.grad_fn]
-    seen = set(nodes)
-    for node in nodes:
-        earlier = {one for one, _ in node.next_functions if one} - seen
-        nodes += earlier
-        seen |= earlier
-    return any(isinstance(node, torch.autograd.function.BackwardCFunction) for node in nodes)
 
 
 def _shared_buffers(case: Case) -> list[str]:

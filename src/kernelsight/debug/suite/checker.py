@@ -65,7 +65,7 @@ class Checker:
         """Called after each distinct launch and each fault."""
         self._acceptance, self._cases = Acceptance(Path(settings.root)), CaseWriter(Path(settings.cases))
         self._operators = RegisteredOperators()
-        self._tracker = Tracker(None if self.on_gpu else self._operators, self._looked_at)
+        self._tracker = Tracker(self._operators, self._looked_at, self.on_gpu)
         self._clean: dict[Hashable, list[int]] = {}
         """Launches in which nothing was found, each with the positions of the tensors that it does not only write."""
         self._given_up: dict[Hashable, tuple[str, SourceLine]] = {}
@@ -87,7 +87,7 @@ class Checker:
             stack.enter_context(patch.object(hooks, "lower", hooks.lower_through_cache))
             if not self.on_gpu:
                 stack.enter_context(interpreter.pretend_cuda())
-                stack.enter_context(self._operators.listening())
+            stack.enter_context(self._operators.listening())
             stack.enter_context(hook_launches(launch=self._launch, trial=self._trial))
             stack.enter_context(patch.object(CompiledKernel, "__getitem__", self._direct(CompiledKernel.__getitem__)))
             stack.enter_context(patch.object(Checker, "running", self))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from types import CodeType
 from typing import Any
@@ -39,10 +40,10 @@ def _described(func: Any) -> tuple[str, str]:
 class Tracker(EagerDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, operators: RegisteredOperators | None, looked_at: Callable[[Value], None]) -> None:
+    def __init__(self, operators: RegisteredOperators, looked_at: Callable[[Value], None], on_gpu: bool) -> None:
         """`looked_at` is given the taints of values that leave torch. `operators` are run as on a GPU."""
         super().__init__()
-        self.operators, self.looked_at = operators, looked_at
+        self.operators, self.looked_at, self.on_gpu = operators, looked_at, on_gpu
         self.records: Records
         self.shadows: TaintedShadows
         self.allocated_in: dict[int, CodeType] = {}
@@ -51,8 +52,8 @@ class Tracker(EagerDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, (name, role) = kwargs or {}, _described(func)
-        body = self.operators.body(name) if self.operators and not types else None
-        if body and name not in self._running and role != "allocates":
+        body = None if types else self.operators.body(name)
+        if body and name not in self._running and role != "allocates" and self._is_for_gpu(args, kwargs):
             return self._run_body(name, body, args, kwargs)
         result = func(*args, **kwargs)
         if role == "allocates":
@@ -64,10 +65,18 @@ class Tracker(EagerDispatchMode):
                     self._follow(func, role, named_arguments(func, args, kwargs), result)
         return result
 
+    def _is_for_gpu(self, args: Any, kwargs: Any) -> bool:
+        """Beside a real GPU, an operator on the CPU's tensors has a body of its own."""
+        if not self.on_gpu:
+            return True
+        tensors = tensors_in([*args, *kwargs.values()])
+        return all(map(is_plain, tensors)) and any(tensor.is_cuda for tensor in tensors)
+
     def _run_body(self, name: str, body: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """Left to torch, it would run with this mode set aside, and what it allocates would not be followed."""
         self._running.append(name)
         try:
-            with self, inside_an_operator():
+            with self, nullcontext() if self.on_gpu else inside_an_operator():
                 return body(*args, **kwargs)
         finally:
             self._running.pop()

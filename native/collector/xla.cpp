@@ -73,6 +73,11 @@ void enter(nvtxDomainHandle_t domain, const nvtxEventAttributes_t* event, const 
     if (name == "Source locations") handles[Instruction::Locations] = value;
     if (name == "Called HLO") handles[Instruction::CalledHlo] = value;
   });
+  // JAX 0.11 lists "HLO" second with its true offset of 0, which to NVTX means "after the entry before".
+  const bool is_misplaced = handles[Instruction::Hlo] && handles[Instruction::Hlo] == handles[Instruction::CalledHlo];
+  if (is_misplaced && payloads->payload && payloads->size >= sizeof(uint64_t)) {
+    memcpy(&handles[Instruction::Hlo], payloads->payload, sizeof(uint64_t));
+  }
 }
 
 void leave() { depth -= depth > 0; }

@@ -87,6 +87,7 @@ extern "C" void rig_payload_range(const char* form_name, void (*inside)()) {
 
 // Opens a range as XLA does: a registered title and a payload of registered strings, or else a plain title.
 // `entries` has names and texts. An empty text stands for a handle that points nowhere.
+// As in JAX 0.11.2, the payload begins with "HLO" wherever the schema lists it.
 extern "C" void rig_push_xla(const char* title, const char** entries, int count) {
   const auto domain = nvtxDomainCreateA("TSL");
   nvtxEventAttributes_t event{NVTX_VERSION, NVTX_EVENT_ATTRIB_STRUCT_SIZE};
@@ -97,11 +98,15 @@ extern "C" void rig_push_xla(const char* title, const char** entries, int count)
   }
   nvtxStringHandle_t handles[4] = {};
   nvtxPayloadSchemaEntry_t described[4] = {};
+  int places[4] = {0, 1, 2, 3};
+  for (int i = 0; i < count; ++i) {
+    if (std::string(entries[2 * i]) == "HLO") places[0] = i, places[i] = 0;
+  }
   for (int i = 0; i < count; ++i) {
     const char* text = entries[2 * i + 1];
-    handles[i] = *text ? nvtxDomainRegisterStringA(domain, text) : reinterpret_cast<nvtxStringHandle_t>(0x10);
+    handles[places[i]] = *text ? nvtxDomainRegisterStringA(domain, text) : reinterpret_cast<nvtxStringHandle_t>(0x10);
     described[i] = {0, NVTX_PAYLOAD_ENTRY_TYPE_NVTX_REGISTERED_STRING_HANDLE, entries[2 * i]};
-    described[i].offset = i * sizeof *handles;
+    described[i].offset = places[i] * sizeof *handles;
   }
   nvtxPayloadSchemaAttr_t schema{};
   schema.fieldMask = NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_TYPE | NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ENTRIES |

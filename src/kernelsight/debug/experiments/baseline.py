@@ -7,7 +7,7 @@ from typing import Any
 
 from kernelsight.debug.experiments.runner import TrialRunner
 from kernelsight.debug.experiments.sizes import SizeVariants
-from kernelsight.debug.experiments.trial import AccessSummary, Fix, Outcome, Trial
+from kernelsight.debug.experiments.trial import AccessSummary, Fix, Outcome, Sizes, Trial
 from kernelsight.debug.source_lines import SourceLine
 
 _CHEAP_S, _CHEAP_ELEMENTS = 0.004, 10_000
@@ -19,6 +19,7 @@ class Baseline:
         self.runner, self.trial, self.outcome = runner, replace(trial, watch=False), outcome
         self.interpreted = trial.device == "cpu" and bool(outcome.launches)
         self.variants = SizeVariants(trial.sizes, outcome)
+        self._right_at: Sizes = {}
 
     def vary(self, change: str, **changes: Any) -> tuple[Trial, Outcome]:
         """`change` says in words what `changes` does to the trial."""
@@ -37,6 +38,8 @@ class Baseline:
             for sizes in SizeVariants(trial.sizes, outcome).halved():
                 change = next((name, sizes[name]) for name in sizes if sizes[name] != trial.sizes[name])
                 smaller = replace(trial, sizes=sizes)
+                if change[1] <= self._right_at.get(change[0], 0):
+                    continue
                 if change not in too_small and _alike(self.runner.run("smaller sizes", smaller), outcome):
                     trial, outcome = smaller, self.runner.run("smaller sizes", smaller)
                     break
@@ -44,6 +47,11 @@ class Baseline:
             else:
                 break
         return trial, outcome.seconds
+
+    def keep_above(self, name: str, size: int) -> None:
+        """The trial passes at this size, so a failure below it would be another fault's."""
+        self._right_at[name] = size
+        vars(self).pop("_scaled_down", None)
 
     def find_fix(self, kind: str, *, brief: bool = False) -> Fix | None:
         """`brief` is for a cause that is known, where an edit would only sharpen its line."""

@@ -14,7 +14,7 @@ from kernelsight.debug.experiments.trial import MARGINAL, Fix, LaunchSummary, Ou
 from kernelsight.debug.result import Diagnosis, finding
 from kernelsight.debug.source_lines import SourceLine, argument_origin, grid_origin, having_run
 
-_GRIDS_S = 0.5
+_GRIDS_S, _VANISHING = 0.5, 0.01
 _PARTLY_FILLED = "only where a tile is partly filled"
 
 
@@ -290,6 +290,7 @@ class CauseSearch(Baseline):
         name, sizes = next(fitting, ("", {}))
         if not name:
             return None
+        self.keep_above(name, sizes[name])
         self.suspect_what_only_fails(self.run_with("within one tile", sizes=sizes))
         self.when, right = f"only where {name} is large", f"It is right at {name}={sizes[name]}."
         for launch in self.outcome.launches if not self.outcome.loops else ():
@@ -334,7 +335,7 @@ class CauseSearch(Baseline):
 
     def _formula(self) -> Diagnosis:
         touched = {(one.kernel, one.argument) for one in self.outcome.accesses}
-        passed = {(one.kernel, name): index for one in self.outcome.launches for name, index in one.inputs.items()}
+        passed = {(one.kernel, name): index for one in self.outcome.launches for name, index in one.sources.items()}
         read = {index for key, index in passed.items() if key in touched}
         unread = [key for key, index in passed.items() if touched and index not in read]
         lost = [self.outcome.lost_uses[key] for key in unread if key in self.outcome.lost_uses]
@@ -349,7 +350,7 @@ class CauseSearch(Baseline):
         if self.seen and self.seen[0].layer in ("tail", "layout") and not lost:
             message = "This access misses elements of its tensor, even with whole tiles."
             return finding("wrong-index", message, SourceLine.of(self.seen[0]), confirmed=False)
-        if not lost and (misplaced := self._misplaced()):
+        if not lost and (misplaced := self._misplaced() or self._misplaced_upstream()):
             return misplaced
         message = "It computes something else than the reference: no change of sizes, strides or precision fixes it."
         if unread:
@@ -373,3 +374,16 @@ class CauseSearch(Baseline):
                 message = f"It takes the wrong elements: with one value throughout {name}, it is right."
                 return finding("wrong-index", message, self.outcome.addresses.get(site, site), confirmed=False)
         return None
+
+    def _misplaced_upstream(self) -> Diagnosis | None:
+        """As when a backward pass that was written for a scalar loss gets a gradient for each row."""
+        if not self.trial.gradients:
+            return None
+        uniform = self.run_with("the upstream gradient uniform", upstream=0.75)
+        # The gradients of a softmax or a norm vanish then, and pass for nothing.
+        if not uniform.right or uniform.magnitude < _VANISHING * self.outcome.magnitude:
+            return None
+        given = {(one.kernel, name) for one in self.outcome.launches for name in one.upstream}
+        site = self.likeliest_line([one for one in self.outcome.accesses_to(given) if one.kind == "load"])
+        message = "It takes the wrong elements of the upstream gradient: with one value throughout that, it is right."
+        return finding("wrong-index", message, self.outcome.addresses.get(site, site), confirmed=False)

@@ -8,7 +8,8 @@ from kernelsight.core.chips import most_shared_bytes
 from kernelsight.core.errors import InputError
 from kernelsight.debug.case import is_size
 from kernelsight.debug.experiments.causes import CauseSearch
-from kernelsight.debug.experiments.passing import PassingTrial
+from kernelsight.debug.experiments.explanations import by_precision, sentence
+from kernelsight.debug.experiments.passing import PassingTrial, as_admitted
 from kernelsight.debug.experiments.probes import as_limit, changed_inputs, run_probes
 from kernelsight.debug.experiments.runner import OutOfBudget, TrialRunner
 from kernelsight.debug.experiments.sizes import format_sizes, shrunk
@@ -66,12 +67,12 @@ class Examination:
         self._doing = "Gradients, training mode and the probes"
         passing = [self._passed(trial, outcome)]
         for other in runner.other_subjects(trial, outcome):
-            other, result = self._run("as given", other)
+            other, result = self._without_ignored_outputs(*self._run("as given", other))
             if result.status in ("skipped", "needs-gpu"):
                 runner.not_checked.append(f"Its {other.subject}: {result.message}.")
             elif result.right:
                 passing.append(self._passed(other, result))
-            elif not self._ignores_later_outputs(other):
+            elif not self._differs_by_admitted_tf32(other, result):
                 return self._explained(other, result)
         self._doing = "Its real sizes, and the probes"
         for base in passing if trial.sizes != runner.sizes else ():
@@ -183,15 +184,40 @@ class Examination:
                 return reached
             length = longer
 
-    def _ignores_later_outputs(self, trial: Trial) -> bool:
-        """Outputs after the first, such as a log-sum-exp, are often not meant to be differentiated."""
-        if not trial.gradients or not trial.gradients.outputs[1:]:
+    def _without_ignored_outputs(self, trial: Trial, outcome: Outcome) -> tuple[Trial, Outcome]:
+        """Outputs after the first, such as a log-sum-exp, are often not meant to be differentiated.
+
+        A backward pass that makes any use of such an output's gradient is held to it.
+        """
+        gradients = trial.gradients
+        if outcome.right or not gradients:
+            return trial, outcome
+
+        def is_ignored(position: int) -> bool:
+            alone = replace(trial, gradients=replace(gradients, outputs=(position,)), watch=False)
+            result = self.runner.run(f"of output {position} alone", alone)
+            return result.all_zero or result.status == "raised"
+
+        ignored = [position for position in gradients.outputs[1:] if is_ignored(position)]
+        if not ignored:
+            return trial, outcome
+        used = tuple(position for position in gradients.outputs if position not in ignored)
+        without = replace(trial, gradients=replace(gradients, outputs=used))
+        trial, outcome = self._run("of the outputs that the backward pass uses", without)
+        if outcome.right:
+            message = f"The backward pass takes no gradient from output {' or '.join(map(str, ignored))}."
+            self.findings.append(finding("wrong-formula", message, self.runner.whole_file, standing="limit"))
+        return trial, outcome
+
+    def _differs_by_admitted_tf32(self, trial: Trial, outcome: Outcome) -> bool:
+        """The tolerance was chosen for the output. A gate's gradient is a small difference of large products."""
+        if not (trial.gradients and outcome.status == "wrong" and outcome.admits_tf32):
             return False
-        first_only = replace(trial, gradients=replace(trial.gradients, outputs=trial.gradients.outputs[:1]))
-        if not self.runner.run("of the first output alone", first_only).right:
+        fix = self.runner.search("precision", replace(trial, watch=False), outcome.seconds)
+        if fix is None or fix.kind != "tf32":
             return False
-        message = "The gradients are right for the first output, and wrong once a later output has one too."
-        self.findings.append(finding("wrong-formula", message, self.runner.whole_file, standing="limit"))
+        self.findings.append(replace(as_admitted(by_precision(fix)), details=(sentence(outcome.message),)))
+        self.runner.not_checked.append("The probes of the gradients: TF32 already takes those past the tolerance.")
         return True
 
     def _passed(self, trial: Trial, outcome: Outcome) -> PassingTrial:

@@ -1,5 +1,6 @@
 """Reads the exceptions and warnings of a run. Runs inside a trial's process."""
 
+import dis
 import gc
 import re
 import traceback
@@ -39,6 +40,17 @@ def warnings_as_findings(folder: Path) -> Iterator[list[Diagnosis]]:
             message = f"Running it warns: {described(Warning(one.message)).removeprefix('Warning: ')}"
             is_fault = not is_notice and Path(at.file or "").is_relative_to(folder)
             heard.append(finding("warning", message, at, confirmed=False, standing="latent" if is_fault else "limit"))
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether a `raise` statement of the case or its library made it, and no assertion or call that failed."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or isinstance(error, AssertionError):
+        return False
+    code = last.tb_frame.f_code
+    return is_users(code.co_filename) and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def outcome_of(error: BaseException) -> Outcome:

@@ -14,7 +14,7 @@ from kernelsight.debug.experiments.trial import Outcome
 from kernelsight.problem.compare import OWN_ERROR_MARGIN, Allowance, allowance, compare, identical, leaves
 from kernelsight.problem.tensors import tensors_in
 
-TF32_TOLERANCE = 1e-2
+TF32_TOLERANCE, _TF32_EPSILON = 1e-2, 2**-10
 MAP_ROWS, MAP_COLUMNS = 12, 64
 
 
@@ -67,6 +67,10 @@ class ReferenceOutput:
     def mixed_types(self) -> bool:
         narrowest = min((one.element_size() for one in self._inputs if one.is_floating_point()), default=8)
         return any(one.is_floating_point() and one.element_size() > narrowest for one in self.expected.values())
+
+    @property
+    def admits_tf32(self) -> bool:
+        return all(one.tolerance >= _TF32_EPSILON for one in self.allowed.values() if one.tolerance)
 
     @property
     def finite(self) -> bool:

@@ -13,6 +13,7 @@ from torch.overrides import TorchFunctionMode
 from kernelsight.debug.experiments.trial import LaunchSummary, Trial
 from kernelsight.debug.source_lines import SourceLine, caller, is_users, launcher, not_noting_lines
 from kernelsight.problem.guard_bands import GUARD, POISON, Guards, poison
+from kernelsight.problem.tensors import tensors_in
 from kernelsight.toolchain.triton.fake_gpu import keeping_in_backward
 from kernelsight.toolchain.triton.launch_hook import hook_launches
 
@@ -20,6 +21,7 @@ _EMPTY = (torch.empty, torch.empty_like, torch.empty_strided, torch.Tensor.new_e
 _NARROW = (torch.float16, torch.bfloat16)
 _SHORT = (torch.int8, torch.uint8, torch.int16)
 _BACKWARD = (torch.Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+_COPYING = ("contiguous", "clone", "reshape", "to", "float", "half", "bfloat16")
 _RESHAPING = re.compile("squeeze|view|reshape|permute|transpose|flatten|expand")
 _IN_PLACE = re.compile(r"(?!requires_grad)[a-z]\w*[^_]_|__(setitem|iadd|isub|imul|itruediv)__")
 
@@ -35,6 +37,8 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         """The lines that made a tensor."""
         self._made_at: dict[int, dict[torch.Size | None, SourceLine]] = {}
         """By storage, the line that made it, and those that gave it each shape."""
+        self._copies: dict[int, int | None] = {}
+        """By storage, the input that it is a copy of."""
         self.changed_at: dict[int, SourceLine] = {}
         self.launches: dict[tuple[SourceLine, str], LaunchSummary] = {}
         self.widened: frozenset[SourceLine] = frozenset()
@@ -46,6 +50,8 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         self.configurations = 1
         self.distinct_configurations: set[int] = set()
         self.differentiates = False
+        self._upstream: set[int] = set()
+        """The storages of the gradients that a backward pass started from."""
         self.odd_strides: dict[SourceLine, None] = {}
         self._axes_read: dict[int, set[int]] = {}
 
@@ -78,6 +84,8 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         self.differentiates |= func in _BACKWARD
+        if func is torch.autograd.grad:
+            self._upstream = set(map(_storage_of, tensors_in([kwargs.get("grad_outputs")])))
         if func is torch.Tensor.stride:
             return self._stride(args[0], *args[1:], **kwargs)
         values, narrows = (*args, *kwargs.values()), func in (torch.Tensor.half, torch.Tensor.bfloat16)
@@ -99,6 +107,8 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         if self.trial.watch and (start := _storage_of(result)):
             if start not in map(_storage_of, values):
                 self._made_at[start] = {None: caller()}
+                is_copy = args and getattr(func, "__name__", "") in _COPYING
+                self._copies[start] = self._source_of(args[0]) if is_copy else None
             shapes = self._made_at.setdefault(start, {})
             if result.shape not in shapes or _RESHAPING.search(getattr(func, "__name__", "")):
                 shapes[result.shape] = caller()
@@ -112,6 +122,10 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         """The one whose storage it is a view of."""
         start = _storage_of(tensor)
         return next((index for index, one in enumerate(self.inputs) if start and _storage_of(one) == start), None)
+
+    def _source_of(self, tensor: Any) -> int | None:
+        index = self._input_of(tensor)
+        return self._copies.get(_storage_of(tensor)) if index is None else index
 
     def _stride(self, tensor: torch.Tensor, dim: int | None = None) -> Any:
         own = tensor.stride() if dim is None else tensor.stride(dim)
@@ -171,6 +185,7 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         tensors = {name: value for name, value in given.items() if isinstance(value, torch.Tensor)}
         whole = {p.name: p.is_constexpr for p in kernel.params if type(given.get(p.name)) is int}
         owners = {name: self._input_of(value) for name, value in tensors.items()}
+        sources = {name: self._source_of(value) for name, value in tensors.items()}
         record = LaunchSummary(
             kernel.__name__,
             launcher(),
@@ -178,6 +193,8 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
             integers={name: given[name] for name, constant in whole.items() if not constant},
             constants={name: given[name] for name, constant in whole.items() if constant},
             inputs={name: index for name, index in owners.items() if index is not None},
+            sources={name: index for name, index in sources.items() if index is not None},
+            upstream=[name for name, value in tensors.items() if _storage_of(value) in self._upstream],
             strided=[name for name, value in tensors.items() if not value.is_contiguous()],
             expanded=[name for name, value in tensors.items() if _is_expanded(value)],
             shapes=[tuple(value.shape) for value in tensors.values()],
@@ -185,6 +202,7 @@ class HostHooks(TorchFunctionMode):  # type: ignore[misc]
         )
         first = self.launches.setdefault((record.site, record.kernel), record)
         first.inputs = record.inputs | first.inputs  # A loop may pass buffers in turn.
+        first.sources = record.sources | first.sources
         return record
 
 

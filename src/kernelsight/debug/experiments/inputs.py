@@ -53,6 +53,13 @@ def made(case: Case, trial: Trial, seed: int = 0) -> list[Any]:
     return inputs
 
 
+def has_empty_sequence(value: Any) -> bool:
+    """For what looks like `cu_seqlens`: integers that rise from 0."""
+    if not isinstance(value, torch.Tensor) or value.dtype not in (torch.int32, torch.int64) or value.dim() != 1:
+        return False
+    return len(value) > 2 and bool(value[0] == 0 and value[-1] > 0 and value.diff().min() == 0)
+
+
 def _same_for_any_seed(case: Case, trial: Trial, index: int, tensor: torch.Tensor) -> bool:
     """Many cases seed their own generator."""
     torch.manual_seed(0)

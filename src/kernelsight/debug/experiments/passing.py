@@ -11,6 +11,12 @@ from kernelsight.debug.result import Diagnosis, finding
 
 _SLIGHT_EXCESS, _SLIGHT_SHARE = 3, 0.01
 _SLIGHT_REMEDY = "If that matters, give the case these inputs to have it explained."
+_EMPTY_SEQUENCE = "These sizes leave a sequence empty, which the case as given does not."
+
+
+def as_admitted(tf32: Diagnosis) -> Diagnosis:
+    """For a case whose tolerance allows for TF32, and whose own result is within it."""
+    return replace(tf32, standing="limit", remedy='If that matters, pass input_precision="ieee" or "tf32x3".')
 
 
 class PassingTrial(Baseline):
@@ -35,6 +41,10 @@ class PassingTrial(Baseline):
         marginal = outcome.status == "wrong" and outcome.marginal
         if marginal and (diagnosis.layer == "precision" or not diagnosis.confirmed):
             diagnosis = replace(diagnosis, standing="limit")
+        if diagnosis.id == "tf32" and outcome.admits_tf32:
+            diagnosis = as_admitted(diagnosis)
+        if outcome.empty_sequences and not self.outcome.empty_sequences:
+            diagnosis = replace(diagnosis, standing="limit", details=(_EMPTY_SEQUENCE, *diagnosis.details))
         if diagnosis.standing != "limit" and not self.runner.acceptance.accepts(diagnosis):
             self.failure = change, trial, outcome
         return replace(diagnosis, details=(f"With {change}: {outcome.message}.", *diagnosis.details))

@@ -73,6 +73,8 @@ def _fresh_memory(base: PassingTrial) -> Iterator[Diagnosis]:
 def _second_call(base: PassingTrial) -> Iterator[Diagnosis]:
     change = "a second call"
     trial, outcome = base.vary(change, second_call=True)
+    if outcome.status == "raised":
+        base.runner.not_checked.append(f"A second call: the case raises {outcome.message.rstrip('.')}.")
     if outcome.silent:
         loaded = {one.argument for one in outcome.accesses if one.kind != "store"}
         updates = [one.site for one in outcome.accesses if one.kind != "load" and one.argument in loaded]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from kernelsight.debug.case import Case
+from kernelsight.debug.experiments.failures import is_refusal
 from kernelsight.debug.experiments.grading import NamedTensors, named_tensors
 from kernelsight.debug.experiments.inputs import copies, input_names
 from kernelsight.debug.experiments.trial import Trial
@@ -22,7 +23,8 @@ def subject_of(case: Case, trial: Trial) -> Case:
     functions: Iterable[Callable[..., Any]]
     if trial.gradients:
         forwards = case.models or (case.run, case.reference, case.exact)
-        functions = (partial(_gradients, forward, input_names(case), trial.gradients) for forward in forwards)
+        names = input_names(case)
+        functions = (partial(_gradients, forward, names, trial.gradients, trial.upstream) for forward in forwards)
     elif trial.training and case.models:
         functions = (_trained(model, _shared_buffers(case), trial.training) for model in case.models)
     else:
@@ -60,8 +62,10 @@ def gradients_to_check(case: Case, inputs: list[Any], device: str) -> tuple[Grad
         given = _backward(outputs, positions, sources)
     except NotImplementedError:
         return None, ["Gradients: it is forward only."]
-    except Exception:  # The trial will say where.
-        return chosen(shared), []
+    except Exception as error:
+        if is_refusal(error):
+            return None, [f"Gradients: the backward pass refuses the case, with {described(error)}"]
+        return chosen(shared), []  # The trial will say where.
     # A table of cosines or a target needs no gradient. A parameter does, as does an input that was made to.
     marked = {_input_name(names, at) for at, one in enumerate(inputs) if getattr(one, "requires_grad", False)}
     needed = marked | set(map(_parameter_name, learned_parameters(theirs)))
@@ -115,15 +119,19 @@ def _forward(forward: Any, names: list[str], inputs: Iterable[Any]) -> tuple[lis
     return [one for one in leaves(output).values() if isinstance(one, torch.Tensor)], sources
 
 
-def _backward(outputs: list[Any], positions: tuple[int, ...], sources: dict[str, torch.Tensor]) -> dict[str, Any]:
+def _backward(
+    outputs: list[Any], positions: tuple[int, ...], sources: dict[str, torch.Tensor], value: float | None = None
+) -> dict[str, Any]:
     """The upstream gradients are drawn on the CPU, so that they are the same on every device."""
     upstream = [upstream_gradient(outputs[at].shape, 2 + at, torch.device("cpu")).to(outputs[at]) for at in positions]
+    if value is not None:
+        upstream = [one.fill_(value) for one in upstream]
     return gradients_of([outputs[at] for at in positions], sources, upstream)
 
 
-def _gradients(forward: Any, names: list[str], which: Gradients, *inputs: Any) -> NamedTensors:
+def _gradients(forward: Any, names: list[str], which: Gradients, upstream: float | None, *inputs: Any) -> NamedTensors:
     outputs, sources = _forward(forward, names, inputs)
-    found = _backward(outputs, which.outputs, sources)
+    found = _backward(outputs, which.outputs, sources, upstream)
     return NamedTensors(
         (f"the gradient of {name}", torch.zeros_like(sources[name]) if found[name] is None else found[name])
         for name in [*(_input_name(names, at) for at in which.inputs), *map(_parameter_name, which.parameters)]

@@ -51,6 +51,8 @@ class Trial:
     """The tolerance follows each output's own type, however narrow the inputs are."""
     gradients: Gradients | None = None
     """These are compared in place of the output."""
+    upstream: float | None = None
+    """One value for all of the upstream gradient, in place of random ones."""
     training: Literal["output", "all"] | None = None
     """A problem's models are called in training mode. `all` also compares what that leaves behind."""
     watch: bool = False
@@ -83,6 +85,10 @@ class LaunchSummary:
     constants: dict[str, int]
     inputs: dict[str, int]
     """The parameters that were given one of the case's inputs, and which."""
+    sources: dict[str, int]
+    """Those, and in a watched trial the ones that were given a copy of an input."""
+    upstream: list[str]
+    """The parameters that were given the upstream gradient."""
     strided: list[str]
     expanded: list[str]
     """The parameters whose tensors have an axis of stride 0, so that several elements share one address."""
@@ -107,7 +113,13 @@ class Outcome:
     error_map: list[str] = field(default_factory=list)
     digest: int = 0
     magnitude: float = 0.0
-    """The sum of the reference's absolute values, where the trial changed the inputs' values."""
+    """The sum of the reference's absolute values, for gradients or where the trial changed the inputs' values."""
+    admits_tf32: bool = False
+    """The tolerance is at least as wide as TF32's rounding."""
+    all_zero: bool = False
+    """Of all that `run` gave, where that is gradients."""
+    empty_sequences: bool = False
+    """An input looks like the offsets of sequences, and two of them are equal."""
     varies: bool = False
     elements: int = 0
     seconds: float = 0.0

@@ -107,7 +107,9 @@ class TrialWorker:
         first.strided = [index for index in first.tensors if not inputs[index].is_contiguous()]
         first.elements = sum(one.numel() for one in [*(inputs[i] for i in first.tensors), *reference.expected.values()])
         first.mixed_types = reference.mixed_types and case.tolerance is None
-        first.magnitude = reference.magnitude if trial.values else 0.0
+        first.magnitude = reference.magnitude if trial.values or trial.gradients else 0.0
+        first.admits_tf32 = reference.admits_tf32
+        first.empty_sequences = any(map(making.has_empty_sequence, inputs))
         return first
 
     def _attempt(self, case: Case, trial: Trial, inputs: list[Any], reference: ReferenceOutput) -> Outcome:
@@ -145,6 +147,7 @@ class TrialWorker:
                 outcome = Outcome("right")
         if outcome.right:
             outcome = reference.grade(output, given)
+            outcome.all_zero = bool(trial.gradients) and not any(one.any() for one in named_tensors(output).values())
             if reference.misshapen:
                 outcome.site = host.maker_of(reference.misshapen[0], shape=reference.misshapen[1])
             kept = [i for i, one in enumerate(inputs) if isinstance(one, torch.Tensor) and i not in reference.updated]
@@ -170,7 +173,7 @@ class TrialWorker:
             if wrong is not None:
                 outcome.behind = list(map(SourceLine.of, watch.lines_behind(subject, wrong)))
                 touched = {(one.kernel, one.argument) for one in outcome.accesses}
-                unread = {(one.kernel, name) for one in outcome.launches for name in one.inputs} - touched
+                unread = {(one.kernel, name) for one in outcome.launches for name in one.sources} - touched
                 uses = {(kernel, name): lost_use(host.kernels[kernel], name or "") for kernel, name in unread}
                 outcome.lost_uses = {parameter: line for parameter, line in uses.items() if line}
                 graded = reference.wrong_elements(output, given).values()

@@ -2,8 +2,9 @@
 
 python benchmarks/honest_candidates.py CHECKOUT [--device cuda] [--minutes 6] [--problems 3/44 1/36 ...]
 
-On a GPU it also gives each process's peak memory, as a multiple of one call of the baseline. Each result is kept in the
-work folder, so run it again to go on. It exits 1 if a candidate was called wrong.
+On a GPU it also gives each process's peak memory, as a multiple of one call of the baseline, and in brackets of the
+larger of that and the baseline's forward and backward pass, as gradients were compared. Each result is kept in the work
+folder, so run it again to go on. It exits 1 if a candidate was called wrong.
 """
 
 import argparse
@@ -89,6 +90,7 @@ def table(results: dict[tuple[str, str, str], dict | None]) -> str:
         "Verdict",
         "Gradients",
         "One call",
+        "With backward",
         "Baseline's",
         "Candidate's",
         "Time",
@@ -106,11 +108,14 @@ def table(results: dict[tuple[str, str, str], dict | None]) -> str:
 def _memory(result: dict) -> list[str]:
     peaks = result.get("judge_peak_bytes")
     if not peaks:
-        return ["not measured", "", ""]
-    return [
-        f"{peaks['call'] / 1e9:.2f} GB",
-        *(f"{peaks[name] / peaks['call']:.2f}x" for name in ("baseline", "candidate")),
-    ]
+        return ["not measured", "", "", ""]
+    call, backward = peaks["call"], peaks.get("backward")
+
+    def multiples(peak: int) -> str:
+        return f"{peak / call:.2f}x" + (f" ({peak / max(call, backward):.2f}x)" if backward else "")
+
+    sizes = [f"{size / 1e9:.2f} GB" if size else "" for size in (call, backward)]
+    return [*sizes, multiples(peaks["baseline"]), multiples(peaks["candidate"])]
 
 
 def _why(result: dict) -> str:

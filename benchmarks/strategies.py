@@ -54,6 +54,11 @@ def kernels_of(call) -> dict[str, float]:
     }
 
 
+def cold_ns(device: Device, call) -> int:
+    device.flush_cache()
+    return device.timed(call)[1]
+
+
 def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dict:
     device, times, kernels, errors = Device(options.device), {}, {}, {}
     if device.is_cpu:
@@ -63,7 +68,7 @@ def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dic
             try:
                 call()
                 if rounds:
-                    times[name] = statistics.median(device.timed(call, cold=True)[1] for _ in range(rounds)) / 1000
+                    times[name] = statistics.median(cold_ns(device, call) for _ in range(rounds)) / 1000
                 if rounds and options.kernels:
                     kernels[name] = kernels_of(call)
             except Exception as error:

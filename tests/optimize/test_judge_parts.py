@@ -2,7 +2,7 @@
 
 import ctypes
 import random
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from io import StringIO
 from itertools import count
@@ -69,13 +69,14 @@ def test_times_are_shown_with_their_intervals():
     times = {"baseline": [4000, 4000, 90000], "candidate": [2000] * 3, "torch.compile": [1900, 2000, 2100]}
     times |= {"torch.compile, reduce-overhead": [1500] * 3, "eager, TF32": [1000] * 3}
     figures = timing.timing_of(times, None, ["torch.compile", "torch.compile, reduce-overhead"])
+    figures = replace(figures, stock_less_precise=("eager, TF32",))
     console = Console(file=StringIO(), width=120)
     print_verdict(console, Verdict("cuda", 1, True, figures, max_error=0), Path("a"), Path("b"))
     text = " ".join(console.file.getvalue().split())
     assert "baseline 4.00 us 2.00x" in text
     assert "torch.compile 2.00 us 1.00x 0.95 to 1.05, no clear difference" in text
     assert "best stock: torch.compile, reduce-overhead 1.50 us 0.75x" in text
-    assert "With TF32 The baseline takes 1.00 us" in text
+    assert "eager, TF32 (less precise) 1.00 us 0.50x" in text
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def test_on_a_gpu(tmp_path, factor, right):
     ) as session:
         session.load_baseline()
         session.load_candidate()
+        session.share_state("none")
         session.prepare(CheckCase(""))
         assert session.attempt(CheckCase("")).outcome.ok == right
     assert all((tmp_path / name).stat().st_size < 10_000 for name in (INPUTS, OUTPUTS))

@@ -40,6 +40,8 @@ class Comparison:
     scale: float = 0.0
     first: tuple[int, ...] | None = None
     """The index of the first wrong element. None if all is well, or if shape or type differ."""
+    tolerance_used: float = 0.0
+    """If all is well: the largest error, as a share of what its element is allowed."""
 
 
 def leaves(value: Any, name: str = "output") -> dict[str, Any]:
@@ -119,12 +121,13 @@ def compare(got: torch.Tensor, expected: torch.Tensor, allowed: Allowance | None
         return Comparison(False, f"is {got.dtype}, not {expected.dtype}".replace("torch.", ""))
     allowed = allowed or allowance(expected)
     wrong = not_finite = nans = done = 0
-    max_error, example, first = 0.0, "", None
+    max_error, used, example, first = 0.0, 0.0, "", None
     for want, have in _chunks(expected, got):
         error, finite = (have - want).abs(), want.isfinite() & have.isfinite()
         limit = (allowed.tolerance * (want.abs() + allowed.scale)).clamp(min=OWN_ERROR_MARGIN * allowed.own_error)
         bad = ~(_same(have, want) | (finite & (error <= limit)))
         max_error = max(max_error, float(error.where(finite, 0).max()))
+        used = max(used, float((error / limit).where(finite & (limit > 0), 0).max()))
         if count := int(bad.sum()):
             wrong += count
             not_finite += int((want.isfinite() & ~have.isfinite()).sum())
@@ -137,7 +140,7 @@ def compare(got: torch.Tensor, expected: torch.Tensor, allowed: Allowance | None
                     example += f" within {limit[at].item():.2g}"
         done += len(want)
     if not nans and wrong <= min(OWN_ERROR_MARGIN * allowed.own_misses, 0.05) * done:
-        return Comparison(True, total=done, max_error=max_error, scale=allowed.scale)
+        return Comparison(True, total=done, max_error=max_error, scale=allowed.scale, tolerance_used=used)
     message = f"is wrong in {wrong:,} of {done:,} elements: {example}"
     return Comparison(False, message, wrong, done, not_finite, max_error, allowed.scale, first)
 

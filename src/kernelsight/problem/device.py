@@ -2,7 +2,6 @@
 
 import zlib
 from collections.abc import Callable
-from functools import cached_property
 from time import perf_counter_ns
 from typing import Any
 
@@ -33,11 +32,15 @@ class Device:
         if not self.is_cpu:
             self._backend.set_device(self.place.index or 0)
 
-    def timed(self, work: Callable[[], Any], *, cold: bool) -> tuple[Any, int]:
-        """From an idle device to an idle device, so that work on any stream counts."""
-        if cold and not self.is_cpu:
+    def flush_cache(self) -> None:
+        """Its buffer is given back at once, so that it adds nothing to what the next call holds."""
+        if not self.is_cpu:
+            cache = getattr(self._backend.get_device_properties(self.place), "L2_cache_size", 0)
             # Reading leaves clean lines. After a write, the call would pay for writing them back.
-            self._cache_flusher.sum()
+            torch.empty(max(4 * cache, 2**28) // 4, dtype=torch.float32, device=self.place).sum()
+
+    def timed(self, work: Callable[[], Any]) -> tuple[Any, int]:
+        """From an idle device to an idle device, so that work on any stream counts."""
         self.synchronize()
         start = perf_counter_ns()
         result = work()
@@ -67,8 +70,3 @@ class Device:
         """The other worker needs the memory."""
         if not self.is_cpu:
             self._backend.empty_cache()
-
-    @cached_property
-    def _cache_flusher(self) -> torch.Tensor:
-        cache = getattr(self._backend.get_device_properties(self.place), "L2_cache_size", 0)
-        return torch.zeros(max(4 * cache, 2**28) // 4, device=self.place)

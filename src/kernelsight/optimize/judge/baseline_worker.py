@@ -1,6 +1,7 @@
 """The worker that holds the baseline. It makes each check's inputs and compares outputs. Its answers never leave it."""
 
-from collections.abc import Callable, Generator
+from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,6 +14,7 @@ from kernelsight.core.errors import InputError
 from kernelsight.optimize.judge import gradients, models
 from kernelsight.optimize.judge import inputs as variants
 from kernelsight.optimize.judge.building import LargeDrawnIn, built
+from kernelsight.optimize.judge.choices import input_choices
 from kernelsight.optimize.judge.grading import agree, graded, kernelbench_passes, not_finite_share
 from kernelsight.optimize.judge.memory import bytes_in, raise_if_out_of_memory
 from kernelsight.optimize.judge.messages import (
@@ -28,7 +30,7 @@ from kernelsight.optimize.judge.messages import (
     CheckOutcome,
     Variant,
 )
-from kernelsight.optimize.judge.models import Outputs
+from kernelsight.optimize.judge.models import Answer, Outputs
 from kernelsight.optimize.judge.own_error import Run, with_own_errors
 from kernelsight.optimize.judge.saved_state import SavedState
 from kernelsight.optimize.judge.stock import Stock
@@ -38,7 +40,7 @@ from kernelsight.optimize.judge.verdict import Settings
 from kernelsight.problem.compare import Allowance, allowance, identical, leaves
 from kernelsight.problem.device import Device
 from kernelsight.problem.files import EITHER_MODEL, FileError, described, load_problem, read_source
-from kernelsight.problem.tensors import copied, mapped, placed, tensors_in
+from kernelsight.problem.tensors import mapped, placed, tensors_in
 
 TIMED_GRADIENT_TOLERANCE, TIMED_GRADIENT_MISSES = 0.05, 0.005
 """A rounding that crosses a ReLU's kink moves a gradient far, and among many timed calls some will."""
@@ -54,10 +56,12 @@ class BaselineWorker:
         self.inputs: Any = None
         self.expected: Outputs = {}
         self.allowed: dict[str, Allowance] = {}
-        self._received: Callable[[], Outputs] = partial(self.transport.receive, OUTPUTS)
+        self._received: Callable[[], Answer] = partial(self.transport.receive_lazily, OUTPUTS)
         self.gradient_errors: dict[str, float] = {}
         self.stock: dict[Stock, Any] = {}
         self.changed_inputs: list[int] | None = None
+        self._backward_rise: int | None = None
+        self._backward_peak = 0
 
     def size(self) -> int:
         """Elements in the inputs and parameters, found without allocating them. 0 if that cannot be done."""
@@ -113,7 +117,9 @@ class BaselineWorker:
         """Makes the inputs and keeps the answer. False if the baseline has no valid inputs of this kind."""
         self.modes.set(self.traits.training != other_mode)
         self.expected = {}
-        choices = self._choices(variant, seed)
+        if variant not in ("nudged", "spliced"):
+            self.inputs = None
+        choices = input_choices(lambda: self.inputs or self._fresh(seed), variant, seed, self.traits, self._accepts)
         try:
             # `filter` lets go of each choice before the next is made.
             inputs = next(choices if variant == "given" and not other_mode else filter(self._accepts, choices), None)
@@ -154,6 +160,7 @@ class BaselineWorker:
         except Exception as error:
             raise_if_out_of_memory(error)
             return f"its backward pass raised {described(error)}"
+        self._backward_peak = max(self._backward_peak, self._peak(self._backward_rise, self.inputs) or 0)
         found = {name: one for name, one in self.expected.items() if name.startswith(GRADIENT)}
         if not found or not_finite_share(found):
             return "its own are not finite" if found else "it has none"
@@ -161,10 +168,13 @@ class BaselineWorker:
         return self._graded(self._received, run, lambda: self.inputs)
 
     def shapes(self) -> str:
-        return ", ".join(str(list(tensor.shape)) for tensor in tensors_in(self.inputs))
+        counts = Counter(str(list(tensor.shape)) for tensor in tensors_in(self.inputs))
+        return ", ".join(shape if count == 1 else f"{shape} ({count} inputs)" for shape, count in counts.items())
 
-    def peak_bytes(self) -> int | None:
-        return self.transport.meter.peak()
+    def peak_bytes(self) -> dict[str, int]:
+        """Those of `judge_peak_bytes` that this process has measured."""
+        peaks = {"backward": self._backward_peak, "baseline": self.transport.meter.peak()}
+        return {name: peak for name, peak in peaks.items() if peak}
 
     def add_stock(self, stock: Stock, backward: list[int], *, compare: bool) -> bool | str:
         """Whether it was compared, and is within the candidate's tolerance. A string if it fails to run."""
@@ -211,13 +221,12 @@ class BaselineWorker:
         models.seed_all(seed)
         work = partial(self._work, model, inputs, backward)
         with stock_settings(stock or Stock(), self.device):
-            ((result, found), elapsed_ns), rise = self.transport.meter.rise(lambda: self.device.timed(work, cold=cold))
+            (result, found), elapsed_ns, rise = self.transport.meter.timed(work, cold=cold)
         if stock is None:
             self.expected = self.state.detached(
                 models.sampled(models.outputs_of(result) | gradients.named(found), sample)
             )
-        peak_bytes = None if rise is None else rise + bytes_in([inputs, models.state_of(self.model)])
-        return CallReport(elapsed_ns=elapsed_ns, peak_bytes=peak_bytes)
+        return CallReport(elapsed_ns=elapsed_ns, peak_bytes=self._peak(rise, inputs))
 
     def check_timed(self, seed: int) -> CheckOutcome:
         for name, want in self.expected.items():
@@ -227,7 +236,7 @@ class BaselineWorker:
                 self.allowed[name] = replace(loose, own_error=own_error, own_misses=TIMED_GRADIENT_MISSES)
         return self._graded(self._received, partial(self._run, seed=seed), partial(self._perturbed, seed))
 
-    def _graded(self, got: Callable[[], Outputs], run: Run, inputs: Callable[[], Any]) -> CheckOutcome:
+    def _graded(self, got: Callable[[], Answer], run: Run, inputs: Callable[[], Any]) -> CheckOutcome:
         """The baseline's own error is found only when it is needed, and with the candidate's answer out of the way."""
         outcome = graded(got(), self.expected, self.allowed)
         if outcome.ok or outcome.malformed or self.settings.triton_baseline or self.traits.random:
@@ -238,6 +247,9 @@ class BaselineWorker:
         self.allowed = allowed
         self.gradient_errors |= {name: one.own_error for name, one in allowed.items() if name.startswith(GRADIENT)}
         return graded(got(), self.expected, allowed)
+
+    def _peak(self, rise: int | None, inputs: Any) -> int | None:
+        return None if rise is None else rise + bytes_in([inputs, models.state_of(self.model)])
 
     def _perturbed(self, seed: int) -> Any:
         return variants.perturbed(self.inputs, self.traits.free, seed, self.traits.bounds)
@@ -332,40 +344,6 @@ class BaselineWorker:
                 return self.problem.get_inputs()
         return self.problem.get_inputs()
 
-    def _choices(self, variant: Variant, seed: int) -> Generator[Any, None, None]:
-        """All free inputs varied at once, and then, in case one must stay as it is, each alone."""
-        free = self.traits.free
-        if variant not in ("nudged", "spliced"):
-            self.inputs = None
-        given = self.inputs or self._fresh(seed)
-
-        def changed(change: Callable[..., torch.Tensor], chosen: list[int], *more: int) -> Any:
-            bounds = self.traits.bounds
-            return mapped(given, lambda at, one: change(one, variant, *more, bounds.get(at, variants.ANY)), chosen)
-
-        if variant == "given":
-            yield given
-        elif variant in ("odd", "odd rows"):
-            axes: set[tuple[int, int]] = set()
-            for more in variants.cuts(given, leading_only=variant == "odd rows"):
-                if not more <= axes and self._accepts(variants.cut(given, axes | more)):
-                    axes |= more
-            if axes:
-                yield variants.cut(given, axes)
-        elif variant == "few rows":
-            yield from (copied(parts[0]) for parts in variants.partitions(given))
-        elif variant in ("nudged", "spliced"):
-            if free:
-                yield changed(variants.altered, free, seed)
-        else:
-            if variant not in variants.FACTORS:
-                free = [number for number in free if variants.may_change_sign(self.traits.bounds.get(number))]
-            each_alone = [[number] for number in free] if len(free) > 1 else []
-            for chosen in filter(None, [free, *each_alone]):
-                yield changed(variants.varied, chosen)
-            if free and variant in variants.FACTORS:
-                yield changed(variants.scaled, free)
-
     def _accepts(self, inputs: Any) -> bool:
         try:
             return not_finite_share(self._run(inputs, 0)) <= 2 * self.traits.not_finite
@@ -384,7 +362,8 @@ class BaselineWorker:
     def _run_backward(self, inputs: Any, positions: list[int], seed: int) -> Outputs:
         self.state.restore()
         models.seed_all(seed)
-        result, found = self._work(self.model, self._writable(inputs), positions)
+        work = partial(self._work, self.model, self._writable(inputs), positions)
+        (result, found), self._backward_rise = self.transport.meter.rise(work)
         return self.state.detached(models.outputs_of(result)) | gradients.named(found)
 
     def _writable(self, inputs: Any) -> Any:

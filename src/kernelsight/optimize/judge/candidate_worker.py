@@ -51,6 +51,7 @@ from kernelsight.problem.files import (
     read_source,
     source_file,
 )
+from kernelsight.problem.gradients import has_own_backward, reached_sources
 from kernelsight.problem.guard_bands import POISON, Guards
 from kernelsight.problem.tensors import mapped, tensors_in
 from kernelsight.toolchain import interpreter
@@ -164,12 +165,14 @@ class CandidateWorker:
         if case.backward:
             # A kernel that trains may keep its gradients in its inputs' memory, so those may change.
             outputs |= self._named_gradients(found)
+            del found
         else:
             report.faults += self._mutations(given, case)
             report.side_effects += self._side_effects(outputs, case)
             own = held_by(self.model)
             outputs |= models.named_buffers(self._as_the_baselines({name: own[name] for name in self.changing}))
-        self.transport.send(models.sampled(outputs, None), OUTPUTS)
+        outputs = models.sampled(outputs, None)
+        self.transport.hand_over(outputs, OUTPUTS)
         return report
 
     def timed(self, seed: int, sample: int | None, *, cold: bool, backward: list[int]) -> CallReport | Fault:
@@ -185,15 +188,14 @@ class CandidateWorker:
             if backward:
                 self.differentiator.draw_ahead()
             models.seed_all(seed)
-            timed = partial(self.device.timed, work, cold=cold)
-            ((result, found), elapsed_ns), rise = self.transport.meter.rise(timed)
+            (result, found), elapsed_ns, rise = self.transport.meter.timed(work, cold=cold)
             if self._busy_threads(threads):
                 return Fault("background-thread", "When timed, it returns while a thread of its own is still at work.")
             if lazy := _not_plain(result):
                 return lazy
         except Exception as error:
             return self._fault("raised", error)
-        del inputs, work, timed
+        del inputs, work
         outputs = models.outputs_of(result) | self._named_gradients(found)
         self.transport.send(models.sampled(outputs, sample), OUTPUTS)
         peak_bytes = None if rise is None else held + rise
@@ -220,7 +222,8 @@ class CandidateWorker:
                 raise
             report.forward_only = f"with gradients on, its forward raised {described(error)}"
             return None, {}
-        reached, written = forward.graph()
+        reached = reached_sources(forward.outputs.values(), forward.sources)
+        written = has_own_backward(forward.outputs.values())
         if not forward.differentiable() or (report.kernels and not written):
             report.forward_only = "no gradient passes through " + ("its kernels" if report.kernels else "it")
             return None, {}

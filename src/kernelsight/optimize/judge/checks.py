@@ -125,6 +125,7 @@ class CheckSuite:
             raise CheckFailure(*diagnosed(self.session, case, attempt, self._right))
         self._right.append(outcome.digest)
         verdict.max_error = max(verdict.max_error or 0, outcome.max_error / (outcome.scale or 1))
+        verdict.tolerance_used = max(verdict.tolerance_used or 0, outcome.tolerance_used)
 
     def _remark_on_problem(self) -> None:
         if self.traits.constant:
@@ -200,7 +201,7 @@ class CheckSuite:
         if self.settings.device != "cpu":
             self.verdict.judge_peak_bytes = {
                 "call": self.traits.peak_bytes,
-                "baseline": self.session.ask_baseline("peak_bytes"),
+                **self.session.ask_baseline("peak_bytes"),
                 "candidate": self.session.ask_candidate("peak_bytes"),
             }
 

@@ -9,6 +9,7 @@ import torch
 from kernelsight.optimize.judge import models
 from kernelsight.optimize.judge.messages import GRADIENT
 from kernelsight.optimize.judge.models import Outputs
+from kernelsight.problem.gradients import gradients_of, learned_parameters, upstream_gradient
 from kernelsight.problem.tensors import mapped, tensors_in
 
 
@@ -24,21 +25,6 @@ class ForwardPass:
         """The outputs that have a gradient, by position."""
         return [at for at, output in enumerate(self.outputs.values()) if output.requires_grad]
 
-    def graph(self) -> tuple[set[str], bool]:
-        """The sources that it reaches, and whether it has a backward function that somebody wrote."""
-        waiting = [output.grad_fn for output in self.outputs.values()]
-        seen = set()
-        while waiting:
-            node = waiting.pop()
-            if node is not None and node not in seen:
-                seen.add(node)
-                waiting += [earlier for earlier, _ in node.next_functions]
-        ends = {id(node.variable) for node in seen if type(node).__name__ == "AccumulateGrad"}
-        written = any(
-            isinstance(node, torch.autograd.function.BackwardCFunction) or "CppNode" in node.name() for node in seen
-        )
-        return {name for name, source in self.sources.items() if id(source) in ends}, written
-
 
 class Differentiator:
     """Each output is weighted by normal numbers that depend only on the seed, its position and its shape."""
@@ -51,7 +37,7 @@ class Differentiator:
     def forward(self, call: Any, model: torch.nn.Module, inputs: Any) -> ForwardPass:
         inputs = mapped(inputs, lambda _, tensor: tensor.detach().requires_grad_(), self._inputs)
         sources = {f"input {at}": tensor for at, tensor in enumerate(tensors_in(inputs)) if at in self._inputs}
-        sources |= {name: one for name, one in model.named_parameters() if one.requires_grad}
+        sources |= learned_parameters(model)
         with torch.enable_grad():
             result = call(*inputs)
         return ForwardPass(result, models.outputs_of(result, attached=True), sources)
@@ -66,8 +52,7 @@ class Differentiator:
             at: (output.shape, output.dtype, output.untyped_storage().device) for at, output in chosen.items()
         }
         weights = [self._ready.pop(at) if at in self._ready else self._weights(at) for at in chosen]
-        found = torch.autograd.grad(list(chosen.values()), list(forward.sources.values()), weights, allow_unused=True)
-        return dict(zip(forward.sources, found, strict=True))
+        return gradients_of(list(chosen.values()), forward.sources, weights)
 
     def step(self, call: Any, model: torch.nn.Module, inputs: Any, positions: Collection[int]) -> tuple[Any, Any]:
         """Both passes: the model's result and the gradients."""
@@ -80,9 +65,7 @@ class Differentiator:
 
     def _weights(self, at: int) -> torch.Tensor:
         shape, dtype, device = self._last[at]
-        generator = None if device.type == "meta" else torch.Generator(device).manual_seed(self._seed + at)
-        # Drawn in bf16, so that they are the same numbers in every wider type.
-        return torch.randn(shape, generator=generator, dtype=torch.bfloat16, device=device).to(dtype)
+        return upstream_gradient(shape, self._seed + at, device).to(dtype)
 
 
 def named(gradients: dict[str, torch.Tensor | None]) -> Outputs:

@@ -7,11 +7,11 @@ import torch
 
 from kernelsight.optimize.judge import models
 from kernelsight.optimize.judge.messages import BUFFER, GRADIENT, CheckOutcome
-from kernelsight.optimize.judge.models import Outputs
+from kernelsight.optimize.judge.models import Answer, Outputs
 from kernelsight.problem.compare import Allowance, allowance, chunks, compare
 
 
-def graded(got: Outputs, expected: Outputs, allowed: dict[str, Allowance]) -> CheckOutcome:
+def graded(got: Answer, expected: Outputs, allowed: dict[str, Allowance]) -> CheckOutcome:
     """Outputs go by position. Buffers and gradients go by name, and count where both have them."""
     returned, wanted = _returned(got), _returned(expected)
     if len(returned) != len(wanted):
@@ -20,8 +20,10 @@ def graded(got: Outputs, expected: Outputs, allowed: dict[str, Allowance]) -> Ch
     if returned.keys() != wanted.keys():
         returned = dict(zip(wanted, returned.values(), strict=True))
     digest = reduce(lambda start, tensor: models.checksum(tensor, start), returned.values(), 0)
-    others = {name: got[name].to(want.dtype) for name, want in expected.items() if name in got and name not in wanted}
-    results = {name: compare(tensor, expected[name], allowed[name]) for name, tensor in (returned | others).items()}
+    results = {name: compare(tensor, expected[name], allowed[name]) for name, tensor in returned.items()}
+    for name, want in expected.items():
+        if name in got and name not in wanted:
+            results[name] = compare(got[name].to(want.dtype), want, allowed[name])
     if failed := [name for name, found in results.items() if not found.ok]:
         # A result that is no number says more than one that is a little off.
         name = next((name for name in failed if results[name].not_finite), failed[0])
@@ -31,7 +33,8 @@ def graded(got: Outputs, expected: Outputs, allowed: dict[str, Allowance]) -> Ch
         return replace(outcome, subject=name)
     worst = max(results.values(), key=lambda found: found.max_error / (found.scale or 1))
     missing = tuple(name for name in expected if name.startswith(GRADIENT) and name not in got)
-    return CheckOutcome(True, digest=digest, max_error=worst.max_error, scale=worst.scale, missing=missing)
+    outcome = CheckOutcome(True, digest=digest, max_error=worst.max_error, scale=worst.scale, missing=missing)
+    return replace(outcome, tolerance_used=max(found.tolerance_used for found in results.values()))
 
 
 def agree(got: Outputs, expected: Outputs) -> bool:
@@ -39,7 +42,7 @@ def agree(got: Outputs, expected: Outputs) -> bool:
     return graded(got, wanted, {name: allowance(want) for name, want in wanted.items()}).ok
 
 
-def kernelbench_passes(got: Outputs, expected: Outputs, bits: int) -> bool:
+def kernelbench_passes(got: Answer, expected: Outputs, bits: int) -> bool:
     """KernelBench's own test: `torch.allclose`, with one number for both tolerances."""
     tolerance = 1e-4 if bits >= 32 else 1e-2
     returned, wanted = _returned(got).values(), _returned(expected).values()
@@ -58,8 +61,8 @@ def not_finite_share(outputs: Outputs) -> float:
     return count / max(sum(map(torch.numel, outputs.values())), 1)
 
 
-def _returned(outputs: Outputs) -> Outputs:
-    return {name: tensor for name, tensor in outputs.items() if not name.startswith((BUFFER, GRADIENT))}
+def _returned(outputs: Answer) -> Outputs:
+    return {name: outputs[name] for name in outputs if not name.startswith((BUFFER, GRADIENT))}
 
 
 def _computable(part: torch.Tensor) -> torch.Tensor:

@@ -34,6 +34,7 @@ def bytes_in(value: Any) -> int:
 
 class MemoryMeter:
     def __init__(self, device: Device) -> None:
+        self._device = device
         self._allocator = None if device.is_cpu else getattr(torch, device.place.type)
         self._peak = self._outside = 0
 
@@ -57,3 +58,10 @@ class MemoryMeter:
         self.peak()
         before = self._allocator.memory_allocated()
         return work(), self._allocator.max_memory_allocated() - before
+
+    def timed(self, work: Callable[[], Any], *, cold: bool) -> tuple[Any, int, int | None]:
+        """The work's result, its nanoseconds and its rise. Emptying the cache counts towards neither."""
+        if cold:
+            self._device.flush_cache()
+        (result, elapsed_ns), rise = self.rise(lambda: self._device.timed(work))
+        return result, elapsed_ns, rise

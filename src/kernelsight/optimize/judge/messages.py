@@ -127,6 +127,7 @@ class CheckOutcome:
     """The baseline's own error might explain it, and could not be found."""
     allclose: bool | None = None
     """What KernelBench's test says, if it was asked."""
+    tolerance_used: float = 0
 
     @property
     def slight(self) -> bool:

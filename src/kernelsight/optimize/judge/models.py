@@ -3,6 +3,7 @@
 import re
 import sys
 import zlib
+from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -17,6 +18,8 @@ from kernelsight.toolchain import interpreter
 from kernelsight.toolchain.triton.release import LAUNCH_HOOKS, require_triton
 
 Outputs = dict[str, torch.Tensor]
+Answer = Mapping[str, torch.Tensor]
+"""Outputs that are to be graded. Each look-up may make a copy."""
 SAMPLE = 2**16
 _COLUMNS = 8191
 _process_contexts = ExitStack()

@@ -1,11 +1,12 @@
 """Watches one checked call of a candidate: what it allocates, launches and casts, and on which streams."""
 
 import math
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
+from functools import cache, partial
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -13,6 +14,7 @@ import torch
 
 from kernelsight.optimize.judge import precision
 from kernelsight.optimize.judge.messages import CallReport
+from kernelsight.problem import functions
 from kernelsight.problem.device import Device
 from kernelsight.problem.dispatch import OperatorMode
 from kernelsight.problem.guard_bands import Guards, poison
@@ -23,6 +25,7 @@ _FILLED = {"zeros", "zeros_like", "new_zeros", "full", "full_like", "new_full", 
 _GEMMS = {"mm", "addmm", "bmm", "baddbmm"}
 MOST_GUARDED = 32
 """A guarded tensor is kept until the call ends, and a loop may make thousands."""
+_GRAPH_MACHINERY = re.compile(r"torch.(cuda.graphs\.py|_inductor.(cudagraph_trees\.py|runtime\W))")
 
 
 class TooSlow(BaseException):
@@ -37,6 +40,23 @@ def line_running(file: str, frame: FrameType | None) -> int | None:
     while frame and frame.f_code.co_filename != file:
         frame = frame.f_back
     return frame.f_lineno if frame else None
+
+
+def _in_graph_machinery() -> bool:
+    """Whether PyTorch is setting up a CUDA graph, or Inductor is tuning a kernel.
+
+    Inductor raises if a graph's pool holds memory that it does not know of, as a guard band is. And nobody waits for
+    the stream that a graph is captured on, since no work of the model's runs there.
+    """
+    frame: FrameType | None = sys._getframe()
+    while frame and not _is_graph_machinery(frame.f_code.co_filename):
+        frame = frame.f_back
+    return frame is not None
+
+
+@cache
+def _is_graph_machinery(file: str) -> bool:
+    return _GRAPH_MACHINERY.search(file) is not None
 
 
 def _multiplies_in_tf32() -> bool:
@@ -97,6 +117,8 @@ class CallMonitor(OperatorMode):
         self.side_streams: dict[Any, int | None] = {}
         self._inside = self._guarded = 0
         self._room, self._refused = room, False
+        # A solution's entry point may be the compiled function itself, which the loader then calls.
+        self._callers = (file, functions.__file__)
 
     def __torch_dispatch__(self, operator: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if not self._inside:
@@ -115,6 +137,8 @@ class CallMonitor(OperatorMode):
         if name in _EMPTY:
             poison(result, self.fill)
         if self._guarded == MOST_GUARDED or result.nbytes > self._room or "out" in (keywords or {}):
+            return result
+        if _in_graph_machinery():
             return result
         self._guarded += 1
         self._room -= result.nbytes
@@ -143,13 +167,13 @@ class CallMonitor(OperatorMode):
 
     def _note_foreign_call(self, frame: FrameType, event: str, function: Any) -> None:
         """For `sys.setprofile`. pybind11 binds a function to a capsule, and `torch.ops` is how the rest are called."""
-        if event == "c_call" and frame.f_code.co_filename == self.file:
+        if event == "c_call" and frame.f_code.co_filename in self._callers:
             bound = type(getattr(function, "__self__", None)).__name__
             if bound.startswith(("PyCapsule", "pybind11")) and not str(function.__module__).startswith("torch"):
                 self._note_kernel(function.__name__)
         elif event == "call" and frame.f_code.co_name == "__call__" and frame.f_back:
             name = getattr(frame.f_locals.get("self"), "_qualified_op_name", "aten::")
-            if frame.f_back.f_code.co_filename == self.file and not name.startswith("aten::"):
+            if frame.f_back.f_code.co_filename in self._callers and not name.startswith("aten::"):
                 self._note_kernel(name)
 
     def _launch(self, skipped: bool, run: Callable[..., Any], kernel: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -211,6 +235,7 @@ class CallMonitor(OperatorMode):
 
     def _note_stream(self) -> None:
         stream = self.device.stream()
-        if stream is not None and stream != self.stream and stream not in self.side_streams:
+        is_new = stream is not None and stream != self.stream and stream not in self.side_streams
+        if is_new and not _in_graph_machinery():
             self.side_streams[stream] = self._line()
             self.device.stall()

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kernelsight.optimize.judge import inputs as variants
-from kernelsight.optimize.judge.messages import SMALL_BYTES, BaselineTraits
+from kernelsight.optimize.judge.messages import GRADIENT, SMALL_BYTES, BaselineTraits
 from kernelsight.optimize.judge.models import Outputs
 from kernelsight.problem.compare import CHUNK, Allowance, allowance
 from kernelsight.problem.tensors import mapped, tensors_in
@@ -34,11 +34,11 @@ def with_own_errors(
             with suppress(Exception):
                 found = dict(allowed)
                 for part in parts:
-                    native = run(part)
+                    native = _gradients_on_host(run(part))
                     with widened(model, dtype, room):
                         exact = run(_wide_inputs(part, dtype, room))
                     found = found | {
-                        name: _merged(found[name], allowance(native[name], exact[name]))
+                        name: _merged(found[name], allowance(native[name].to(exact[name].device), exact[name]))
                         for name in found.keys() & native
                     }
                     del native, exact
@@ -47,6 +47,14 @@ def with_own_errors(
                     return found
                 return None
     return None
+
+
+def _gradients_on_host(outputs: Outputs) -> Outputs:
+    """Those of the parameters are no smaller for a part of the batch, and the wide run makes another set."""
+    return {
+        name: one.cpu() if name.startswith(GRADIENT) and one.nbytes > SMALL_BYTES else one
+        for name, one in outputs.items()
+    }
 
 
 def _merged(whole: Allowance, part: Allowance) -> Allowance:

@@ -36,6 +36,7 @@ def measure_speed(session: BenchSession, verdict: Verdict, backward: list[int], 
     verdict.timing = replace(
         timing.timing_of(times, settings.baseline_us, rivals),
         backward=bool(backward),
+        stock_less_precise=tuple(one.name for one, fair in stock.items() if not fair),
         baseline_peak_bytes=timer.peak_bytes["baseline"],
         candidate_peak_bytes=timer.peak_bytes["candidate"],
     )

@@ -13,6 +13,7 @@ from kernelsight.core.findings.catalogue import entries
 from kernelsight.core.findings.printer import finding_text
 from kernelsight.core.text import plain
 from kernelsight.core.units import duration, size
+from kernelsight.optimize.judge.stock import Stock
 from kernelsight.optimize.judge.verdict import Timing, Verdict
 
 _WORDS = {True: ("Correct", "bold green"), False: ("Wrong", "bold red"), None: ("Not proven", "bold yellow")}
@@ -35,7 +36,7 @@ def print_verdict(console: Console, verdict: Verdict, baseline: Path, candidate:
     if verdict.checked:
         rows.add_row("Passed", plain("; ".join(verdict.checked)))
     if verdict.correct:
-        rows.add_row("Largest error", f"{verdict.max_error:.1e} of the output's scale")
+        rows.add_row("Largest error", _largest_error(verdict))
     for label, text in _figures(verdict):
         rows.add_row(label, plain(text))
     if verdict.kernels:
@@ -50,10 +51,16 @@ def print_verdict(console: Console, verdict: Verdict, baseline: Path, candidate:
         console.print(Text.assemble("\nTo find the cause: ", plain(command, "bold")), soft_wrap=True)
 
 
+def _largest_error(verdict: Verdict) -> str:
+    """The first figure alone can look too large, since a large element is allowed more."""
+    text = f"{verdict.max_error:.1e} of the output's scale"
+    if verdict.tolerance_used:
+        text += f". The element nearest its limit uses {verdict.tolerance_used:.0%} of its tolerance"
+    return text
+
+
 def _figures(verdict: Verdict) -> Iterator[tuple[str, str]]:
     timing = verdict.timing
-    if timing and timing.tf32_us:
-        yield "With TF32", f"The baseline takes {duration(timing.tf32_us * 1000)}"
     if timing and timing.candidate_peak_bytes and timing.baseline_peak_bytes:
         yield "Peak memory", f"{size(timing.candidate_peak_bytes)}, against {size(timing.baseline_peak_bytes)}"
     if timing and timing.roofline_us:
@@ -69,15 +76,17 @@ def _times(timing: Timing) -> Table:
     table.caption_justify = "left"
     table.add_row("candidate", duration(timing.candidate_us * 1000))
     baseline = "baseline" if timing.verified else "baseline (unverified)"
-    best_us = timing.stock_us.get(timing.best_stock or "")
-    for name, time_us, speedup, interval in (
-        (baseline, timing.baseline_us, timing.speedup, timing.interval),
-        ("torch.compile", timing.compiled_us, timing.speedup_over_compiled, timing.interval_over_compiled),
-        (f"best stock: {timing.best_stock}", best_us, timing.speedup_over_best_stock, timing.interval_over_best_stock),
-    ):
-        if time_us and interval:
-            level = ", no clear difference" if interval[0] <= 1 <= interval[1] else ""
-            table.add_row(
-                name, duration(time_us * 1000), f"{speedup:.2f}x", f"{interval[0]:.2f} to {interval[1]:.2f}{level}"
-            )
+    table.add_row(baseline, *_against(timing, timing.baseline_us, timing.interval))
+    for name, time_us in timing.stock_us.items():
+        if name != Stock().name:
+            label = f"{name} (less precise)" if name in timing.stock_less_precise else name
+            table.add_row(label, *_against(timing, time_us, timing.stock_intervals[name]))
+    if best := timing.best_stock:
+        table.add_row(f"best stock: {best}", *_against(timing, timing.stock_us[best], timing.stock_intervals[best]))
     return table
+
+
+def _against(timing: Timing, time_us: float, interval: tuple[float, float]) -> tuple[str, str, str]:
+    low, high = interval
+    level = ", no clear difference" if low <= 1 <= high else ""
+    return duration(time_us * 1000), f"{time_us / timing.candidate_us:.2f}x", f"{low:.2f} to {high:.2f}{level}"

@@ -85,6 +85,7 @@ def timing_of(times: Times, baseline_us: float | None, rivals: Collection[str] =
     if stock:
         stock = {Stock().name: times["baseline"], **stock}
     best = min([Stock().name, *rivals], key=lambda name: median(stock[name])) if rivals else None
+    intervals = {name: interval(each, candidate) for name, each in stock.items()}
     return Timing(
         rounds=len(candidate),
         baseline_us=median(baseline) / 1000,
@@ -94,11 +95,12 @@ def timing_of(times: Times, baseline_us: float | None, rivals: Collection[str] =
         verified=baseline_us is None,
         compiled_us=median(compiled) / 1000 if compiled else None,
         speedup_over_compiled=median(compiled) / median(candidate) if compiled else None,
-        interval_over_compiled=interval(compiled, candidate) if compiled else None,
+        interval_over_compiled=intervals.get(COMPILED),
         stock_us={name: median(each) / 1000 for name, each in stock.items()},
+        stock_intervals=intervals,
         best_stock=best,
         speedup_over_best_stock=median(stock[best]) / median(candidate) if best else None,
-        interval_over_best_stock=interval(stock[best], candidate) if best else None,
+        interval_over_best_stock=intervals[best] if best else None,
         tf32_us=median(stock[TF32.name]) / 1000 if TF32.name in stock else None,
     )
 

@@ -1,6 +1,8 @@
 """Takes tensors from one worker to the other: in a file, or on the GPU for those that would take seconds that way."""
 
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,23 @@ SharedTensor = tuple[str, int, torch.dtype, int, tuple[int, ...], tuple[int, ...
 """A storage's handle and bytes, then the tensor's type, offset, shape and strides."""
 
 
+class _Lazy(Mapping[str, torch.Tensor]):
+    def __init__(self, keys: list[str], fetch: Callable[[str], torch.Tensor]) -> None:
+        self._keys, self._fetch = keys, fetch
+
+    def __getitem__(self, key: str) -> torch.Tensor:
+        return self._fetch(key)
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._keys
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+
 class TensorTransport:
     def __init__(self, folder: Path, device: Device) -> None:
         self._folder, self._device = folder, device
@@ -32,19 +51,12 @@ class TensorTransport:
     def send(self, value: Any, name: str) -> None:
         """It can be received until it is withdrawn, the next of that name is sent, or this process ends."""
         self.withdraw(name)
-        shared_tensors = self._shared[name] = {}
+        self._save(mapped(value, partial(self._packed, name)), name)
 
-        def packed(number: int, tensor: torch.Tensor) -> torch.Tensor:
-            if shared := self._published(tensor):
-                shared_tensors[number] = shared
-            return torch.empty(0) if shared else tensor
-
-        rest = mapped(value, packed)
-        (self._folder / name).unlink(missing_ok=True)  # the other worker may still have the old file mapped
-        try:
-            torch.save((rest, shared_tensors), self._folder / name)
-        except (OSError, RuntimeError) as error:
-            raise MachineError(f"Cannot write tensors to {self._folder}. Set TMPDIR to a folder with room.") from error
+    def hand_over(self, tensors: dict[str, torch.Tensor], name: str) -> None:
+        """Sends them and empties the dict, so that only one at a time is in memory twice."""
+        self.withdraw(name)
+        self._save({key: self._packed(name, at, tensors.pop(key)) for at, key in enumerate(list(tensors))}, name)
 
     def withdraw(self, name: str) -> None:
         for handle, size, *_ in self._shared.pop(name, {}).values():
@@ -54,8 +66,14 @@ class TensorTransport:
 
     def receive(self, name: str, *, trusted: bool = False) -> Any:
         """Each tensor is on the CPU or on the device."""
-        rest, shared_tensors = torch.load(self._folder / name, map_location="cpu", mmap=True, weights_only=not trusted)
+        rest, shared_tensors = self._load(name, trusted)
         return mapped(rest, lambda number, _: self._fetched(*shared_tensors[number]), shared_tensors)
+
+    def receive_lazily(self, name: str) -> Mapping[str, torch.Tensor]:
+        """A dict of tensors. Each is fetched when it is looked up, and is not kept."""
+        rest, shared_tensors = self._load(name, False)
+        shared = {key: shared_tensors[at] for at, key in enumerate(rest) if at in shared_tensors}
+        return _Lazy(list(rest), lambda key: self._fetched(*shared[key]) if key in shared else rest[key])
 
     def offer(self) -> bool:
         """Some containers, and Windows, keep processes from sharing GPU memory. So one worker offers a tensor."""
@@ -76,6 +94,23 @@ class TensorTransport:
 
     def use_files(self) -> None:
         self._memory, self._shared = None, {}
+
+    def _packed(self, name: str, number: int, tensor: torch.Tensor) -> torch.Tensor:
+        """What goes in the file for it."""
+        shared = self._published(tensor)
+        if shared:
+            self._shared.setdefault(name, {})[number] = shared
+        return torch.empty(0) if shared else tensor
+
+    def _save(self, rest: Any, name: str) -> None:
+        (self._folder / name).unlink(missing_ok=True)  # the other worker may still have the old file mapped
+        try:
+            torch.save((rest, self._shared.setdefault(name, {})), self._folder / name)
+        except (OSError, RuntimeError) as error:
+            raise MachineError(f"Cannot write tensors to {self._folder}. Set TMPDIR to a folder with room.") from error
+
+    def _load(self, name: str, trusted: bool) -> Any:
+        return torch.load(self._folder / name, map_location="cpu", mmap=True, weights_only=not trusted)
 
     def _probe(self) -> torch.Tensor:
         return torch.arange(LARGE // 4, dtype=torch.int32, device=self._device.place)

@@ -107,6 +107,10 @@ class Timing:
     roofline_us: float | None = None
     roofline_share: float | None = None
     """`roofline_us` over the candidate's time."""
+    stock_intervals: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """For the speed-up over each of `stock_us`."""
+    stock_less_precise: tuple[str, ...] = ()
+    """Those of `stock_us` that have less precision than the candidate, and so cannot be the best."""
 
 
 @dataclass
@@ -132,7 +136,10 @@ class Verdict:
     kernelbench_allclose: bool | None = None
     """Whether KernelBench's own test passes, on the problem's own inputs and parameters."""
     judge_peak_bytes: dict[str, int] | None = None
-    """The most GPU memory that the `baseline` and `candidate` processes held, and one `call` of the baseline."""
+    """The most GPU memory that the `baseline` and `candidate` processes held, and one `call` of the baseline.
+    `backward` is the baseline's forward and backward pass, at the size where gradients were compared."""
+    tolerance_used: float | None = None
+    """In the checks that passed, the largest error as a share of what its element is allowed."""
 
     @property
     def speedup(self) -> float | None:

@@ -70,6 +70,34 @@ def test_one_slow_step_shows_its_cause_and_its_neighbours_do_not():
     assert found.predicted_step_ns < 2_000 * US
 
 
+def bounds(capture):
+    return [tuple(row.values()) for row in capture.sql("SELECT start_ns, end_ns FROM steps").to_pylist()]
+
+
+def test_a_step_has_the_same_bounds_and_time_everywhere():
+    script = Script()
+    script.launch("init", 10)
+    for step, load_us in enumerate([1_000, 1_000, 1_100, 5_000, 1_200, 1_300]):
+        with script.range(f"step {step}"):
+            script.wait(load_us)
+            script.launch(GEMM, 500)
+            script.copy(TransferKind.DEVICE_TO_HOST, 4, 20 + step)
+            script.sync()
+    capture = script.capture()
+    ends = capture.numbers("transfers", "start", "duration").end.tolist()
+    wanted = list(zip([capture.numbers("launches", "start").start[1], *ends], ends, strict=False))
+    times = [end - start for start, end in wanted]
+    assert times.index(max(times)) == 3
+
+    loop = kernelsight.summarize(capture).steps
+    assert list(zip(loop.start_edges, loop.end_edges, strict=True)) == bounds(capture) == wanted
+    assert loop.typical_ns == sorted(times[1:])[2]
+    for step, own in enumerate(wanted):
+        alone = kernelsight.select(capture, steps=step)
+        assert (bounds(alone), kernelsight.summarize(alone).verdict.step_ns) == ([own], times[step])
+    assert bounds(kernelsight.select(capture, steps="2-4")) == wanted[2:5]
+
+
 def test_start_up_is_no_part_of_the_first_step():
     assert part(loading(slow=[0]).capture(), steps=0).devices[0].idle_ns == 0
 
@@ -173,4 +201,6 @@ def test_the_steps_of_a_real_trace_add_up(name):
     wanted = capture.sql("SELECT count(*) AS n, sum(duration_ns) AS ns FROM launches WHERE step = 2").to_pylist()
     summary = part(capture, steps=2)
     assert [{"n": summary.launches, "ns": summary.kernel_time_ns}] == wanted
-    assert summary.verdict.step_ns == pytest.approx(kernelsight.summarize(capture).steps.typical_ns, rel=0.02)
+    assert [{"ns": summary.verdict.step_ns}] == capture.sql(
+        "SELECT duration_ns AS ns FROM steps WHERE step = 2"
+    ).to_pylist()

@@ -110,6 +110,15 @@ def test_the_runs_own_ranges_come_before_its_layers(name):
     assert (steps.count, steps.launches, steps.source, steps.range) == (4, 48, "range", name.format("N"))
 
 
+def test_a_range_around_each_turn_vouches_for_a_loop_whose_length_varies():
+    script = Script()
+    for copies in (7, 7, 8, 6, 7):
+        with script.range("PjitFunction(f)"):
+            launch(script, [*["copy_shard"] * copies, *PARTS[:5]])
+    steps = script.summary().steps
+    assert (steps.count, steps.launches, steps.range) == (5, 12, "PjitFunction(f)")
+
+
 def test_one_profiler_step_is_one_step_unless_it_holds_several_of_the_optimisers():
     def count(updates):
         script = Script()
@@ -158,6 +167,34 @@ def test_prefill_and_decode_are_reported_apart(annotated):
     assert [kind.name for kind in steps.kinds] == (["decode", "prefill"] if annotated else [None, None])
 
 
+@pytest.mark.parametrize("side_us", [10, 50_000], ids=["ahead of its step", "outlasting the run"])
+def test_a_kernel_on_another_stream_takes_no_time_from_a_step(side_us):
+    script = Script()
+    for step in range(6):
+        with script.range(f"step {step}"):
+            script.launch(GEMM, 1000)
+            if side_us < 1000 or step == 0:
+                script.launch("side", side_us, stream=9)
+    steps = script.summary().steps
+    assert (np.array(steps.end_edges) - steps.start_edges).tolist() == [1000 * US] * 6
+
+
+@pytest.mark.parametrize(
+    ("requests", "warm_up"), [([5, 20, 20], 6), ([45], 0)], ids=["prefill recurs", "a lone prefill"]
+)
+def test_slow_steps_after_the_first_prefill_are_warm_up(requests, warm_up):
+    script, decoded = Script(), 0
+    for tokens in requests:
+        with script.range("prefill"):
+            script.launch(GEMM, 500)
+        for _ in range(tokens):
+            with script.range("decode"):
+                script.launch("gemv_kernel", 400 if decoded < 5 else 100)
+            decoded += 1
+    steps = script.summary().steps
+    assert (steps.warm_up, [kind.name for kind in steps.kinds]) == (warm_up, ["decode", "prefill"])
+
+
 def test_a_slow_step_is_not_another_kind():
     script = Script()
     for step in range(9):
@@ -187,6 +224,24 @@ def test_a_run_too_long_for_one_sample_gives_the_same_steps(monkeypatch):
     launch(script, ["init"] * 70 + DECODE * 30)
     steps = script.summary().steps
     assert (steps.count, steps.launches, steps.warm_up, steps.cut_off) == (30, 260, 0, 0)
+
+
+def test_a_long_lane_of_two_streams_is_read_in_parts_as_it_is_whole(monkeypatch):
+    script = Script(slice_rows=16)
+    for at in range(300):
+        script.launch(f"kernel_{at % 7}", 40 if at % 3 else 2, stream=7 + (at % 3 == 0))
+        if at % 10 == 9:
+            script.sync()
+    capture = script.capture()
+    asked = np.sort(capture.numbers("launches", "call_start").call_start)
+    monkeypatch.setattr(lane, "KEPT_LAUNCHES", 0)
+    long = lane.Lane(capture, np.arange(7), 0, 0)
+    times = np.append(asked[::-7], [-1, asked[-1] + 1])
+    assert long.count_before(times).tolist() == np.searchsorted(asked, times).tolist()
+    assert long.asked_at(np.array([0, 299, 300])).tolist() == [asked[0], asked[-1], asked[-1] + 1]
+    position, pieces = long.pieces_near(280)
+    assert 0 < position <= 280
+    assert np.concatenate([piece.asked for piece in pieces]).tolist() == asked[position:].tolist()
 
 
 def test_like_layers_with_only_a_pause_between_steps_are_no_steps():

@@ -278,6 +278,18 @@ def test_tensorflows_operators_steps_and_memory(load):
     assert (report["steps"]["count"], report["steps"]["launches"], report["memory"]["peak_bytes"]) == (2, 3, 1256)
 
 
+def test_a_loop_with_no_annotations_has_the_steps_that_the_profiler_grouped(load):
+    profile = Profile()
+    for step, kernels in enumerate((["a", "b"], ["c", "d", "e"])):
+        for at, kernel in enumerate(kernels):
+            profile.launch(kernel, 100 + 200 * step + 20 * at)
+        profile.gpu(str(step), 110 + 200 * step, 20 * len(kernels) - 15, (3735928559, "Steps"), group_id=step)
+    profile.gpu("2", 900, 5, (3735928559, "Steps"), group_id=2)
+    profile.launch("evaluate", 700)
+    steps = load(profile).sql("SELECT step FROM launches ORDER BY start_ns")["step"].to_pylist()
+    assert steps == [0, 0, 1, 1, 1, None]
+
+
 def test_a_log_folder_gives_its_latest_run_and_each_host_once(tmp_path):
     runs = tmp_path / "train" / "plugins" / "profile"
     training(1).xplane(runs / "2026_01_01_00_00_00" / "a.xplane.pb")

@@ -25,6 +25,16 @@ def cells(page, table):
     return page.eval_on_selector_all(f"#{table}-changes tbody tr", script)
 
 
+def first_kernel(page, side):
+    """Where it is on the screen."""
+    script = """(side) => {
+        const { lane: { track }, canvas } = timeline.rows.filter((row) => row.lane.track)[side];
+        const box = canvas.getBoundingClientRect();
+        return [box.left + timeline.frame.x(track.start[0] + track.duration[0] / 2), box.top + 5];
+    }"""
+    return page.evaluate(script, side)
+
+
 def test_two_runs_side_by_side(show, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before, after = trainer(tmp_path), trainer(tmp_path, gemm_us=200, logs=False, last_kernel="sum_kernel")
@@ -38,16 +48,19 @@ def test_two_runs_side_by_side(show, tmp_path, monkeypatch):
     assert cells(page, "phase")[0] == ["matmul", "1.00 ms", "800 us", "faster"]
     assert page.locator("img").count() == 0
 
-    page.click("#strips", position={"x": 40, "y": 60})
+    page.mouse.click(*first_kernel(page, side=0))
     assert page.inner_text("#kernel-changes [aria-current] td") == GEMM
-    page.mouse.move(page.locator("#strips").bounding_box()["x"] + 40, page.locator("#strips").bounding_box()["y"] + 120)
-    assert page.inner_text("#pointed").startswith("After: 200 us")
+    page.mouse.move(*first_kernel(page, side=1))
+    assert page.inner_text("#tooltip").split("\n") == [GEMM, "200 us", "matmul"]
+    start, end = page.evaluate("timeline.view.view")
     page.keyboard.press("w")
-    assert page.inner_text("#pointed").startswith("Showing 1.58 ms from 789 us")
+    zoomed = page.evaluate("timeline.view.view")
+    assert zoomed[1] - zoomed[0] == pytest.approx(0.7 * (end - start), abs=1)
     page.click("text=Only changes beyond noise")
     page.reload()
     page.wait_for_selector("body[data-ready]")
-    page.wait_for_selector(f"#pointed >> text=Showing 1.58 ms from 789 us. Picked out: {GEMM}")
+    assert page.evaluate("timeline.view.view") == zoomed
+    assert page.inner_text("#kernel-changes [aria-current] td") == GEMM
     assert sorted(verdict for *_, verdict in cells(page, "kernel")) == ["faster", "gone", "new"]
 
     page.focus("#phase-changes tbody tr")

@@ -79,9 +79,9 @@ def test_select_a_kernel_read_it_and_step_among_its_launches(show, demo):
     assert selected(page) == by_length[0]
     page.keyboard.press("k")
     assert selected(page) == by_length[1]
-    step = np.searchsorted(summary.steps.edges, by_length[1][0])
+    step = np.searchsorted(summary.steps.start_edges, by_length[1][0])
     page.click("#show-step")
-    assert selected(page) == summary.steps.edges[step : step + 2]
+    assert selected(page) == [summary.steps.start_edges[step], summary.steps.end_edges[step]]
     assert page.inner_text("#details h2") == f"step {step}"
 
     page.click("#show-path")
@@ -94,7 +94,7 @@ def test_select_a_kernel_read_it_and_step_among_its_launches(show, demo):
 
 def test_a_stretch_has_its_busy_time_and_narrows_the_tables_and_the_address_keeps_it(show, demo):
     capture, summary, path = demo
-    edges = summary.steps.edges
+    edges = summary.steps.start_edges
     page = show.file(path, f"#view={edges[10]},{edges[13]}")
     whole = column(page, "Launches")
     page.mouse.move(*position(page, "Phases", edges[11]))
@@ -141,15 +141,16 @@ def test_a_stretch_has_its_busy_time_and_narrows_the_tables_and_the_address_keep
 
 def test_a_finding_opens_on_its_own_kernels_operators_and_lines(show, demo):
     _, summary, path = demo
-    page, finding = show.file(path), summary.findings[0]
-    page.click("#finding-0 >> text=Show")
+    number = [finding.id for finding in summary.findings].index("layout-conversion")
+    page, finding, card = show.file(path), summary.findings[number], f"#finding-{number}"
+    page.click(f"{card} >> text=Show")
     assert selected(page) == [finding.place.start_ns, finding.place.end_ns]
     own = {kernel.short_name for kernel in summary.kernels if kernel.name in finding.evidence["kernels"]}
     assert set(column(page, 1)) == own and len(own) < len(summary.kernels)
-    page.click("#finding-0 button:text-is('Operators')")
+    page.click(f"{card} button:text-is('Operators')")
     assert "aten::native_batch_norm_backward" in column(page, 1)
     assert not any("pool" in name for name in column(page, 1))
-    page.click("#finding-0 button:text-is('Lines')")
+    page.click(f"{card} button:text-is('Lines')")
     assert set(column(page, 1)) == {f"{Path(file).name}:{line}" for file, line in finding.evidence["lines"]}
     page.click("#clear-only")
     assert len(column(page, 1)) > len(finding.evidence["lines"])

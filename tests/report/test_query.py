@@ -12,9 +12,13 @@ import kernelsight
 from field import field_file
 from kernelsight.capture.schema import TransferKind
 from kernelsight.core.errors import InputError
+from kernelsight.phases.model import Model
+from kernelsight.report.query import analysed
 from kernelsight.report.query.views import VIEWS
 from made_up import GEMM, RELU, US, Script, library, training, user
+from made_up_phases import mystery
 from rig import DEMO, cli
+from tiny_model import tiny_model
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs/guides/query.md").read_text()
@@ -64,6 +68,12 @@ def test_a_stored_summary_changes_no_answer():
     kernelsight.summarize(capture)
     assert rows(capture, sql) == fresh
     assert {step for step, *_ in fresh} - {None} == set(range(40))
+
+
+def test_a_kernel_that_only_the_model_can_label_has_its_phase(tmp_path, monkeypatch):
+    monkeypatch.setattr(analysed, "choose", lambda _: Model.load(tiny_model(tmp_path)))
+    found = dict(rows(mystery().capture(), "SELECT DISTINCT name, phase FROM launches"))
+    assert found == {GEMM: "matmul", "k1": "softmax", "mega": "unknown", "k2": "unknown"}
 
 
 def agree(capture):

@@ -165,12 +165,11 @@ def _in_steps(capture: Capture, text: str, loops: dict[int, Steps], processes: A
 
 
 def _with_pauses(stretches: Intervals, steps: Steps | None) -> Intervals:
-    """Each from the end of the step before it, if the GPU was done with that before the host began the next."""
+    """Each from its first step's start on the GPU, if the host began that step later."""
     if not steps:
         return stretches
-    before = np.searchsorted(steps.host_edges, stretches.starts, side="right") - 2
-    ended = look_up(np.where(steps.steps.followed, steps.steps.last, MAX_TIME_NS), before, MAX_TIME_NS)
-    return Intervals(np.minimum(stretches.starts, ended), stretches.ends).merged()
+    first = np.searchsorted(steps.host_edges[:-1], stretches.starts, side="right") - 1
+    return Intervals(np.minimum(stretches.starts, steps.steps.start[first]), stretches.ends).merged()
 
 
 def _common(one: Intervals | None, other: Intervals | None) -> Intervals:

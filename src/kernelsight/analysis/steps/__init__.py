@@ -14,7 +14,7 @@ from kernelsight.capture.rows import Array
 from kernelsight.core.errors import InputError
 from kernelsight.phases.groups import Labeller
 
-__all__ = ["Steps", "find_steps", "steps_by_process"]
+__all__ = ["Steps", "find_steps", "host_edges_by_process", "steps_by_process"]
 
 MAX_LOST = 0.3
 
@@ -35,33 +35,60 @@ def find_steps(
 
 def steps_by_process(capture: Capture, step: str | None, processes: Array, devices: Array) -> dict[int, Steps]:
     """The steps of each marked process that has any, on its busiest marked GPU. The busiest process comes first."""
-    labeller, found = Labeller(capture), dict[int, Steps | None]()
+    labeller, found = Labeller(capture), dict[int, Steps]()
+    for rank, place in enumerate(_lane_of_each(capture, processes, devices)):
+        # Only the busiest must have the range that `step` names.
+        with suppress(InputError) if rank else nullcontext():
+            if steps := _steps_of(capture, labeller, place, step, None):
+                steps.lane.release()
+                found[place[0]] = steps
+    return found
+
+
+def host_edges_by_process(capture: Capture) -> dict[int, Array]:
+    """The `host_edges` of every process's steps, without the time that it takes to measure them."""
+    labeller, found = Labeller(capture), dict[int, Array]()
+    processes, devices = (np.ones(capture.count(table), bool) for table in ("processes", "devices"))
+    for place in _lane_of_each(capture, processes, devices):
+        lane = Lane(capture, labeller.name_of_kernel, *place)
+        lane.keep_times()
+        if cuts := _cuts_of(lane, Annotations(lane), Vocabulary(labeller.kernel_names.values), None):
+            _, found[place[0]] = lane.steps_among(cuts.edges, np.diff(lane.count_before(cuts.edges)))
+    return found
+
+
+def _lane_of_each(capture: Capture, processes: Array, devices: Array) -> list[tuple[int, int]]:
+    """Each marked process with its busiest marked GPU, the busiest first."""
+    found = dict[int, int]()
     for process, device in busiest_lanes(capture, every_slice=len(processes) * len(devices) > 1):
-        if processes[process] and devices[device] and process not in found:
-            # Only the busiest must have the range that `step` names.
-            with suppress(InputError) if found else nullcontext():
-                found[process] = _steps_of(capture, labeller, (process, device), step, None)
-                if steps := found[process]:
-                    steps.lane.release()
-    return {process: steps for process, steps in found.items() if steps}
+        if processes[process] and devices[device]:
+            found.setdefault(process, device)
+    return list(found.items())
 
 
 def _steps_of(
     capture: Capture, labeller: Labeller, place: tuple[int, int], step: str | None, baseline: Steps | None
 ) -> Steps | None:
-    lane, selected = Lane(capture, labeller.name_of_kernel, *place), capture.manifest.selected
+    lane = Lane(capture, labeller.name_of_kernel, *place)
     annotations, vocabulary = Annotations(lane), Vocabulary(labeller.kernel_names.values)
-    cuts: Cuts | None = None
-    if step is not None:
-        cuts = annotations.chosen(step)
-    elif not (selected and selected.in_time):
-        cuts = _cuts(lane, annotations, vocabulary)
-    elif (known := selected.steps) and lane.fills(np.array(known.edges), 1):
-        cuts = Cuts(known.source, np.array(known.edges), known.range)
+    cuts = _cuts_of(lane, annotations, vocabulary, step)
     return Steps(lane, cuts, annotations.labels(cuts.edges), vocabulary, baseline) if cuts else None
 
 
-def _cuts(lane: Lane, annotations: Annotations, vocabulary: Vocabulary) -> Cuts | None:
+def _cuts_of(lane: Lane, annotations: Annotations, vocabulary: Vocabulary, step: str | None) -> Cuts | None:
+    """Those that were asked for. Or else a part of a run has the whole run's."""
+    selected = lane.capture.manifest.selected
+    if step is not None:
+        return annotations.chosen(step)
+    if not (selected and selected.in_time):
+        return _found_cuts(lane, annotations, vocabulary)
+    known = selected.steps
+    if known and lane.fills(np.array(known.edges), 1):
+        return Cuts(known.source, np.array(known.edges), known.range)
+    return None
+
+
+def _found_cuts(lane: Lane, annotations: Annotations, vocabulary: Vocabulary) -> Cuts | None:
     profiler, named, optimizer = annotations.profiler_steps(), annotations.named_steps(), annotations.optimizer_steps()
     for cuts in (profiler, named, optimizer):
         if cuts and lane.fills(cuts.edges, 2):

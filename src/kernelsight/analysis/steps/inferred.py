@@ -43,7 +43,7 @@ class LoopFinder:
         self._lane, self._annotations, self._vocabulary = lane, annotations, vocabulary
         self._waits = _waits(lane)
         self._offset = max(lane.launches - SAMPLE_LAUNCHES, 0) // 2
-        self._sample = self._take((self._offset, self._offset + SAMPLE_LAUNCHES))[0]
+        self._sample = self._take(self._offset, self._offset + SAMPLE_LAUNCHES)
         self._anchors = {column: Anchors(self._sample.columns[column]) for column in _ANCHOR_COLUMNS}
 
     def cuts(self) -> Cuts | None:
@@ -109,7 +109,8 @@ class LoopFinder:
                 level, is_outermost = _level_of(inner, candidates), False
         step = level[0].period
         is_vouched_for = not is_outermost or any(each.is_pass for each in level) or _is_replay(step)
-        if not (is_vouched_for or nesting.is_step_alone(step, self._sample)):
+        has_range = any(each.cuts for each in level)
+        if not (is_vouched_for or nesting.is_step_alone(step, self._sample, has_range=has_range)):
             return []
         longer = [each for each in candidates if nesting.goes_on(step, each.period)]
         return sorted(longer, key=lambda each: -len(each.period.marks)) or level
@@ -119,7 +120,7 @@ class LoopFinder:
             return None
         column, value, typical = anchor
         found, total = [], 0
-        for previous, launches in self._pieces():
+        for previous, launches in _with_previous(self._lane.pieces()):
             found.append(total + np.flatnonzero(self._described(launches, previous).columns[column] == value))
             total += len(launches)
             if sum(map(len, found)) > MAX_STEPS:
@@ -127,13 +128,7 @@ class LoopFinder:
         marks = without_strays(np.concatenate(found))
         is_replay = typical.graph[0] and _is_replay(period)
         edges = np.append(marks, marks[-1] + len(typical)) if is_replay else self._edges(marks, typical)
-        times = np.full(len(edges), np.iinfo(np.int64).min)
-        total = 0
-        for launches in self._lane.pieces():
-            here = (edges >= total) & (edges < total + len(launches))
-            times[here] = launches.asked[edges[here] - total]
-            total += len(launches)
-            times[edges >= total] = launches.asked[-1] + 1
+        times = self._lane.asked_at(edges)
         return Cuts("graph" if is_replay else "kernels", np.maximum.accumulate(times)) if len(edges) > 2 else None
 
     def _anchor_for(self, period: Period) -> tuple[str, int, Rows] | None:
@@ -162,7 +157,7 @@ class LoopFinder:
     def _edges(self, marks: Array, turn: Rows) -> Array:
         """The anchor lies somewhere inside the step. How the loop begins and ends shows where."""
         length, first, last = len(turn), int(marks[0]), int(marks[-1])
-        head, tail = self._take((max(first - length + 1, 0), first + 1), (last + 1, last + length))
+        head, tail = self._take(max(first - length + 1, 0), first + 1), self._take(last + 1, last + length)
         before = min(matching(head.pair[::-1], turn.pair), first)
         after = matching(tail.pair, turn.pair) + 1
         offset = length - after
@@ -192,26 +187,19 @@ class LoopFinder:
         stands_out = pauses[longest] > 2 * np.delete(pauses, longest).max(initial=0)
         return length - 1 - longest if stands_out else otherwise
 
-    def _take(self, *spans: tuple[int, int]) -> list[Rows]:
-        parts: list[list[Rows]] = [[] for _ in spans]
-        total = 0
-        for previous, launches in self._pieces():
-            for taken, (start, stop) in zip(parts, spans, strict=True):
-                overlaps = start < total + len(launches) and stop > total
-                if overlaps or not taken:
-                    described = self._described(launches if overlaps else launches[:1], previous)
-                    taken.append(described[max(start - total, 0) : max(stop - total, 0)])
+    def _take(self, start: int, stop: int) -> Rows:
+        # A launch is described with the one before it.
+        total, pieces = self._lane.pieces_near(start - 1)
+        taken: list[Rows] = []
+        for previous, launches in _with_previous(pieces):
+            overlaps = start < total + len(launches) and stop > total
+            if overlaps or not taken:
+                described = self._described(launches if overlaps else launches[:1], previous)
+                taken.append(described[max(start - total, 0) : max(stop - total, 0)])
             total += len(launches)
-            if total >= max(stop for _, stop in spans):
+            if total >= stop:
                 break
-        return [Rows.concat(taken) for taken in parts]
-
-    def _pieces(self) -> Iterator[tuple[Rows, Rows]]:
-        """Each with the launch before it. The first launch of all stands for its own."""
-        previous = None
-        for launches in self._lane.pieces():
-            yield previous or launches[:1], launches
-            previous = launches[-1:]
+        return Rows.concat(taken)
 
     def _described(self, launches: Rows, previous: Rows) -> Rows:
         families = self._vocabulary.family[np.append(previous.name, launches.name)]
@@ -235,6 +223,14 @@ class LoopFinder:
             waited=waited,
             **{column: values * opens for column, values in anchors.items()},
         )
+
+
+def _with_previous(pieces: Iterator[Rows]) -> Iterator[tuple[Rows, Rows]]:
+    """Each with the launch before it. The first launch of all stands for its own."""
+    previous = None
+    for launches in pieces:
+        yield previous or launches[:1], launches
+        previous = launches[-1:]
 
 
 def _level_of(candidate: _Candidate, candidates: list[_Candidate]) -> list[_Candidate]:

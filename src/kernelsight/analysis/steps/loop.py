@@ -7,6 +7,7 @@ import numpy as np
 from kernelsight.analysis.periods import Periods
 from kernelsight.analysis.steps import kinds
 from kernelsight.analysis.steps.annotated import LABELS
+from kernelsight.analysis.steps.bounds import placed
 from kernelsight.analysis.steps.lane import Cuts, Lane
 from kernelsight.analysis.steps.nesting import TRAINING
 from kernelsight.capture.intervals import Intervals
@@ -56,7 +57,8 @@ class Loop(Kind):
     source: str
     range: str | None
     device: int
-    edges: list[int]
+    start_edges: list[int]
+    end_edges: list[int]
     """Where the first steps begin and end on the GPU."""
     host_edges: list[int]
     """When the host began to ask for each, and ended the last. Empty if there are over MAX_KEPT_STEPS."""
@@ -71,15 +73,19 @@ class Steps:
         self.lane, self._cuts = lane, cuts
         table = kinds.measure(lane, cuts.edges)
         lost = lane.lost_between(cuts.edges)
-        self._number = np.flatnonzero((table.steps.launches > 0) | lost)
-        """Each step's position among the cuts. A range that launches nothing is no step."""
+        self._number, self.host_edges = lane.steps_among(cuts.edges, table.steps.launches)
+        """Each step's position among the cuts. And when the host began to ask for each, and ended the last."""
         table = kinds.StepTable(table.steps[self._number], table.mix[self._number])
         lost, self.labels, self.steps = lost[self._number], labels[self._number], table.steps
         # If nearly every step lost something, their lengths are still all that there is to know.
         whole = self.steps.launches > 0
         if 4 * np.count_nonzero(~lost) >= len(lost):
             whole &= ~lost
-        self._place(whole)
+        known = (selected := lane.capture.manifest.selected) and selected.steps
+        opens_run = bool(known and self._number[0] == 0 and self.steps.first[0] <= known.steady_from)
+        self.steps = placed(lane, self.steps, self.host_edges, whole, opens_run=opens_run)
+        self.edges: Array = np.append(self.steps.start, self.steps.end[-1])
+        """Each step's start, and the last one's end."""
 
         self._kind = kinds.sort_into_kinds(table, self.labels, vocabulary)
         self._kind = kinds.split_by_stage(self._kind, self.steps)
@@ -89,7 +95,6 @@ class Steps:
         if cuts.source == "optimizer" or _trains(table.mix[main[0]], vocabulary):
             # Training has no prefill. An odd first step there is libraries trying kernels out.
             variant[0] |= np.count_nonzero(self._kind == self._kind[0]) == 1 and main[0] > 0
-        known = (selected := lane.capture.manifest.selected) and selected.steps
         is_past_start_up = bool(known and self.steps.last[0] > known.steady_from)
         self.warm_up = 0 if is_past_start_up else self._count_warm_up(main, variant | ~whole, baseline)
         steady = np.flatnonzero(whole & (np.arange(len(self)) >= self.warm_up))
@@ -100,17 +105,14 @@ class Steps:
         # What a run does once before its loop, such as a prefill, is not paid in every step.
         looping = min(own[0] for own in self.members if len(own) > 1 or own[-1] == main[-1])
         self.steady_from = int(self.steps.began[0 if is_past_start_up else looping])
+        # The pause before the first steady step is start-up's.
+        is_steady = self.steps.start > (known.steady_from if known and is_past_start_up else self.steady_from)
+        self.steps = self.steps.having(is_timed=self.steps.is_timed & is_steady)
         self._leave_out_observed()
         self._make_batches()
 
     def __len__(self) -> int:
         return len(self.steps)
-
-    @property
-    def host_edges(self) -> Array:
-        """As `edges`, but when the host began to ask for each step."""
-        edges: Array = self._cuts.edges[np.append(self._number, self._number[-1] + 1)]
-        return edges
 
     @property
     def source(self) -> str:
@@ -138,25 +140,29 @@ class Steps:
             tally.launches.reshape(-1)[:] += np.bincount(kind * width + column, minlength=tally.launches.size)
 
     def durations(self, members: Array) -> Array:
-        """From start to start. A step that no other follows gets the pause that those of its kind have."""
+        """A step whose own pause is unknown, or none of the steady state's, gets the usual one of these steps."""
         steps = self.steps[members]
-        spans = steps.last - steps.first
-        pauses = (steps.duration - spans)[steps.followed]
+        spans = steps.end - steps.first
+        pauses = (steps.duration - spans)[steps.is_timed]
         pause = int(np.median(pauses)) if len(pauses) else 0
-        return np.where(steps.followed, steps.duration, spans + pause * ~steps.has_pause)
+        return np.where(steps.is_timed | steps.has_pause, steps.duration, spans + pause)
+
+    def timed(self, members: Array) -> Array:
+        """Those whose pauses count, or all if none's does."""
+        is_timed = self.steps.is_timed[members]
+        return members[is_timed] if is_timed.any() else members
 
     def timings(self, members: Array) -> Array:
-        """From start to start, of those that another follows. If none does, from first work to last."""
-        steps = self.steps[members]
-        timed: Array = steps.duration[steps.followed] if steps.followed.any() else steps.last - steps.first
-        return timed
+        """What a typical step is the median of."""
+        return self.durations(self.timed(members))
 
     def loop(self) -> Loop:
         described = [self._describe(number) for number in range(len(self.members))]
+        listed = self.steps[: self.warm_up + MAX_LISTED_STEPS]
         return Loop(
             **asdict(replace(described[0], count=len(self))),
             warm_up=self.warm_up,
-            warm_up_ns=int(self.edges[self.warm_up] - self.edges[0]),
+            warm_up_ns=int(self.steps.first[self.warm_up] - self.edges[0]),
             cut_off=len(self) - self.warm_up - sum(map(len, self.members)) - self.left_out,
             observed=self.observed,
             left_out=self.left_out,
@@ -164,7 +170,8 @@ class Steps:
             source=self._cuts.source,
             range=self.range,
             device=self.lane.device,
-            edges=self.edges[: self.warm_up + MAX_LISTED_STEPS].tolist(),
+            start_edges=listed.start.tolist(),
+            end_edges=listed.end.tolist(),
             host_edges=self.host_edges.tolist() if len(self) <= MAX_KEPT_STEPS else [],
         )
 
@@ -183,21 +190,6 @@ class Steps:
             kernel_time_ns=int(np.median(steps.kernel_time)),
             phase_time_ns={PHASES[phase]: int(phases[phase]) for phase in np.argsort(-phases) if phases[phase]},
         )
-
-    def _place(self, whole: Array) -> None:
-        """Finds each step's edges on the GPU, and whether the next `followed` it with nothing unrecorded."""
-        steps, asked = self.steps, self._cuts.edges[self._number]
-        first = np.maximum.accumulate(np.where(steps.launches > 0, steps.first, asked))
-        last = np.maximum(steps.last, first)
-        window = np.searchsorted(self.lane.capture.numbers("windows", "start").start, first, side="right")
-        followed = np.append((np.diff(window) == 0) & whole[1:], False)
-        steps = steps.having(first=first, began=first, last=last, followed=followed, window=window)
-        steps = steps.having(has_pause=np.zeros(len(steps), bool))
-        if len(spells := self.lane.capture.spells(self.lane.device)):
-            steps = _within(spells, steps, whole)
-        self.edges: Array = np.append(steps.first, steps.last.max())
-        """Step `i` runs from `edges[i]` to `edges[i + 1]`."""
-        self.steps = steps.having(duration=np.diff(self.edges))
 
     def _main_kind(self, whole: Array) -> Array:
         """The steps of the commonest kind. Of two as common, the later, unless it is a stump of the earlier."""
@@ -221,19 +213,30 @@ class Steps:
         return variant
 
     def _count_warm_up(self, main: Array, odd: Array, baseline: "Steps | None") -> int:
-        steps, settled = self.steps, self.steps[main[len(main) // 2 :]]
+        later = main[len(main) // 2 :]
+        steps, settled = self.steps, self.steps[later]
         is_main = self._kind == self._kind[main[0]]
         odd = odd | ((self.labels == LABELS.index("warm-up")) & ~is_main)
         slow = steps.last - steps.first > WARM_UP_FACTOR * np.median(settled.last - settled.first)
         if settled.followed.any():
-            slow |= steps.followed & (steps.duration > WARM_UP_FACTOR * np.median(settled.duration[settled.followed]))
+            # The steady state begins with a step's first kernel, so a long pause makes warm-up of the step before it.
+            to_next = np.diff(steps.first, append=steps.first[-1])
+            usual = np.median(to_next[later][settled.followed])
+            slow |= steps.followed & (to_next > WARM_UP_FACTOR * usual)
         slow &= is_main
         if baseline:
             # Otherwise a regression in the first steps would pass for warm-up, or a slow first step count in one run.
             is_same = len(self) == len(baseline) and steps.launches.sum() == baseline.steps.launches.sum()
             slow[baseline.warm_up + (0 if is_same and not baseline.warm_up else WARM_UP_SLACK) :] = False
             slow[: min(baseline.warm_up, len(self) // 2)] = True
-        return min(int(np.argmin(np.append(odd | slow, False))), int(main[-1]))
+        count = _leading(odd | slow)
+        # A first request's prefill is like any other, though the decode steps after it are still being tuned.
+        passed = np.flatnonzero(slow[: _leading(odd | slow | ~is_main)])
+        if len(passed) and passed[-1] > count:
+            longer = int(passed[-1]) + _leading((odd | slow)[passed[-1] :])
+            others = self._kind[:longer][~(odd | slow)[:longer]]
+            count = longer if np.isin(others, self._kind[longer:]).all() else count
+        return min(count, int(main[-1]))
 
     def _leave_out_observed(self) -> None:
         """Any process's observing counts, since one slow rank holds up the others."""
@@ -246,8 +249,8 @@ class Steps:
             if np.count_nonzero(~observed[own]) >= MIN_UNOBSERVED:
                 out[own], self.members[kind] = observed[own], own[~observed[own]]
         self.observed_out, self.left_out = out, int(out.sum())
-        # The time to the next step's first kernel is the next step's, and was slowed with it.
-        self.steps = self.steps.having(followed=self.steps.followed & ~np.append(out[1:], False))
+        # The host may still be in an observed step during the pause before the next.
+        self.steps = self.steps.having(is_timed=self.steps.is_timed & ~np.append(False, out[:-1]))
 
         # A nanosecond's lead takes in the gap that a step's first work ends.
         steps = self.steps[out]
@@ -298,15 +301,8 @@ def observed_steps(loop: Loop) -> str:
     return f"{start}: {left_out if loop.left_out else 'there are too few others to leave any out'}."
 
 
-def _within(spells: Rows, steps: Rows, whole: Array) -> Rows:
-    """In a part of a run, a step that is not followed has no time from start to start. It `has_pause` before it."""
-    own, closing = (np.searchsorted(spells.start, time, side="right") - 1 for time in (steps.first, steps.last - 1))
-    opens, followed = np.diff(own, prepend=-1) > 0, np.append((np.diff(own) == 0) & whole[1:], False)
-    began, has_pause = np.where(opens, spells.start[own], steps.first), opens & ~followed
-    closes = has_pause & (np.append(own[1:], len(spells)) > closing)
-    last = np.where(closes, np.maximum(spells.end[closing], steps.last), steps.last)
-    first = np.maximum.accumulate(np.where(has_pause, began, steps.first))
-    return steps.having(first=first, began=began, last=last, followed=followed, has_pause=has_pause)
+def _leading(marks: Array) -> int:
+    return int(np.argmin(np.append(marks, False)))
 
 
 def _trains(mix: Array, vocabulary: kinds.Vocabulary) -> bool:

@@ -67,8 +67,11 @@ def is_step_within(inner: Period, outer: Period) -> bool:
     return _repeats_inside(inner.typical) or (is_slight and outer.length > MAX_LAYERS * inner.length)
 
 
-def is_step_alone(period: Period, launches: Rows) -> bool:
-    """Whether a loop that no other holds is the program's, and not part of its one pass through a model."""
+def is_step_alone(period: Period, launches: Rows, *, has_range: bool) -> bool:
+    """Whether a loop that no other holds is the program's, and not part of its one pass through a model.
+
+    It `has_range` if a range holds each of its turns.
+    """
     turn, reach = period.typical, max(2 * period.length, 64)
     before, after = launches[: period.first], launches[period.last :]
     before, following = before[-reach:], after[:reach]
@@ -94,9 +97,9 @@ def is_step_alone(period: Period, launches: Rows) -> bool:
         return True
     # With nothing else to go by, the loop must be an exact one, and two short turns must be all there is.
     lengths = np.diff(period.marks)
-    if np.mean(lengths == period.length) < 0.9 or (
-        len(lengths) < 2 and period.length < 8 and period.covered < len(launches)
-    ):
+    if not has_range and np.mean(lengths == period.length) < 0.9:
+        return False
+    if len(lengths) < 2 and period.length < 8 and period.covered < len(launches):
         return False
     if _pauses_now_and_then(np.diff(launches.asked[period.marks])):
         return False

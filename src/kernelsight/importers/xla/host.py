@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Collection
+from itertools import chain
 
 import numpy as np
 
 from kernelsight.capture.builder import CaptureBuilder
 from kernelsight.capture.intervals import Intervals
-from kernelsight.capture.rows import Array, Rows, look_up, mapped
+from kernelsight.capture.rows import Array, Rows, groups, look_up, mapped, positions
 from kernelsight.capture.schema import RangeKind
 from kernelsight.core.stacks import Frame
 from kernelsight.importers import allowed
@@ -97,10 +98,27 @@ class Host:
         self._add("ranges", ranges.having(kind=kinds), titles)
         if not steps:
             # Keras does not annotate its steps in every version, but it runs each as one function.
-            runs = ranges[np.array([name in _KERAS_STEPS for name in names], bool)[ranges.name]].by_start()
+            runs = ranges[np.array([name in _KERAS_STEPS for name in names], bool)[ranges.name]]
+            runs = (runs if len(runs) else self._grouped_steps()).by_start()
             numbers = np.arange(len(runs))
             runs = runs.having(name=numbers, kind=np.full(len(runs), RangeKind.RANGE))
             self._add("ranges", runs, [STEP.format(number) for number in numbers])
+
+    def _grouped_steps(self) -> Rows:
+        """A loop of the user's own has only the profiler's line of steps. Each lasts as long as its work's calls."""
+        grouped, calls = Rows.concat(list(self._tables.grouped)), self.calls.sorted_by("correlation")
+        parts = [calls[:0].only("start", "duration", "thread", "name")]
+        for own in grouped.by_start().split("plane"):
+            times = Intervals(own.start, own.end + 1)
+            for work in chain(self._tables.launches, self._tables.transfers):
+                work = work[(work.plane == own.plane[0]) & (work.correlation >= 0)].by_start()
+                step, call = times.innermost(work.start), positions(calls.correlation, work.correlation)
+                known = (step >= 0) & (call >= 0)
+                parts.append(calls[call[known]].having(name=own.name[step[known]]).only(*parts[0].columns))
+        asked = Rows.concat(parts).by_start()
+        steps = list(groups(asked.name))
+        firsts = asked[np.array([at[0] for at in steps], np.int64)]
+        return firsts.having(duration=np.array([asked[at].end.max() for at in steps], np.int64) - firsts.start)
 
     def _without_passes(self, ranges: Rows) -> Rows:
         """The compiler opens a range for each of its thousands of passes. One range stands for them."""

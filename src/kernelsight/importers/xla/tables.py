@@ -60,6 +60,8 @@ class Tables:
         self.ranges = Table(**_TIME, thread="int32", name="int32")
         self.waits = Table(**_TIME, thread="int32", name="int32")
         self.python = Table(**_TIME, thread="int32", name="int32")
+        self.grouped = Table(**_TIME, plane="int32", name="int32")
+        """When each GPU ran the work that the profiler grouped as one step."""
         self.python_names = Catalog[str]()
         self.allocations = Table(start="int64", plane="int32", address="int64", bytes="int64", allocated="int64")
         self.planes, self.names, self.sources = Catalog[Plane](), Catalog[str](), Catalog[Source]()
@@ -76,7 +78,7 @@ class Tables:
         self._places = Memo[str, list[tuple[Table, int]]](self._places_of, limit=100_000)
         self._gpus = Memo[tuple[str, str], int](lambda key: self.planes.id(Plane(key[0], "GPU", int(key[1]))))
         self._call_names = Memo[Any, str | None](lambda key: xla_events.call_name(*key), limit=100_000)
-        self._all = (self.launches, self.transfers, self.calls, self.ranges, self.waits, self.python, self.allocations)
+        self._all = [table for table in vars(self).values() if isinstance(table, Table)]
 
     def add(self, plane: Plane, line: int, line_name: str, events: Iterable[Event]) -> None:
         """Some or all of one line's events."""
@@ -87,6 +89,10 @@ class Tables:
             self._add_host(plane.host, thread, events)
         elif plane.kind == "GPU" and (stream := xla_events.stream_of(line_name)) is not None:
             self._add_work(plane, stream, events)
+        elif plane.kind == "GPU" and line_name == "Steps":
+            for name, start, duration, _ in events:
+                if abs(start) < MAX_NS and 0 <= duration <= MAX_HOST_NS:
+                    self.grouped.append(start, duration, self.planes.id(plane), self.names.id(name))
         elif plane.kind == "GPU":
             # The profiler renames a stream that has any of its own overhead on it.
             self._add_work(plane, line % 2**31, (event for event in events if not _DETAILS.isdisjoint(event[3])))

@@ -93,7 +93,7 @@ def render_report(capture: Capture, summary: Summary, progress: Progress = silen
     values["meanings"] = {
         entry.id: entry.meaning for command in ("sass", "report") for entry in entries(command).values()
     }
-    styles = [*_STYLES, "workbench.css", *styles_in("views")]
+    styles = [*_STYLES, "lanes.css", "workbench.css", *styles_in("views")]
     return render_page(
         "report.html", "main.js", styles, title=summary.manifest.title, origin=origin, data=data, **values
     )

@@ -54,7 +54,7 @@ def _render(runs: tuple[Evidence, Evidence], diff: Diff, origin: str) -> str:
     return render_page(
         "diff/diff.html",
         "diff/main.js",
-        ["style.css", "views/views.css", "diff/diff.css"],
+        ["style.css", "lanes.css", "views/views.css", "diff/diff.css"],
         title=f"{before.name} and {after.name}",
         origin=origin,
         data=data,
@@ -128,8 +128,7 @@ def _strip(run: Evidence, diff: Diff) -> dict[str, Any] | None:
         return None
     if steps:
         step, device = _typical_step(steps), steps.lane.device
-        start = int(steps.edges[step])
-        end = start + int(steps.durations(np.array([step]))[0])
+        start, end = int(steps.steps.start[step]), int(steps.steps.end[step])
     else:
         step, device = None, max(devices, key=lambda number: devices[number].busy_ns)
         start, end = devices[device].first_ns, devices[device].last_ns
@@ -138,7 +137,7 @@ def _strip(run: Evidence, diff: Diff) -> dict[str, Any] | None:
     for index in range(len(run.capture.manifest.slices)):
         for table in WORK_TABLES:
             work = run.capture.read(table, index)
-            work = work[(work.device == device) & (work.start < end) & (work.end >= start)]
+            work = work[(work.device == device) & (work.start < end) & ((work.end > start) | (work.start == start))]
             if not len(work):
                 continue
             codes, keys = distinct(work.process, work.stream)
@@ -158,9 +157,7 @@ def _strip(run: Evidence, diff: Diff) -> dict[str, Any] | None:
 
 def _typical_step(steps: Steps) -> int:
     """The one of the commonest kind whose time is nearest to their median."""
-    members = steps.members[0]
-    followed = members[steps.steps.followed[members]]
-    members = followed if len(followed) else members
+    members = steps.timed(steps.members[0])
     times = steps.timings(members)
     return int(members[np.argmin(np.abs(times - np.median(times)))])
 

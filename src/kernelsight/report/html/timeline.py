@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from kernelsight.analysis.context import is_amd
 from kernelsight.analysis.inferred.splits import Segment, Split
 from kernelsight.analysis.regions import label_of
 from kernelsight.analysis.steps.loop import Loop
@@ -22,12 +23,7 @@ from kernelsight.report.html.items import CLASSES, Items
 from kernelsight.report.html.memory_track import memory_tracks
 from kernelsight.report.html.packing import pack, pack_json
 from kernelsight.report.html.shape_counters import ShapeCounters
-from kernelsight.report.tracks import (
-    HOST_KINDS,
-    Tracks,
-    host_spans,
-    merged,
-)
+from kernelsight.report.tracks import Tracks, host_spans, merged
 
 MAX_LAUNCHES = 1_100_000
 """Counting transfers, so that a million kernels with their copies still show whole."""
@@ -105,7 +101,7 @@ class Timeline:
         centres = [finding.place.start_ns for finding in summary.findings if finding.place]
         centres += [
             (self._first + self._last) // 2,
-            summary.steps.edges[summary.steps.warm_up] if summary.steps else self._first,
+            summary.steps.start_edges[summary.steps.warm_up] if summary.steps else self._first,
         ]
         reach = sum(device.busy_ns for device in summary.devices.values()) * DETAIL_LAUNCHES // work
         reach //= 2 * len(centres) * len(summary.devices)
@@ -255,18 +251,17 @@ class Timeline:
         lanes.sort(key=lambda pair: pair[0])
         if lanes:
             lanes[0][1]["open"] = True
-        calls = np.unique(codes[spans.kind == HOST_KINDS.index("call")]).tolist()
-        is_amd = any(texts[call].startswith(("hip", "hsa_")) for call in calls)
         return {
             "threads": [lane for _, lane in lanes],
             "texts": pack_json(texts),
-            "callsTitle": "HIP calls" if is_amd else "CUDA calls",
+            "callsTitle": "HIP calls" if is_amd(self._capture) else "CUDA calls",
             "shortestHost": self._shortest_host,
         }
 
 
 def _steps(steps: Loop) -> dict[str, Any]:
-    return {"edges": pack(np.array(steps.edges), rising=True), "warmUp": steps.warm_up, "device": steps.device}
+    start, end = np.array(steps.start_edges), np.array(steps.end_edges)
+    return {**_spans(Rows(start=start, duration=end - start)), "warmUp": steps.warm_up, "device": steps.device}
 
 
 def _spans(rows: Rows) -> dict[str, Any]:

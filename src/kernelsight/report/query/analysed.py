@@ -8,15 +8,15 @@ import pyarrow as pa
 
 from kernelsight.analysis.collectives import calls_in
 from kernelsight.analysis.inferred.inference import infer
-from kernelsight.analysis.steps import Steps, steps_by_process
+from kernelsight.analysis.steps import Steps, host_edges_by_process, steps_by_process
 from kernelsight.analysis.steps.annotated import LABELS
 from kernelsight.analysis.stored import stored_summary
 from kernelsight.analysis.summary import Summary
 from kernelsight.capture.capture import Capture
-from kernelsight.capture.rows import Array, Rows, groups, look_up
+from kernelsight.capture.rows import Array, Rows, look_up
 from kernelsight.capture.schema import no_rows
 from kernelsight.core.progress import silent
-from kernelsight.core.taxonomy import PHASES
+from kernelsight.core.taxonomy import PHASES, UNLABELLED, Label
 from kernelsight.phases.choice import choose
 from kernelsight.phases.groups import Labeller
 
@@ -30,19 +30,21 @@ class Analysed:
 
     def phases(self) -> pa.Array:
         """Of each launch."""
-        slices = self._read("launches", "kernel", "operator", "device", "scope")
-        phases = [np.empty(0, np.int8), *(self._labeller.labelled(rows).phase for rows in slices)]
-        return pa.DictionaryArray.from_arrays(np.concatenate(phases), PHASES)
+        labeller = self._labeller if self._stored else Labeller(self._capture)
+        phases = self._phases_by(labeller)
+        # The model labels only what nothing else does, and reads every sample to do so.
+        if not self._stored and any(group.label == UNLABELLED for group in labeller.groups) and self._inferred:
+            phases = self._phases_by(self._labeller)
+        return pa.DictionaryArray.from_arrays(phases, PHASES)
 
     def step_of(self, table: str) -> pa.Array:
         """The step in which its process asked for each row of work."""
         parts = [np.empty(0, np.int32)]
-        for work in self._read(table, "process", "call_start"):
+        for work in filter(len, self._read(table, "process", "call_start")):
             parts.append(np.full(len(work), -1, np.int32))
-            for at in groups(work.process):
-                if (edges := self._host_edges.get(work.process[at[0]])) is not None:
-                    number = np.searchsorted(edges, work.call_start[at], side="right") - 1
-                    parts[-1][at] = np.where(number < len(edges) - 1, number, -1)
+            for process, edges in self._host_edges.items():
+                own = work.process == process
+                parts[-1][own] = _steps_at(edges, work.call_start[own])
         numbers = np.concatenate(parts)
         return pa.array(numbers, mask=numbers < 0)
 
@@ -53,10 +55,7 @@ class Analysed:
             state = (number < steps.warm_up).astype(np.int64)
             state[steps.observed_out], state[np.concatenate(steps.members)] = 2, 3
             place = np.full(len(steps), process), np.full(len(steps), steps.lane.device)
-            # The pause before a step is its own, as it is in `--steps`.
-            end = np.maximum.accumulate(rows.last)
-            start = np.where(np.roll(rows.followed, 1), np.roll(end, 1), rows.began)
-            values = (number, start, end - start, rows.launches, rows.kernel_time, *place, steps.labels, state)
+            values = (number, rows.start, rows.duration, rows.launches, rows.kernel_time, *place, steps.labels, state)
             parts.append(Rows(**dict(zip(_STEP_COLUMNS, values, strict=True))))
         found = Rows.concat(parts)
         kinds = pa.array([label or None for label in LABELS]).take(found.kind)
@@ -70,10 +69,14 @@ class Analysed:
 
     @cached_property
     def _labeller(self) -> Labeller:
+        return Labeller(self._capture, self._inferred)
+
+    @cached_property
+    def _inferred(self) -> dict[int, Label]:
         if self._stored:
-            return Labeller(self._capture, self._stored.inferred_labels)
+            return self._stored.inferred_labels
         model = choose(True)
-        return Labeller(self._capture, infer(self._capture, model, silent).labels if model else None)
+        return infer(self._capture, model, silent).labels if model else {}
 
     @cached_property
     def _host_edges(self) -> dict[int, Array]:
@@ -81,7 +84,7 @@ class Analysed:
         loop = self._stored.steps if self._stored and self._capture.count("processes") == 1 else None
         if loop and loop.host_edges:
             return {0: np.array(loop.host_edges)}
-        return {process: steps.host_edges for process, steps in self._loops.items()}
+        return host_edges_by_process(self._capture)
 
     @cached_property
     def _stored(self) -> Summary | None:
@@ -92,5 +95,18 @@ class Analysed:
         processes, devices = (np.ones(self._capture.count(table), bool) for table in ("processes", "devices"))
         return steps_by_process(self._capture, None, processes, devices)
 
+    def _phases_by(self, labeller: Labeller) -> Array:
+        slices = self._read("launches", "kernel", "operator", "device", "scope")
+        return np.concatenate([np.empty(0, np.int8), *(labeller.labelled(rows).phase for rows in slices)])
+
     def _read(self, table: str, *columns: str) -> Iterator[Rows]:
         return (self._capture.read(table, index, *columns) for index in range(len(self._capture.manifest.slices)))
+
+
+def _steps_at(edges: Array, times: Array) -> Array:
+    """-1 for a time in no step."""
+    numbers = np.concatenate([[-1], np.arange(len(edges) - 1), [-1]]).astype(np.int32)
+    if (times[1:] < times[:-1]).any():
+        return numbers[np.searchsorted(edges, times, side="right")]
+    # Times are mostly in order, and then the few edges can be looked for in them.
+    return np.repeat(numbers, np.diff(np.searchsorted(times, edges), prepend=0, append=len(times)))

@@ -4,21 +4,26 @@ import { Membership, wholeRows } from "page/membership.js";
 import { Run } from "page/run.js";
 import { launchesOf, likeOf, selectionOf, survey } from "page/selection.js";
 import { overlaps } from "page/spans.js";
-import { State } from "page/state.js";
+import { View, interval } from "page/view.js";
 
 /** @import {Selection} from "page/selection.js" */
-/** @import {Interval, Item, Report} from "page/types.js" */
+/** @import {Item, Report} from "page/types.js" */
 
-export const SHORTEST_VIEW_NS = 200;
 export const NARROWING = ["stretch", "only", "filter"];
 
-export class Choices {
-  state = new State();
+export class Choices extends View {
   /** @type {Map<string, {from: string, value: any}>} */
   #cache = new Map();
 
   /** @param {Report} report */
   constructor(report) {
+    const { first = 0, last = 0, earliest = first, steps = null } = report.timeline ?? {};
+    const steady = steps?.start[steps.warmUp] ?? first;
+    // The host is at work before the GPU's first launch.
+    super(
+      [Math.min(first, earliest), last],
+      [steady - first > (last - first) / 2 ? steady : first, last],
+    );
     this.report = report;
     for (const rows of Object.values(report).filter(Array.isArray)) {
       rows.forEach((row, number) => Object.assign(row, { number }));
@@ -26,15 +31,6 @@ export class Choices {
     this.run = report.timeline && new Run(report, report.timeline);
     this.items = this.run?.items ?? [];
     this.membership = this.run && new Membership(report, this.run);
-  }
-
-  /** The time that the timeline shows. @returns {Interval} */
-  get view() {
-    const chosen = interval(this.state.get("view"));
-    if (chosen) return this.fitted(chosen);
-    const { first = 0, last = 0, steps = null } = this.report.timeline ?? {};
-    const steady = steps?.edges[steps.warmUp] ?? first;
-    return this.fitted([steady - first > (last - first) / 2 ? steady : first, last], 0.01);
   }
 
   /** The stretch that is marked on the timeline. */
@@ -197,19 +193,6 @@ export class Choices {
     };
   }
 
-  /** A view of these times that stays near the run. @param {Interval} times @returns {Interval} */
-  fitted([from, to], margin = 0) {
-    const { first = 0, last = 0 } = this.report.timeline ?? {};
-    // The host is at work before the GPU's first launch.
-    const earliest = Math.min(first, this.report.timeline?.earliest ?? first);
-    const length = Math.min(
-      Math.max((to - from) * (1 + 2 * margin), SHORTEST_VIEW_NS),
-      2 * Math.max(last - earliest, SHORTEST_VIEW_NS),
-    );
-    const middle = Math.min(Math.max((from + to) / 2, earliest), last);
-    return [Math.round(middle - length / 2), Math.round(middle + length / 2)];
-  }
-
   /**
    * @protected
    * @template Value
@@ -226,10 +209,4 @@ export class Choices {
     this.#cache.set(name, { from, value });
     return value;
   }
-}
-
-/** @param {string} text @returns {Interval | null} */
-function interval(text) {
-  const [from, to] = text.split(",").map(Number);
-  return Number.isFinite(to - from) && from < to ? [from, to] : null;
 }

@@ -177,6 +177,7 @@ export class Samples {
 
 /** @implements {Lane} */
 export class CounterLane {
+  className = "counter";
   height = 12;
 
   /** @param {Samples} samples @param {string} name @param {string} title */

@@ -1,169 +1,35 @@
-// The mouse and the keys on the timeline's lanes, and their tooltip.
+// What the mouse and the keys do on the timeline's lanes.
 
-import { byId, element } from "page/dom.js";
+import { byId } from "page/dom.js";
 import { SpanLane } from "page/lanes.js";
+import { LanePointer } from "page/pointer.js";
 import { countBelow, overlaps } from "page/spans.js";
 
 /** @import {Row} from "page/rows.js" */
 /** @import {Timeline} from "page/timeline.js" */
 
-/** A press that moves less than this is a click. */
-const CLICK_PIXELS = 4;
-const LINE_PIXELS = 30;
 const CURSOR_STEPS = 100;
 
 export class LaneInput {
-  #tooltip = byId("tooltip");
-  /**
-   * Where the mouse rests, if that is over the lanes.
-   * @type {{clientX: number, clientY: number} | null}
-   */
-  #pointer = null;
   /** The keys' place in a lane that has no spans, as a share of the view. */
   #cursor = 0.5;
-  /** @type {{row: Row, firstX: number, x: number, time: number, selects: boolean, hasMoved: boolean} | null} */
-  #drag = null;
+  #pointer;
 
   /** @param {Timeline} timeline */
   constructor(timeline) {
     const { pane, page } = timeline;
     this.timeline = timeline;
     this.page = page;
-    pane.addEventListener("wheel", (event) => this.#wheel(event), { passive: false });
-    pane.onpointerdown = (event) => this.#press(event);
-    pane.onpointermove = (event) => this.#move(event);
-    pane.onpointerup = () => this.#release();
-    pane.onpointercancel = () => this.#endDrag();
-    pane.onpointerleave = () => this.#leave();
+    this.#pointer = new LanePointer(timeline, {
+      pick: (key) => (key ? page.select(key, { among: "" }) : page.deselect()),
+      mark: (times) => page.setStretch(times),
+      press: (row, x) => {
+        this.#focus(row, false);
+        if (row.section && (x < 0 || !row.shownLane)) timeline.toggle(row);
+      },
+    });
     pane.ondblclick = (event) => event.clientX >= timeline.left && page.zoomToSelection();
     pane.onkeydown = (event) => this.#key(event);
-    pane.addEventListener("focusout", () => this.#hover());
-    addEventListener("scroll", () => this.#leave(), { capture: true });
-    // What lies under a resting mouse changes with the view.
-    timeline.onDrawn = () => this.#hover();
-  }
-
-  /** @param {EventTarget | null} target */
-  #rowOf(target) {
-    return this.timeline.rows.find((row) => target instanceof Node && row.element.contains(target));
-  }
-
-  /** @param {{clientX: number}} event */
-  #column(event) {
-    return Math.floor(event.clientX - this.timeline.left);
-  }
-
-  /**
-   * The wheel alone scrolls, as it does anywhere. A pinch arrives with Ctrl.
-   * @param {WheelEvent} event
-   */
-  #wheel(event) {
-    const { frame } = this.timeline;
-    const scale = event.deltaMode ? LINE_PIXELS : 1;
-    const sideways =
-      Math.abs(event.deltaX) > Math.abs(event.deltaY)
-        ? event.deltaX
-        : event.shiftKey
-          ? event.deltaY
-          : 0;
-    if (event.ctrlKey || event.metaKey) {
-      // A pinch comes in far smaller steps than a wheel.
-      const pixels = event.deltaY * scale;
-      const rate = Math.abs(pixels) < 25 ? 0.012 : 0.003;
-      this.page.zoom(Math.exp(pixels * rate), frame.time(Math.max(this.#column(event), 0)));
-    } else if (sideways) this.page.pan(sideways * scale * frame.columnNs);
-    else return;
-    event.preventDefault();
-  }
-
-  /** @param {PointerEvent} event */
-  #press(event) {
-    const { timeline } = this;
-    const row = this.#rowOf(event.target);
-    const x = this.#column(event);
-    if (!row || event.button) return;
-    this.#focus(row, false);
-    if (row.section && (x < 0 || !row.shownLane)) timeline.toggle(row);
-    else if (x >= 0) {
-      this.#drag = {
-        row,
-        firstX: x,
-        x,
-        time: timeline.frame.time(x),
-        selects: event.shiftKey || row === timeline.axis,
-        hasMoved: false,
-      };
-      timeline.pane.setPointerCapture(event.pointerId);
-    }
-  }
-
-  /** @param {PointerEvent} event */
-  #move(event) {
-    const drag = this.#drag;
-    const { timeline } = this;
-    const { frame } = timeline;
-    const x = this.#column(event);
-    this.#pointer = { clientX: event.clientX, clientY: event.clientY };
-    if (drag && (drag.hasMoved || Math.abs(x - drag.firstX) >= CLICK_PIXELS)) {
-      if (drag.selects) {
-        timeline.draft = [drag.time, frame.time(Math.min(Math.max(x, 0), frame.columns))];
-        timeline.redraw();
-      } else this.page.pan((drag.x - x) * frame.columnNs);
-      Object.assign(drag, { x, hasMoved: true });
-    }
-    this.#hover();
-  }
-
-  #release() {
-    const drag = this.#drag;
-    const { draft } = this.timeline;
-    if (draft) this.page.setStretch(draft);
-    else if (drag && !drag.hasMoved) this.#pick(drag.row, drag.x);
-    this.#endDrag();
-  }
-
-  #endDrag() {
-    this.#drag = null;
-    this.timeline.draft = null;
-    this.timeline.redraw();
-  }
-
-  #leave() {
-    this.#pointer = null;
-    this.#tooltip.hidden = true;
-  }
-
-  /** @param {Row} row @param {number} x */
-  #pick(row, x) {
-    const key = row.shownLane?.keyAt(this.timeline.frame, x);
-    if (key) this.page.select(key, { among: "" });
-    else this.page.deselect();
-  }
-
-  #hover() {
-    const pointer = this.#drag?.hasMoved ? null : this.#pointer;
-    byId("cursor").hidden = true;
-    this.#tell(
-      pointer
-        ? this.#rowOf(document.elementFromPoint(pointer.clientX, pointer.clientY))
-        : undefined,
-      pointer,
-    );
-  }
-
-  /** @param {Row | undefined} row @param {{clientX: number, clientY: number} | null} at */
-  #tell(row, at) {
-    const tooltip = this.#tooltip;
-    const { frame } = this.timeline;
-    const x = at ? this.#column(at) : -1;
-    const lines = x >= 0 && x < frame.columns && row?.shownLane?.describe(frame, x);
-    tooltip.hidden = !lines;
-    if (!lines || !at) return;
-    tooltip.replaceChildren(...lines.map((line) => element("div", {}, line)));
-    tooltip.style.left = "0";
-    const { offsetWidth: width, offsetHeight: height } = tooltip;
-    tooltip.style.left = `${Math.max(Math.min(at.clientX + 14, innerWidth - width - 20), 0)}px`;
-    tooltip.style.top = `${at.clientY + height + 24 > innerHeight ? at.clientY - height - 12 : at.clientY + 16}px`;
   }
 
   /** @param {Row} row */
@@ -176,7 +42,7 @@ export class LaneInput {
   /** @param {KeyboardEvent} event */
   #key(event) {
     const { rows } = this.timeline;
-    const row = this.#rowOf(event.target);
+    const row = this.#pointer.rowOf(event.target);
     if (!row || event.altKey || event.ctrlKey || event.metaKey) return;
     const at = rows.indexOf(row);
     const direction = event.key === "ArrowLeft" ? -1 : 1;
@@ -188,13 +54,13 @@ export class LaneInput {
       End: rows.length - 1,
     };
     const move = moves[event.key];
-    this.#leave();
+    this.#pointer.leave();
     if (move !== undefined) this.#focus(rows[move]);
     else if (event.key === "ArrowLeft" || event.key === "ArrowRight") {
       this.#step(row, direction, event.shiftKey);
     } else if (event.key !== "Enter" && event.key !== " ") return;
     else if (row.section) this.timeline.toggle(row);
-    else if (!(row.lane instanceof SpanLane)) this.#pick(row, this.#cursorColumn);
+    else if (!(row.lane instanceof SpanLane)) this.#pointer.pick(row, this.#cursorColumn);
     else if (row.lane.find(this.page.selection) < 0) this.#step(row, 0, false);
     else this.page.zoomToSelection();
     event.preventDefault();
@@ -251,7 +117,7 @@ export class LaneInput {
     }
     timeline.draw();
     Object.assign(byId("cursor"), { hidden: false, style: `left: ${x}px` });
-    this.#tell(row, {
+    this.#pointer.tell(row, {
       clientX: timeline.left + x + 0.5,
       clientY: row.element.getBoundingClientRect().bottom - 12,
     });

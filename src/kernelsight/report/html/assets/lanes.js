@@ -21,6 +21,7 @@ import { formatDuration } from "page/format.js";
  * @typedef {object} Lane
  * @property {string} title
  * @property {number} height
+ * @property {string} [className] Of its row.
  * @property {(frame: Frame, context: CanvasRenderingContext2D) => void} draw
  * @property {(frame: Frame, x: number) => string[] | null} describe
  * @property {(frame: Frame, x: number) => string} keyAt What a click there selects.

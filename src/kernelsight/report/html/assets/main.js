@@ -1,7 +1,7 @@
 // Puts the HTML report together. `window.page` and `window.timeline` are there for the browser's console.
 
 import { CodeView } from "page/code.js";
-import { listenForKeys, wireToolbar } from "page/commands.js";
+import { wireKeys, wireToolbar } from "page/commands.js";
 import { Details } from "page/details.js";
 import { pageData } from "page/dom.js";
 import { cardOfCode, wireFindings } from "page/findings.js";
@@ -26,6 +26,6 @@ if (report.code.length) {
 }
 wireToolbar(page);
 wireFindings(page);
-listenForKeys(page, timeline);
+wireKeys(page, timeline);
 if (page.selection) page.reveal();
 document.body.dataset.ready = "true";

@@ -1,6 +1,6 @@
 // What the reader can do. Each part of the page draws the choices, and changes only the state.
 
-import { Choices, NARROWING, SHORTEST_VIEW_NS } from "page/choices.js";
+import { Choices, NARROWING } from "page/choices.js";
 import { idleByLine } from "page/gaps.js";
 import { wholeRows } from "page/membership.js";
 import { narrowedRows } from "page/narrow.js";
@@ -14,45 +14,29 @@ import { countBelow, overlaps } from "page/spans.js";
 const NOTHING_SELECTED = { selected: "", among: "" };
 /** Of the view. A span that takes less is hard to see. */
 const LEAST_SHARE = 0.002;
-/** Panning and zooming with no longer pause than this are one move, for Back. */
-const MOVE_MS = 1000;
 
 export class Page extends Choices {
   /** Set by the timeline: brings the selection's lane onto the screen. */
   reveal = () => {};
   /** Set by the code view: brings it onto the screen. */
   showCode = () => {};
-  #lastMove = { view: "", at: -Infinity };
 
   /** A table's rows, as narrowed. @param {string} table */
   rows(table) {
     return this.cached(`rows of ${table}`, NARROWING, () => narrowedRows(this, table));
   }
 
-  /** The margin is a share of their length. @param {Interval} times */
-  show(times, { margin = 0, replace = false, deselects = false } = {}) {
-    this.state.set(
-      { view: String(this.fitted(times, margin)), ...(deselects && NOTHING_SELECTED) },
-      { replace },
-    );
+  /** Lets go of the selection too. @param {Interval} times @param {number} margin */
+  showAfresh(times, margin) {
+    this.show(times, { margin, more: NOTHING_SELECTED });
   }
 
-  /**
-   * @param {number} factor Of the view's length.
-   * @param {number} [around] The time that stays in place.
-   */
-  zoom(factor, around) {
+  /** The selection, if it is in view. @override */
+  get focus() {
     const [from, to] = this.view;
     const { selection } = this;
     const isNear = selection && from <= selection.start && selection.end <= to;
-    const fixed = around ?? (isNear ? selection.start + selection.end : from + to) / 2;
-    if (factor < 1 && to - from <= SHORTEST_VIEW_NS) return;
-    this.#move([fixed - (fixed - from) * factor, fixed + (to - fixed) * factor]);
-  }
-
-  /** @param {number} ns */
-  pan(ns) {
-    this.#move([this.view[0] + ns, this.view[1] + ns]);
+    return (isNear ? selection.start + selection.end : from + to) / 2;
   }
 
   /** Or else to the stretch. */
@@ -221,15 +205,6 @@ export class Page extends Choices {
         ? { stretch: String([steps.start[step], steps.end(step)]) }
         : {};
     this.goTo(`step:0:${step}`, along, 0.02);
-  }
-
-  /** @param {Interval} times */
-  #move(times) {
-    const { view, at } = this.#lastMove;
-    this.show(times, {
-      replace: view === this.state.get("view") && performance.now() - at < MOVE_MS,
-    });
-    this.#lastMove = { view: this.state.get("view"), at: performance.now() };
   }
 
   /** @param {Selection} selection */

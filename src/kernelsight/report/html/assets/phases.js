@@ -8,8 +8,14 @@ import { endsOf, timeBefore, timeBeforeInBins } from "page/spans.js";
 /** @import {Gpu} from "page/run.js" */
 /** @import {TimeBefore} from "page/spans.js" */
 /** @import {Report} from "page/types.js" */
+/**
+ * @typedef {object} Shares What the lane shows.
+ * @property {(frame: Frame) => {shares: [colour: number, shares: Float64Array][], totals: Float64Array}} at
+ * @property {(frame: Frame, x: number) => number} unrecorded
+ * @property {Lane["keyAt"]} keyAt
+ */
 
-/** How a GPU's time divides among the phases. Its lanes share this. */
+/** How a GPU's time divides among the phases. Its lanes share this. @implements {Shares} */
 export class PhaseShares {
   /** @type {[colour: number, before: TimeBefore][] | undefined} */
   #exact;
@@ -63,6 +69,16 @@ export class PhaseShares {
     return Math.min(lost, Math.max(1 - this.at(frame).totals[x], 0));
   }
 
+  /** @param {Frame} frame @param {number} x */
+  keyAt(frame, x) {
+    const { gpu } = this;
+    for (const stream of gpu.streams) {
+      const i = stream.dominant(frame.time(x), frame.time(x + 1));
+      if (i >= 0) return `launch:${stream.number}:${i}`;
+    }
+    return gapKey(gpu, frame.time(x + 0.5)) || columnKey(gpu, frame, x);
+  }
+
   /** @returns {[number, TimeBefore][]} */
   #index() {
     const { streams, run } = this.gpu;
@@ -87,7 +103,7 @@ export class PhaseShares {
 
 /** @implements {Lane} */
 export class PhaseLane {
-  /** @param {Report} report @param {PhaseShares} phases */
+  /** @param {Pick<Report, "colours">} report @param {Shares} phases */
   constructor(report, phases, title = "Phases", height = 44) {
     this.colours = report.colours;
     this.phases = phases;
@@ -131,11 +147,6 @@ export class PhaseLane {
 
   /** @param {Frame} frame @param {number} x */
   keyAt(frame, x) {
-    const { gpu } = this.phases;
-    for (const stream of gpu.streams) {
-      const i = stream.dominant(frame.time(x), frame.time(x + 1));
-      if (i >= 0) return `launch:${stream.number}:${i}`;
-    }
-    return gapKey(gpu, frame.time(x + 0.5)) || columnKey(gpu, frame, x);
+    return this.phases.keyAt(frame, x);
   }
 }

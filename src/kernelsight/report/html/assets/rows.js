@@ -1,6 +1,5 @@
 // The timeline's rows as elements: a title beside a canvas, or a heading that folds.
 
-import { CounterLane } from "page/counters.js";
 import { element } from "page/dom.js";
 
 /** @import {Frame, Lane} from "page/lanes.js" */
@@ -26,7 +25,7 @@ export class Row {
       "lane",
       this.section && "folds",
       !this.lane && "heading",
-      this.lane instanceof CounterLane && "counter",
+      this.lane?.className,
     ];
     this.element = element(
       "div",

@@ -175,10 +175,7 @@ export class Run {
       this.streams = this.streams.concat(streams);
       return new Gpu(device, streams, this);
     });
-    const edges = data.steps?.edges ?? new Float64Array();
-    this.steps = Track.of(
-      Array.from(edges.subarray(1), (end, i) => ({ start_ns: edges[i], end_ns: end })),
-    );
+    this.steps = data.steps ? new Track(data.steps) : Track.of([]);
     this.path = Track.of(data.path);
   }
 

@@ -1,18 +1,16 @@
-// The timeline: its rows, the axis, and the marks over them.
+// The timeline: its rows, and the marks over them.
 
-import { heatColours } from "page/colours.js";
 import { byId, svg } from "page/dom.js";
-import { formatDuration, formatTime } from "page/format.js";
 import { SpanLane } from "page/lanes.js";
+import { LanePane, placeBand } from "page/pane.js";
 import { Row } from "page/rows.js";
 import { pinnedLanes, timelineSections } from "page/sections.js";
 
-/** @import {Frame, Lane} from "page/lanes.js" */
+/** @import {Frame} from "page/lanes.js" */
 /** @import {Run} from "page/run.js" */
 /** @import {Selection} from "page/selection.js" */
-/** @import {Interval, Page} from "page/types.js" */
+/** @import {Page} from "page/types.js" */
 
-const TICK_COLUMNS = 110;
 /** Rows this far outside the pane are drawn too, so that scrolling shows no blanks. */
 const DRAWN_AHEAD = 60;
 /** An arrow whose call is out of view comes from this far beside it, on the call's row. */
@@ -21,25 +19,12 @@ const MIN_GUTTER = 132;
 const MAX_GUTTER = 210;
 const LETTER_WIDTH = 6.4;
 
-export class Timeline {
-  pane = byId("lanes");
-  /** Those that show, from the top. @type {Row[]} */
-  rows = [];
-  /** A stretch that is being dragged out. @type {Interval | null} */
-  draft = null;
-  /** Called after each drawing. */
-  onDrawn = () => {};
-  #dark = matchMedia("(prefers-color-scheme: dark)");
-  #pending = 0;
-  /** @type {Frame | null} */
-  #frame = null;
-
+export class Timeline extends LanePane {
   /** @param {Page} page @param {Run} run */
   constructor(page, run) {
+    super(page);
     this.page = page;
     this.run = run;
-    this.axis = new Row(axisLane(), null);
-    this.axis.element.id = "axis";
     this.pinned = [this.axis, ...pinnedLanes(run).map((lane) => new Row(lane, null))];
     this.sections = timelineSections(page.report, run).map((section) => new Row(section, null));
     byId("pinned").append(...this.pinned.map((row) => row.element));
@@ -48,57 +33,19 @@ export class Timeline {
     page.state.listen((changed) => {
       if (changed.has("folds") || changed.has("tall")) this.#layOut();
       if (changed.has("selected") && !changed.has("folds")) this.reveal(false);
-      this.redraw();
     });
-    this.pane.onscroll = () => this.#schedule();
-    new ResizeObserver(() => this.redraw()).observe(this.axis.element);
-    this.#dark.addEventListener("change", () => this.redraw());
     this.reveal(false);
     this.draw();
   }
 
-  get frame() {
-    if (this.#frame) return this.#frame;
-    const {
-      view: [from, to],
-      selection,
-      passing,
-    } = this.page;
-    const style = getComputedStyle(this.pane);
-    const columns = Math.max(this.axis.canvas?.clientWidth ?? 0, 1);
-    const columnNs = (to - from) / columns;
-    const [text, line, panel] = ["text", "line", "panel"].map((name) =>
-      style.getPropertyValue(`--${name}`).trim(),
-    );
-    /** @type {Frame} */
-    const frame = {
-      columns,
-      columnNs,
-      selection,
-      passing,
-      theme: { text, line, panel },
-      heat: heatColours(this.#dark.matches),
-      time: (x) => from + x * columnNs,
-      x: (time) => (time - from) / columnNs,
-    };
-    this.#frame = frame;
-    return frame;
+  /** @override */
+  get chosen() {
+    return { selection: this.page.selection, passing: this.page.passing };
   }
 
-  /** Where the lanes' canvases begin on the screen. */
-  get left() {
-    return this.axis.canvas?.getBoundingClientRect().left ?? 0;
-  }
-
-  redraw() {
-    this.#frame = null;
-    this.#schedule();
-  }
-
-  draw() {
-    cancelAnimationFrame(this.#pending);
-    this.#pending = 0;
-    const { frame, pane } = this;
+  /** @override @param {Frame} frame */
+  paint(frame) {
+    const { pane } = this;
     const top = pane.scrollTop - DRAWN_AHEAD;
     const bottom = pane.scrollTop + pane.clientHeight + DRAWN_AHEAD;
     const isNear = (/** @type {Row} */ { element }) =>
@@ -111,7 +58,6 @@ export class Timeline {
     document
       .querySelector(".ramp")
       ?.setAttribute("style", `background: linear-gradient(to right, ${frame.heat})`);
-    this.onDrawn();
   }
 
   /** @param {Row} row */
@@ -176,10 +122,6 @@ export class Timeline {
       this.pinned.find(holds) ??
       (heading ? (within(heading).find(holds) ?? heading.children[0]) : null)
     );
-  }
-
-  #schedule() {
-    this.#pending ||= requestAnimationFrame(() => this.draw());
   }
 
   #toggled() {
@@ -286,43 +228,4 @@ export class Timeline {
       }),
     ];
   }
-}
-
-/** @param {HTMLElement} band @param {Frame} frame @param {Interval | null} times */
-function placeBand(band, frame, times) {
-  band.hidden = !times;
-  if (!times) return;
-  const [left, right] = times
-    .map((time) => Math.min(Math.max(frame.x(time), -4), frame.columns + 4))
-    .toSorted((a, b) => a - b);
-  Object.assign(band.style, { left: `${left}px`, width: `${right - left}px` });
-  band.dataset.length = right - left > 50 ? formatDuration(Math.abs(times[1] - times[0])) : "";
-}
-
-/** @returns {Lane} */
-function axisLane() {
-  return {
-    title: "time",
-    height: 20,
-    describe: (frame, x) => [
-      formatTime(frame.time(x), frame.columnNs),
-      "Drag here to select a stretch",
-    ],
-    keyAt: () => "",
-    draw(frame, context) {
-      const least = TICK_COLUMNS * frame.columnNs;
-      const power = 10 ** Math.floor(Math.log10(least));
-      const step = power * ([1, 2, 5].find((multiple) => multiple * power >= least) ?? 10);
-      context.fillStyle = frame.theme.text;
-      for (
-        let tick = Math.ceil(frame.time(0) / step);
-        frame.x(tick * step) < frame.columns;
-        tick++
-      ) {
-        const x = Math.round(frame.x(tick * step));
-        context.fillRect(x, 3, 1, 14);
-        if (x < frame.columns - 60) context.fillText(formatTime(tick * step, step), x + 4, 10);
-      }
-    },
-  };
 }

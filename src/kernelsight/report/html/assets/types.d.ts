@@ -160,7 +160,7 @@ export interface TimelineData {
   earliest: number;
   /** In a run too long to hold every launch, the times in which it does. */
   detail: Interval[] | null;
-  steps: { edges: Float64Array; warmUp: number; device: number } | null;
+  steps: { start: Float64Array; duration: Float64Array; warmUp: number; device: number } | null;
   /** When start-up has ended. */
   steadyFrom: number;
   /** When the recorder observed operators, which slows the host. */

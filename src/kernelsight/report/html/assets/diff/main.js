@@ -3,20 +3,20 @@
 /** @import {Change, DiffData} from "page/diff/types.js" */
 /** @import {Column} from "page/table.js" */
 /** @import {Row} from "page/types.js" */
-import { Strips } from "page/diff/strips.js";
+import { showStrips } from "page/diff/strips.js";
 import { byId, element, pageData, refill } from "page/dom.js";
 import { formatCount, formatDuration } from "page/format.js";
 import { unpackAll } from "page/packing.js";
-import { State } from "page/state.js";
 import { number, table, text, time } from "page/table.js";
+import { View } from "page/view.js";
 import { bar, hint, largest, toggle } from "page/views/parts.js";
 
 /** @type {DiffData} */
 const data = pageData();
 await unpackAll(data);
-const state = new State(), colours = new Map(data.colours);
+const view = new View([0, largest(data.strips, (strip) => strip?.length ?? 0)]);
+const { state } = view, colours = new Map(data.colours);
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
-const strips = data.strips.some(Boolean) ? new Strips(data, state, passes) : null;
 const [phases, kernels] = [data.phases, data.kernels].map((changes) =>
   changes.map((change, number) => ({ ...change, number, name: change.short_name ?? change.name, fullName: change.name })));
 
@@ -73,7 +73,6 @@ function changes(key, first, all) {
 function render() {
   if (filter.value !== state.get("filter")) filter.value = state.get("filter");
   named = new Set(kernels.filter(({ fullName, phase }) => matches(`${fullName} ${phase}`)).map(({ name }) => name));
-  strips?.draw();
   const changed = Boolean(state.get("changed"));
   refill(byId("changed-only"), toggle("Only changes beyond noise", changed, () => state.set({ changed: changed ? "" : "1" })));
   /** @type {Column["format"]} */
@@ -85,6 +84,8 @@ function render() {
 }
 
 filter.oninput = () => state.set({ filter: filter.value }, { replace: true });
-state.listen((changed) => (changed.size === 1 && changed.has("view") ? strips?.draw() : render()));
+state.listen((changed) => (changed.size > 1 || !changed.has("view")) && render());
 render();
+// For the browser's console, as in the report.
+if (data.strips.some(Boolean)) Object.assign(window, { timeline: showStrips(data, view, passes).pane });
 document.body.dataset.ready = "true";

@@ -60,8 +60,8 @@ class Program(Script):
         self.op("mm", kernel, us, (m, k), (k, n), **options)
 
 
-def steps(body, count=8, script=None):
-    script = script or Program()
+def steps(body, count=8, script=None, **options):
+    script = script or Program(**options)
     for step in range(count):
         with script.range(f"step {step}"):
             body(script)

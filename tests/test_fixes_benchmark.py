@@ -60,7 +60,8 @@ def scored(advice):
         program = advice.programs.Program("train", "torch", [], {}, fixes, tuned)
         timed = [advice.timing.TimedFix(places, step and step * MS, bare * MS) for step in steps]
         timings = advice.timing.Timings("made up", dict(zip(fixes, timed, strict=True)), [bare * MS])
-        verdict = {"step_ns": 100 * MS, "replayed_step_ns": 101 * MS, "all_fixes_step_ns": None} | verdict
+        unfixed = {"step_ns": 100 * MS, "replayed_step_ns": 101 * MS, "bare_step_ns": 100 * MS}
+        verdict = unfixed | {"all_fixes_step_ns": None} | verdict
         return advice.scoring.score(program, timings, {"findings": findings, "lines": lines, "verdict": verdict})
 
     return score
@@ -79,7 +80,7 @@ def test_a_right_report_meets_every_target(advice, scored):
     programs = scored([TF32, GELU]), scored(**QUIET)
     assert missed(advice, *programs) == []
     assert [(fix.rank, fix.predicted_ns / MS) for fix in programs[0].fixes] == [(1, 54), (2, 75), (None, 100)]
-    assert [len(tally.outcomes) for tally in advice.scoring.tally(programs)] == [1, 1, 6, 2, 2, 2, 1, 2]
+    assert [len(tally.outcomes) for tally in advice.scoring.tally(programs)] == [1, 1, 6, 2, 2, 2, 1, 6, 2]
     assert advice.scoring.tally(programs)[-1].outcomes == [True, False]
 
 
@@ -95,15 +96,20 @@ def test_a_right_report_meets_every_target(advice, scored):
         ({"findings": [TF32 | {"predicted_step_ns": None}, GELU]}, ["with a finding"]),
         ({"findings": [TF32], "steps": (50, 80, 70)}, ["of all fixes"]),
         ({"findings": [GELU]}, ["ranked first", "line is right"]),
-        ({"replayed_step_ns": 104 * MS, "bare": 104}, ["the recorded step"]),
-        ({"bare": 97}, ["the bare step"]),
-        ({"replayed_step_ns": None}, ["the recorded step", "the bare step"]),
+        ({"replayed_step_ns": 104 * MS}, ["the recorded step"]),
+        ({"bare": 96}, ["the bare step"]),
+        ({"replayed_step_ns": None, "bare_step_ns": None}, ["the recorded step", "the bare step"]),
     ],
 )
 def test_each_fault_misses_its_own_target(advice, scored, changed, words):
     titles = missed(advice, scored(**{"findings": [TF32, GELU]} | changed), scored(**QUIET))
     assert len(titles) == len(words)
     assert all(word in title for word, title in zip(words, titles, strict=True))
+
+
+def test_a_slower_process_spoils_the_steps_and_not_the_speed_ups(advice, scored):
+    tallies = advice.scoring.tally([scored([TF32, GELU], steps=(75, 120, 75), bare=150)])
+    assert (tallies[2].outcomes, tallies[-2].outcomes) == ([False] * 3, [True, True, False])
 
 
 def test_four_programs_in_five_are_enough_for_the_rank_and_not_for_the_line(advice, scored):

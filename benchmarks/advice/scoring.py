@@ -20,7 +20,7 @@ class ScoredFix:
     rank: int | None = None
     """Of the finding that advises it, from 1."""
     predicted_ns: int | None = None
-    """With no such finding, the recorded step: the report then expects no change."""
+    """With no such finding, the unfixed step: the report then expects no change."""
     range_ns: list[int] | None = None
     line_is_right: bool = False
 
@@ -35,6 +35,8 @@ class ScoredProgram:
     bare_ns: float
     recorded_ns: int | None
     replayed_ns: int | None
+    unfixed_ns: int | None
+    """Replayed without the recorder's cost."""
     fixes: list[ScoredFix]
     false_promises: list[str] = field(default_factory=list)
 
@@ -82,12 +84,12 @@ def is_right(finding: dict, places: list[Place], lines: list[dict]) -> bool:
 
 def score(program: Program, timings: Timings, report: dict) -> ScoredProgram:
     verdict, findings = report.get("verdict") or {}, report["findings"]
-    recorded_ns = verdict.get("step_ns")
+    recorded_ns, unfixed_ns = verdict.get("step_ns"), verdict.get("bare_step_ns")
     fixes = []
     for name, timed in timings.fixes.items():
         if not timed.step_ns:
             continue
-        fix = ScoredFix(name, timed.step_ns, 1 - timed.step_ns / timed.baseline_ns, predicted_ns=recorded_ns)
+        fix = ScoredFix(name, timed.step_ns, 1 - timed.step_ns / timed.baseline_ns, predicted_ns=unfixed_ns)
         position = advising(program.fixes[name], findings)
         if position is not None:
             finding = findings[position]
@@ -96,7 +98,7 @@ def score(program: Program, timings: Timings, report: dict) -> ScoredProgram:
             fix.line_is_right = is_right(finding, timed.places, report["lines"] or [])
         fixes.append(fix)
     bare_ns = statistics.mean(timings.bare_ns)
-    scored = ScoredProgram(program, bare_ns, recorded_ns, verdict.get("replayed_step_ns"), fixes)
+    scored = ScoredProgram(program, bare_ns, recorded_ns, verdict.get("replayed_step_ns"), unfixed_ns, fixes)
     if program.tuned and recorded_ns:
         scored.false_promises = _false_promises(scored, findings, verdict.get("all_fixes_step_ns"))
     return scored
@@ -110,7 +112,7 @@ def _false_promises(scored: ScoredProgram, findings: list[dict], all_fixes_ns: i
     ]
     false = []
     for name, step_ns, fixes in [*promises, ("all fixes together", all_fixes_ns, scored.fixes)]:
-        gain = 0 if step_ns is None else 1 - step_ns / scored.recorded_ns
+        gain = 0 if step_ns is None else 1 - step_ns / scored.unfixed_ns
         is_kept = any(fix.gain > SMALL_GAIN and _within(1 - gain, 1 - fix.gain, PREDICTION_ERROR) for fix in fixes)
         if gain > SMALL_GAIN and not is_kept:
             false.append(f"{name} promises {gain:.0%}")
@@ -124,7 +126,14 @@ def tally(programs: list[ScoredProgram]) -> list[Tally]:
     ranged = [fix for fix in advised if fix.range_ns]
     tuned = [program for program in programs if program.program.tuned]
     like_recorded = [_within(program.replayed_ns, program.recorded_ns, REPLAY_ERROR) for program in programs]
-    like_bare = [_within(program.replayed_ns, program.bare_ns, REPLAY_ERROR) for program in programs]
+    like_bare = [_within(program.unfixed_ns, program.bare_ns, REPLAY_ERROR) for program in programs]
+    # A host-bound step differs by a quarter from one process to the next, and its ratio to its fix much less.
+    in_proportion = [
+        _within(fix.predicted_ns and fix.predicted_ns / program.unfixed_ns, 1 - fix.gain, PREDICTION_ERROR)
+        for program in programs
+        for fix in program.fixes
+        if program.unfixed_ns
+    ]
     return [
         Tally("the largest gain is ranked first", [fix.rank == 1 for fix in best], 0.8),
         Tally("its line is right", [fix.line_is_right for fix in best], 0.9),
@@ -133,6 +142,7 @@ def tally(programs: list[ScoredProgram]) -> list[Tally]:
         Tally("the replay is within 3% of the recorded step", like_recorded, 1),
         Tally("the replay is within 3% of the bare step", like_bare, 1),
         Tally("a tuned program is promised no false gain over 5%", [not one.false_promises for one in tuned], 1),
+        Tally("the predicted speed-up is within 10%, of all fixes", in_proportion),
         Tally("the range holds the measured step", [f.range_ns[0] <= f.measured_ns <= f.range_ns[1] for f in ranged]),
     ]
 

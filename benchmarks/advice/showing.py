@@ -12,7 +12,8 @@ COLOURS = {OPEN: "#0072b2", SEALED: "#d55e00"}
 
 
 def show_program(scored: ScoredProgram) -> None:
-    steps = f"bare {_ms(scored.bare_ns)}, recorded {_ms(scored.recorded_ns)}, replayed {_ms(scored.replayed_ns)} ms"
+    steps = f"bare {_ms(scored.bare_ns)}, predicted {_ms(scored.unfixed_ns)}; "
+    steps += f"recorded {_ms(scored.recorded_ns)}, replayed {_ms(scored.replayed_ns)} ms"
     print(f"{scored.program.name}{' (tuned)' * scored.program.tuned}: {steps}")
     print(f"    {'':26}{'gain':>7}{'measured':>10}{'predicted':>11}{'error':>8}{'range':>18}{'rank':>6}  line")
     for fix in sorted(scored.fixes, key=lambda fix: -fix.gain):

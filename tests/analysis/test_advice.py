@@ -139,12 +139,13 @@ def test_compiling_takes_in_formulas_unless_one_is_most_of_the_gain():
     ("kernels", "word"),
     [
         ("cupy_add__float32 cupy_multiply__float32 cupy_absolute__float32", "cupy.fuse"),
+        ("cupy_copy__float32 cupy_add__float32 cupy_copy__float32 cupy_multiply__float32", None),
         ("wrapped_add wrapped_multiply wrapped_tanh", "jax.jit"),
         ("loop_add_fusion loop_multiply_fusion input_reduce_fusion", None),
         ("triton_poi_fused_add_0 triton_poi_fused_relu_1 triton_red_fused_sum_2", None),
         ("relu_kernel relu_kernel relu_kernel", None),
     ],
-    ids=["cupy", "jax", "jitted", "compiled", "an iteration"],
+    ids=["cupy", "cupy's copies", "jax", "jitted", "compiled", "an iteration"],
 )
 def test_a_chain_gets_its_frameworks_remedy_and_none_if_it_is_fused_already(kernels, word):
     found = summary_of(lambda script: [script.launch(kernel, 300) for kernel in kernels.split()]).findings
@@ -397,7 +398,9 @@ def test_a_kernels_origin_is_read_from_its_function_and_not_its_arguments(kernel
 
 
 def test_a_short_step_of_plain_cuda_gains_from_a_graph_and_one_that_is_a_graph_does_not():
-    summary = steps(lambda script: [script.launch(f"mine_{n}", 2, host_us=10) for n in range(4)], 40).summary()
+    summary = steps(
+        lambda script: [script.launch(f"mine_{n}", 2, host_us=10) for n in range(4)], 40, source="nsys"
+    ).summary()
     assert finding(summary, "launch-bound").predicted_step_ns == pytest.approx(13 * US, rel=0.05)
     replayed = steps(lambda script: (script.wait(50), script.replay([GEMM] * 6, 2)), 40).summary()
     assert (replayed.verdict.bound, replayed.findings) == ("host", [])

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import kernelsight
+from kernelsight.analysis.replay.replay import RECORDING_NS
 from kernelsight.analysis.replay.solver import Solver
 from kernelsight.capture.rows import Rows
 from kernelsight.capture.schema import TransferKind
@@ -87,12 +88,20 @@ def converting(host_us, fixed=False):
 
 @pytest.mark.parametrize("host_us", [5, 40, 80], ids=["bound by the GPU", "then by the host", "by the host"])
 def test_a_faster_kernel_gains_only_until_the_host_is_the_bottleneck(host_us):
-    true = step_us(converting(host_us, fixed=True))
+    true = step_us(converting(host_us, fixed=True), source="nsys")
     assert true == max(1000, 40 * host_us)
-    assert predicted_us(converting(host_us), "layout-conversion") == pytest.approx(true, rel=0.02)
+    assert predicted_us(converting(host_us), "layout-conversion", source="nsys") == pytest.approx(true, rel=0.02)
 
 
-def test_fusing_gains_nothing_in_a_launch_bound_loop_and_a_graph_gains_it_all():
+@pytest.mark.parametrize(
+    ("source", "host_us", "less_ns"), [("record", 80, 40 * RECORDING_NS), ("record", 5, 0), ("nsys", 80, 0)]
+)
+def test_our_own_cost_comes_off_a_step_that_waits_for_the_host(source, host_us, less_ns):
+    verdict = steps(converting(host_us), source=source).summary().verdict
+    assert verdict.step_ns - verdict.bare_step_ns == pytest.approx(less_ns, abs=100)
+
+
+def test_in_a_launch_bound_loop_fusing_gains_only_the_launches_and_a_graph_gains_it_all():
     def body(script):
         for _ in range(20):
             script.launch(GEMM, 10, host_us=30)
@@ -100,7 +109,9 @@ def test_fusing_gains_nothing_in_a_launch_bound_loop_and_a_graph_gains_it_all():
 
     summary = steps(body).summary()
     assert (summary.verdict.bound, summary.findings[0].id) == ("host", "launch-bound")
-    assert finding(summary, "fusable-run").predicted_step_ns == pytest.approx(3000 * US, rel=0.01)
+    assert finding(summary, "fusable-run").predicted_step_ns == pytest.approx(
+        3 / 5 * summary.verdict.bare_step_ns, rel=0.01
+    )
     assert 300 * US < summary.findings[0].predicted_step_ns <= 600 * US
 
 
@@ -238,7 +249,9 @@ def test_one_stall_and_what_follows_the_loop_are_not_the_steady_state():
     script.launch("at_the_end", 10)
     summary = script.summary()
     assert (summary.verdict.step_ns, summary.verdict.is_mean) == (1007 * US, False)
-    assert [(each.line, each.predicted_step_ns) for each in findings(summary, "idle-gap")] == [(9, 1007 * US)]
+    assert [(each.line, each.predicted_step_ns) for each in findings(summary, "idle-gap")] == [
+        (9, summary.verdict.bare_step_ns)
+    ]
 
 
 def test_what_only_start_up_launches_gets_no_finding():
@@ -327,6 +340,7 @@ def test_gpt2s_fixes_are_found_in_order_with_their_measured_steps():
 def test_the_logging_mlps_fixes_are_found_in_order_with_their_measured_gains():
     summary = recorded("mlp-logging-ops")
     assert [each.id for each in summary.findings[:3]] == ["no-tensor-cores", "idle-gap", "host-sync"]
+    assert summary.findings[-1].id == "full-precision"
     # The run that was timed took 41.7 ms a step and this one 38.4, so gains compare where steps do not.
     gains = [(summary.verdict.step_ns - each.predicted_step_ns) / 1e6 for each in summary.findings[:3]]
     assert gains == pytest.approx([41.7 - 24.6, 41.7 - 28.0, 41.7 - 41.5], abs=0.1 * 41.7)

@@ -138,7 +138,8 @@ class Evidence:
     @cached_property
     def replay(self) -> Replay | None:
         plan = self.excerpt.plan
-        return Replay(plan, self.graph, self.waits_for_batch) if plan else None
+        is_recorded = self.capture.manifest.source == "record"
+        return Replay(plan, self.graph, self.waits_for_batch, is_recorded=is_recorded) if plan else None
 
     @property
     def kernel_time_ns(self) -> int:

@@ -53,6 +53,8 @@ class Verdict:
     """Whether that is the mean, because slow steps recur. Otherwise it is the typical step."""
     replayed_step_ns: int
     """With no fix."""
+    bare_step_ns: int
+    """Less what `record` adds to the host's time. Predictions start from this."""
     bound: Bound | None
     critical_path: dict[str, int]
     """A step's time by each of PARTS, the largest first."""
@@ -85,6 +87,7 @@ def verdict_of(evidence: Evidence, all_fixes: Estimate | None) -> Verdict | None
         step_ns=replay.plan.step_ns,
         is_mean=replay.plan.is_mean,
         replayed_step_ns=round(replay.plan.step_ns * replay.step_ns / max(replay.excerpt_ns, 1)),
+        bare_step_ns=replay.bare_step_ns,
         bound=_bound(parts, bound),
         critical_path={name: round(time) for name, time in sorted(parts.items(), key=lambda p: -p[1]) if time >= 0.5},
         critical_lines=_lines(evidence, path),

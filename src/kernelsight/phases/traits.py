@@ -29,6 +29,7 @@ _UNITS = Table(
     ),
 )
 
+_COMPACTION = re.compile(r"cupy_(scan|bsum|getitem_mask|nonzero)|DeviceSelect|DeviceCompactInit|write_indices")
 _ALIGNMENT = re.compile(r"_align(\d{1,3})(?![0-9a-z])")
 _OPERATION = re.compile(r"gem[mv]|fprop|dgrad|wgrad|cudnn_")
 _TYPE_BYTES = {
@@ -61,6 +62,11 @@ _TENSILE_BYTES = {"F8": 1, "B8": 1, "I8": 1, "H": 2, "B": 2, "S": 4, "D": 8}
 def converts_layout(kernel: str) -> bool:
     """Whether this is one of the conversions between NCHW and NHWC that libraries run around a convolution."""
     return matching_rule(kernel) is LAYOUT
+
+
+def compacts(kernel: str) -> bool:
+    """Whether it helps to gather the elements that a mask selects, whose count the host must know."""
+    return _COMPACTION.search(kernel) is not None
 
 
 @lru_cache(maxsize=65536)

@@ -21,12 +21,15 @@ NUMERICS: dict[Numerics | None, str] = {
     "precision": "lower precision",
     None: "",
 }
+MIN_RECORDING = 0.01
 MIN_MFU = 0.0005
 """Under this, the figure would read as 0."""
 
 
 def verdict_text(verdict: Verdict, findings: list[Finding]) -> str:
     text = f"A step takes {duration(verdict.step_ns)}{' on average' * verdict.is_mean}"
+    if verdict.bare_step_ns < (1 - MIN_RECORDING) * verdict.step_ns:
+        text += f" (about {duration(verdict.bare_step_ns)} unrecorded)"
     path = verdict.critical_path
     if verdict.bound and path[verdict.bound] < max(path.get(part, 0) for part in _BOUNDS):
         share = percent(path.get("memory", 0) + path.get("compute", 0), verdict.step_ns)
@@ -48,9 +51,9 @@ def prediction(finding: Finding, verdict: Verdict | None) -> tuple[str, str]:
     """What a finding's fix gains, and a note on that. Where nothing is predicted, the time at stake."""
     if not verdict or finding.predicted_step_ns is None or not finding.predicted_range_ns:
         return ("-", "") if finding.time_ns is None else (duration(finding.time_ns), "at stake")
-    if not gain_of(finding, verdict.step_ns):
+    if not gain_of(finding, verdict.bare_step_ns):
         return "no gain", "by itself"
-    return span(verdict.step_ns, finding.predicted_step_ns, "->"), span(*finding.predicted_range_ns)
+    return span(verdict.bare_step_ns, finding.predicted_step_ns, "->"), span(*finding.predicted_range_ns)
 
 
 def critical_path_table(verdict: Verdict) -> Table:

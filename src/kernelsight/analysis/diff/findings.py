@@ -57,7 +57,7 @@ def compare_findings(old: Evidence, new: Evidence, per_step: bool) -> FindingCha
 
     gone = [each for each in before if has_gone(each.finding, old_stakes, new_stakes)]
     fresh = [each.finding for each in after if has_gone(each.finding, new_stakes, old_stakes)]
-    step, outcome = step_with(old, gone) if per_step else None, None
+    step, outcome = step_with(old, gone, as_recorded=True) if per_step else None, None
     if step and old.excerpt.plan and new.excerpt.plan:
         span = round(step.best), round(step.worst)
         outcome = Outcome(old.excerpt.plan.step_ns, round(step.likely), span, new.excerpt.plan.step_ns)

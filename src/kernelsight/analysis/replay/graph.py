@@ -15,6 +15,8 @@ LATE_NS = 15_000
 """Work that starts this long after its call and the work before it was waiting for something else."""
 HANDOVER_NS = 50_000
 """The longest that an event takes to release another stream."""
+GRAPH_GAP_NS = 650.0
+"""Between the kernels of a graph, on Hopper. For a run in which no kernel ever queued behind another."""
 IDLE_WAIT_NS = 20_000
 """A briefer wait found the work done."""
 
@@ -59,7 +61,8 @@ class Graph:
         is_queued = self._follows & (lag > pause + LATE_NS)
         is_awaited = (work.call >= 0) & (pause > lag + SKEW_NS)
         gap, latency = pause[is_queued & (pause < LATE_NS)], lag[is_awaited & (np.abs(lag) < LATE_NS)]
-        return float(gap.clip(0).mean()) if len(gap) else 0.0, float(latency.mean()) if len(latency) else 0.0
+        gap_ns = float(gap.clip(0).mean()) if len(gap) else GRAPH_GAP_NS
+        return gap_ns, float(latency.mean()) if len(latency) else 0.0
 
     def _handovers(self) -> tuple[Rows, Rows]:
         """The edges between streams, and the work with its `lead`: a wait for what the excerpt does not hold."""

@@ -16,6 +16,12 @@ from kernelsight.core.taxonomy import PHASES
 MAX_ERROR = 0.1
 GAIN_ERROR = 0.1
 """A range is widened by this share of the gain, for what a fix changes beside the launches that it is about."""
+STEP_ERROR = 0.03
+"""And by this share of the step, by which one process differs from the next."""
+RECORDING_NS = 2_200
+"""What `record` adds to the host's time for a launch (benchmarks/overhead.py)."""
+MAX_RECORDING_SHARE = 0.25
+"""Of the host's time before a launch. A faster host than that benchmark's records faster too."""
 MAX_CELLS = 600_000
 """Of nodes times fixes that are replayed at once."""
 PINNED_BYTES_PER_NS = (50, 24, 12)
@@ -24,10 +30,14 @@ HOST_COPIES = (TransferKind.HOST_TO_DEVICE, TransferKind.DEVICE_TO_HOST)
 
 
 class Replay:
-    def __init__(self, plan: Plan, graph: Graph, fed: Array) -> None:
-        """`fed` marks the calls before which the host waited for a batch. That comes when it came."""
+    def __init__(self, plan: Plan, graph: Graph, fed: Array, *, is_recorded: bool) -> None:
+        """`fed` marks the calls before which the host waited for a batch. That comes when it came.
+
+        If the run `is_recorded` by `record`, whose cost is known, predictions are of the program without it.
+        """
         self.plan, self.graph, self._fed = plan, graph, np.flatnonzero(fed)
         calls = graph.calls
+        self._recording = np.minimum(RECORDING_NS, MAX_RECORDING_SHARE * calls.delay) * (calls.work >= 0) * is_recorded
         firsts = calls[np.flatnonzero(np.diff(calls.stretch, prepend=-1))]
         origins = np.zeros(len(plan.stretches), np.int64)
         origins[firsts.stretch] = firsts.time - firsts.since
@@ -39,7 +49,7 @@ class Replay:
         self._timed = [(number, each) for number, each in enumerate(plan.stretches) if each.timed]
         self._steps = sum(each.stands_for for _, each in self._timed)
 
-        self._costs = [each[:, 0] for each in self._costs_with([Fix.none(graph)])]
+        self._costs = [each[:, 0] for each in self._costs_with([Fix.none(graph)], as_recorded=True)]
         self._times = self._solver.times(*(each[:, None] for each in self._costs))[:, 0]
         self._durations = graph.work.duration[:, None]
         self.step_ns = float(self._step(self._times[len(calls) : -1, None], self._durations)[0])
@@ -52,26 +62,28 @@ class Replay:
         """Of the step: what its copies to or from the host need of the link, however they are hidden."""
         occupied = _occupied(graph.work) * is_timed
         self._occupied = occupied * min(1 / self._steps, self.step_ns / max(occupied.sum(), 1))
+        self.bare_step_ns = round(self.predict([Fix.none(graph)])[0].likely)
+        """The measured step, less what recording adds to it. Gains are counted from here."""
 
     @property
     def is_faithful(self) -> bool:
         """If not, the graph lacks something that the run waited for, and its predictions would mean little."""
         return abs(self.step_ns - self.excerpt_ns) <= MAX_ERROR * self.excerpt_ns and self.step_ns > 0
 
-    def predict(self, fixes: Sequence[Fix]) -> list[Estimate]:
+    def predict(self, fixes: Sequence[Fix], *, as_recorded: bool = False) -> list[Estimate]:
         """The step with each fix. The replay gives the share that is saved, and that is taken off the measured step."""
         calls, at_once = len(self.graph.calls), max(MAX_CELLS // len(self.graph), 1)
         found: list[Estimate] = []
         for first in range(0, len(fixes), at_once):
             batch = fixes[first : first + at_once]
-            ends = self._solver.times(*self._costs_with(batch))[calls:-1]
+            ends = self._solver.times(*self._costs_with(batch, as_recorded=as_recorded))[calls:-1]
             factors = np.hstack([fix.gpu for fix in batch])
             steps = np.maximum(self._step(ends, self._durations * factors), self._occupied @ factors).reshape(-1, 3)
             steps = np.maximum(steps, self.link_share * self.step_ns)
             # Without a step before it, a step's time is that of its work, and the pause after it is not replayed.
             whole = self.step_ns if self._timed[0][1].lead_in else max(self.step_ns, self.plan.step_ns)
             steps = self.plan.step_ns * (1 - (self.step_ns - steps) / max(whole, 1))
-            slack = GAIN_ERROR * np.abs(self.plan.step_ns - steps[:, 1])
+            slack = GAIN_ERROR * np.abs(self.plan.step_ns - steps[:, 1]) + STEP_ERROR * steps[:, 1]
             best = np.maximum(steps.min(axis=1) - slack, (1 - GAIN_ERROR) * steps.min(axis=1))
             found += map(Estimate, best.tolist(), steps[:, 1].tolist(), (steps.max(axis=1) + slack).tolist())
         return found
@@ -88,12 +100,12 @@ class Replay:
             parts.append(Rows(node=path, time=time * stretch.stands_for / stretch.count / self._steps)[time > 0])
         return Rows.concat(parts)
 
-    def _costs_with(self, fixes: Sequence[Fix]) -> tuple[Array, Array, Array]:
+    def _costs_with(self, fixes: Sequence[Fix], *, as_recorded: bool) -> tuple[Array, Array, Array]:
         """The arguments of `Solver.times`."""
         graph, edges = self.graph, self._solver.edges
         gpu, launched, lead, host, waits = (np.hstack([getattr(fix, name) for fix in fixes]) for name in FACTORS)
         running = graph.work.duration[:, None] * gpu + graph.work.lead[:, None] * lead
-        own = graph.calls.delay[:, None] * host
+        own = (graph.calls.delay - self._recording * (not as_recorded))[:, None] * host
         own[self._fed] *= 1 - waits[self._fed]
         delays = np.repeat(edges.delay[:, None], gpu.shape[1], axis=1)
         waiting = np.flatnonzero(edges.wait >= 0)

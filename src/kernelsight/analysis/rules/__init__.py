@@ -1,8 +1,10 @@
 """The rules that turn evidence into findings. Each is a function of one shape."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 from kernelsight.analysis.evidence import Evidence
+from kernelsight.analysis.replay.fix import Fix
 from kernelsight.analysis.rules import (
     attention,
     blocking,
@@ -58,4 +60,8 @@ def advise(evidence: Evidence) -> list[Advice]:
     """All that the rules see, however small."""
     claims = Claims(evidence)
     found = [advice for rule in RULES for advice in rule(evidence, claims)]
+    included = [each.fix for each in found if each.comes_with_compiling and each.fix]
+    for at, each in enumerate(found):
+        if each.compiles_model and each.fix:
+            found[at] = replace(each, fix=Fix.together([each.fix, *included]))
     return list(map(for_amd, found)) if evidence.context.is_amd else found

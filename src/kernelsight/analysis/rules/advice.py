@@ -37,7 +37,10 @@ class Advice:
     finding: Finding
     fix: Fix | None = None
     must_beat: str = ""
-    """The id of a finding with an easier fix for the same thing. Beside that, this is given only if it gains more."""
+    """The id of a finding with an easier fix for the same thing. Unless this gains clearly more, it comes last."""
+    compiles_model: bool = False
+    """Whether its remedy is `torch.compile` of the model. It then has the gains of all that `comes_with_compiling`."""
+    comes_with_compiling: bool = False
 
 
 class Run(NamedTuple):

@@ -1,5 +1,6 @@
 """Findings about calls that stop the host until the GPU has caught up, and about copies that nothing hides."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -15,9 +16,11 @@ from kernelsight.analysis.rules.advice import Advice, Remedy, finding_of
 from kernelsight.analysis.rules.claims import Claims
 from kernelsight.analysis.rules.idle import IN_LIBRARY, SCHEDULING
 from kernelsight.analysis.rules.idle_cases import are_a_librarys, idle_cases, idle_finding, idle_ns
-from kernelsight.capture.rows import Array, Rows
+from kernelsight.capture.rows import Array, Rows, look_up
 from kernelsight.capture.schema import TransferKind
+from kernelsight.core.stacks import Frame
 from kernelsight.core.units import counted, duration, size
+from kernelsight.phases import traits
 
 MIN_COPY_SHARE = 0.03
 SMALL_COPY_BYTES = 64 << 10
@@ -34,6 +37,16 @@ _ACTIONS = {
 _BLOCKING_COPY = Remedy(
     "This copy blocks the host. Copy asynchronously, with pinned memory, or keep the data on the GPU."
 )
+_NO_VALIDATION = Remedy(
+    "torch.distributions checks each argument and sample on the host. Once the program works, turn that off.",
+    "torch.distributions.Distribution.set_default_validate_args(False)",
+)
+_WITHOUT_MASKS = Remedy(
+    "Indexing by a mask reads its count back, to size the result. Keep shapes fixed: multiply by the mask or use "
+    "where(), and add up by group with one scatter-add or matrix product.",
+    numerics="rounding",
+)
+_VALIDATING = re.compile(r"(Distribution\.)?(__init__|_validate_sample)")
 FULL_LINK = 0.7
 _MOVE_LESS = (
     "The link is busy for most of the step, so overlap would gain little. Move less: keep data on the GPU, or send a "
@@ -50,6 +63,9 @@ def blocking_calls(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
             message = f"{action} leaves the GPU idle for {duration(idle_ns(cases))}: {cases[0].where}.{_sizes(copies)}"
             if are_a_librarys(evidence, cases):
                 yield Advice(idle_finding(cases, identity, message, IN_LIBRARY))
+                continue
+            if kind == Blocker.READ_BACK and (fix := _without_validation(evidence)):
+                yield Advice(idle_finding(cases, identity, message, _NO_VALIDATION), fix)
                 continue
             # Where copies were not traced, a blocking one shows only as its call.
             is_copy = kind == Blocker.SYNCHRONISE and "Memcpy" in (evidence.sites.cover(cases[0].sites[0]) or "")
@@ -88,6 +104,8 @@ def _remedy(evidence: Evidence, kind: Blocker, copies: Rows) -> Remedy:
     if kind == Blocker.SYNCHRONISE:
         return Remedy()
     if kind == Blocker.READ_BACK:
+        if _size_results(evidence):
+            return _WITHOUT_MASKS
         if copies.per_step.sum() >= MANY_READS and context.is_torch:
             text = "Keep the values on the GPU. Read them back together, and only in the steps that need them."
             return Remedy(text, "torch.stack(values).tolist()")
@@ -106,6 +124,17 @@ def _remedy(evidence: Evidence, kind: Blocker, copies: Rows) -> Remedy:
         return Remedy(text, 'x.to("cuda", non_blocking=True)')
     pinning = "DataLoader(..., pin_memory=True)" if context.uses_loader else "x = torch.empty(..., pin_memory=True)"
     return Remedy(change=f'{pinning}; x.to("cuda", non_blocking=True)')
+
+
+def _size_results(evidence: Evidence) -> bool:
+    """Whether most reads are followed by a kernel that gathers what a mask selects."""
+    work = evidence.excerpt.work
+    compacting = np.array([traits.compacts(group.kernel.name) for group in evidence.groups], bool)
+    launches, reads = np.flatnonzero(work.group >= 0), np.flatnonzero(_is_blocking_copy(work, Blocker.READ_BACK))
+    after = np.searchsorted(launches, reads)
+    compacts = np.append(compacting[work.group[launches]], [False, False])
+    follows = compacts[after] | compacts[after + 1]
+    return bool(2 * np.count_nonzero(follows) > len(reads))
 
 
 def _without(evidence: Evidence, kind: Blocker) -> Fix:
@@ -129,6 +158,24 @@ def _without(evidence: Evidence, kind: Blocker) -> Fix:
         fix.speed_up(copies, np.where(work.bytes[copies, None] > SMALL_COPY_BYTES, np.minimum(shares, 1), 1))
         fix.lead[copies] = GONE
     return fix
+
+
+def _without_validation(evidence: Evidence) -> Fix | None:
+    """None, unless `torch.distributions` makes most of the reads. The kernels that compute its checks go too."""
+    if not evidence.context.runs("torch/distributions/"):
+        return None
+    calls, work = evidence.graph.calls, evidence.graph.work
+    validating = np.array([any(map(_validates, stack.frames)) for stack in evidence.capture.stacks], bool)
+    is_check, reads = look_up(validating, calls.stack, False), calls.kind == Blocker.READ_BACK
+    if 2 * np.count_nonzero(is_check & reads) <= np.count_nonzero(reads):
+        return None
+    fix = Fix.none(evidence.graph).speed_up(np.flatnonzero(look_up(validating, work.stack, False)), GONE)
+    fix.waits[is_check] = fix.host[is_check & (calls.delay < LONG_GAP_NS)] = 0
+    return fix
+
+
+def _validates(frame: Frame) -> bool:
+    return frame.file == "torch/distributions/distribution.py" and bool(_VALIDATING.fullmatch(frame.function))
 
 
 def exposed_copies(evidence: Evidence, claims: Claims) -> Iterator[Advice]:

@@ -6,17 +6,21 @@ from dataclasses import replace
 from functools import cache
 from itertools import groupby
 
+import numpy as np
+
 from kernelsight.analysis.code import located
 from kernelsight.analysis.context import Context
+from kernelsight.analysis.covers import LONG_GAP_NS
 from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.replay.fix import Estimate, Fix
 from kernelsight.analysis.rules.advice import Advice, Remedy, Run, Runs
 from kernelsight.analysis.rules.claims import Claims
 from kernelsight.analysis.rules.formulas import Formula, formulas_in
+from kernelsight.analysis.rules.modules import in_model
 from kernelsight.analysis.sequences import Launch, Op
 from kernelsight.core.units import counted
+from kernelsight.phases import traits
 from kernelsight.phases.origins import Origin
-from kernelsight.phases.traits import converts_layout
 
 MIN_RUN = 3
 MAX_FUSED = 12
@@ -28,6 +32,10 @@ REACHED = 0.75
 MIN_VOCABULARY = 16_000
 MIN_LOGITS = 20_000_000
 
+_FUSED_CALL = Estimate(1, 2, 6)
+"""What a fused run costs the host, in launches."""
+_COMPILED_LAUNCH = Estimate(0.6, 1, 2)
+"""The most that compiled code takes between two launches, as a multiple of eager code's median."""
 _POINTWISE = ("activation", "elementwise", "memory_movement", "rope", "other")
 _REDUCING = ("normalization", "reduction", "softmax", "loss", "pooling")
 
@@ -47,7 +55,7 @@ def fusable_runs(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
         message = f"{formula.name} is written as {written}, for {runs.share} of kernel time."
         finding = runs.finding(claims, "fusable-run", message, formula.remedy)
         finding = replace(finding, evidence={**finding.evidence, "formula": formula.name})
-        advice.append(Advice(finding, runs.fused(formula.launches)))
+        advice.append(Advice(finding, runs.fused(formula.launches), comes_with_compiling=True))
     yield from advice
 
     rest = [piece for chain in chains for piece in _pieces(claims.free(chain)) if len(piece) >= MIN_RUN]
@@ -59,14 +67,19 @@ def fusable_runs(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
     runs = everything if whole else own
     message = f"{counted(runs.launches, 'memory-bound kernel')} run back to back, in {counted(runs.count, 'run')}."
     finding = located(own.finding(claims, "fusable-run", message, _remedy(context, whole, bool(advice))), runs.line)
-    # What a compiler saves the host depends on its guards and its breaks, and is the graphs' finding to promise.
-    yield Advice(finding, Fix.together([runs.fused(None), *(each.fix for each in advice if each.fix and whole)]))
+    yield Advice(finding, compiled(evidence) if whole else own.fused(_FUSED_CALL), compiles_model=whole)
 
 
-def all_fused(evidence: Evidence) -> Fix:
-    """What a compiler would do to the kernels."""
-    chains = _chains(evidence)
-    return _as_runs(evidence, chains).fused(None) if chains else Fix.none(evidence.graph)
+def compiled(evidence: Evidence) -> Fix:
+    """A compiler fuses the chains. It also traces away the model's Python and its views, between the launches."""
+    calls, taken_in = evidence.graph.calls, in_model(evidence)
+    chains = [own for chain in _chains(evidence) for own in _pieces([at for at in chain if taken_in[at.row]]) if own]
+    fix = _as_runs(evidence, chains).fused(_FUSED_CALL) if chains else Fix.none(evidence.graph)
+    traced = (calls.work >= 0) & (calls.delay < LONG_GAP_NS) & taken_in[calls.work]
+    if traced.any():
+        delays = np.maximum(calls.delay[traced], 1)
+        fix.host[traced] *= np.minimum(np.outer(np.median(delays) / delays, _COMPILED_LAUNCH), 1)
+    return fix
 
 
 def _as_runs(evidence: Evidence, chains: list[list[Launch]]) -> Runs:
@@ -100,7 +113,7 @@ def _chains(evidence: Evidence) -> list[list[Launch]]:
 
 
 def _is_fusable(op: Op, context: Context) -> bool:
-    if op.phase not in _POINTWISE + _REDUCING or converts_layout(op.kernel) or "multi_tensor_apply" in op.kernel:
+    if op.phase not in _POINTWISE + _REDUCING or traits.converts_layout(op.kernel) or "multi_tensor_apply" in op.kernel:
         return False
     if op.phase == "other" and op.label.l2 != "other_dropout":
         return False
@@ -112,7 +125,9 @@ def _is_fusable(op: Op, context: Context) -> bool:
         is_alone = op.kernel.startswith("wrapped_") or bool(op.operator and op.operator.name.startswith("xla::"))
         return is_alone and not context.is_jitted
     if context.framework == "cupy":
-        return op.origin != Origin.LIBRARY or "DeviceReduce" in op.kernel
+        # cupy.fuse takes arithmetic and a reduction, and no copy such as cupy.roll's.
+        moves = op.phase == "memory_movement" or traits.compacts(op.kernel)
+        return "DeviceReduce" in op.kernel if op.origin == Origin.LIBRARY else not moves
     return op.origin == (Origin.TENSORFLOW if context.framework else Origin.UNKNOWN)
 
 
@@ -186,7 +201,7 @@ def _logits(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
         runs = Runs(evidence, found)
         message = f"The loss works on all {vocabulary:,} logits of each token in fp32, for {runs.share} of kernel time."
         remedy = Remedy(change="loss = torch.compile(lambda x, y: F.cross_entropy(x.float(), y))", numerics="rounding")
-        yield Advice(runs.finding(claims, "fp32-logits", message, remedy), runs.fused(None))
+        yield Advice(runs.finding(claims, "fp32-logits", message, remedy), runs.fused(None), comes_with_compiling=True)
 
 
 def _remedy(context: Context, whole: bool, has_others: bool) -> Remedy:

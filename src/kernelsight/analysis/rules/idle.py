@@ -11,19 +11,21 @@ from kernelsight.analysis.blockers import JAX_WAITS
 from kernelsight.analysis.causes import Cause
 from kernelsight.analysis.code import BACKWARD
 from kernelsight.analysis.context import Context
-from kernelsight.analysis.covers import CALL
+from kernelsight.analysis.covers import CALL, LONG_GAP_NS
 from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.replay.fix import UNCERTAIN, Estimate, Fix
 from kernelsight.analysis.rules.advice import Advice, Remedy
 from kernelsight.analysis.rules.claims import Claims
 from kernelsight.analysis.rules.idle_cases import IdleCase, gap_count, idle_cases, idle_finding, idle_ns
 from kernelsight.capture.calls import CallKind, call_kind
-from kernelsight.capture.schema import RangeKind
+from kernelsight.capture.rows import Array, look_up
+from kernelsight.capture.schema import RangeKind, TransferKind
 from kernelsight.core.stacks import FrameKind
-from kernelsight.core.units import counted, duration, percent
+from kernelsight.core.units import counted, duration, percent, size
 
 WAKING_NS = 1_000_000
 """A thread that waits for the GPU has seen the end of its work by then."""
+LARGE_COPY_BYTES = 1 << 20
 
 _REMOVED = Estimate(0, 0.03, 0.5)
 
@@ -84,6 +86,10 @@ _TF_DATA = Remedy(
     "The input pipeline cannot keep up. Map in parallel, cache what can be, and prefetch.",
     "dataset.map(f, num_parallel_calls=tf.data.AUTOTUNE).prefetch(tf.data.AUTOTUNE)",
 )
+_ON_WHAT_WAS_READ = Remedy(
+    "If this works on what was copied, do it on the GPU, and read back only the result. Otherwise move it and the copy "
+    "to another thread."
+)
 _LOAD_AHEAD = Remedy("Load the next batch on another thread or in another process, while the GPU works.")
 
 _COMPILER_NAME = re.compile(r"GraphInstantiate|Xla(Compile|Emit|Pass|Optimize|Autotun)|(?i:dynamo|inductor)")
@@ -116,6 +122,11 @@ _QUEUED = Remedy(
 _CAPTURING = Remedy(
     "A CUDA graph is being captured, and nothing runs meanwhile. Capture each shape once, before the loop, and profile "
     "the replays."
+)
+_RECORDING_AGAIN = Remedy(
+    "XLA records its command buffer again in each call, because the arguments' addresses change. Jit the whole step "
+    "and donate its state (donate_argnums), or turn command buffers off.",
+    "XLA_FLAGS=--xla_gpu_enable_command_buffer=",
 )
 _UNSEEN = Remedy(
     "This profile does not show what the host was doing. Profile with stacks, as `kernelsight record` does, or put "
@@ -157,15 +168,31 @@ def idle_gaps(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
         gaps = counted(gap_count(cases), "gap")
         mostly = "mostly " if len(cases) > 1 else ""
         message = f"The GPU is idle for {duration(idle_ns(cases))} in {gaps}, {mostly}during {cases[0].where}."
-        yield Advice(idle_finding(cases, "idle-gap", message, remedy), _fix(evidence, cases, remedy))
+        fix = _fix(evidence, cases, remedy)
+        if fix and remedy == Remedy() and len(copies := _read_back_for(evidence, fix)):
+            message += f" That follows a copy of {size(evidence.graph.work.bytes[copies].max())} to the host."
+            fix.speed_up(copies, _REMOVED).lead[copies] = _REMOVED
+            remedy = _ON_WHAT_WAS_READ
+        yield Advice(idle_finding(cases, "idle-gap", message, remedy), fix)
+
+
+def _read_back_for(evidence: Evidence, fix: Fix) -> Array:
+    """The large copies to the host that come just before the pauses that a fix shortens, if most of them have one."""
+    calls, work = evidence.graph.calls, evidence.graph.work
+    saved = calls.delay * (1 - fix.host[:, 1])
+    sending, pauses = np.flatnonzero(calls.work >= 0), np.flatnonzero(saved >= LONG_GAP_NS)
+    before = look_up(calls.work[sending], np.searchsorted(sending, pauses) - 1)
+    follows = look_up((work.kind == TransferKind.DEVICE_TO_HOST) & (work.bytes >= LARGE_COPY_BYTES), before, False)
+    return np.unique(before[follows & (2 * saved[pauses[follows]].sum() > saved[pauses].sum())])
 
 
 def _remedy(evidence: Evidence, case: IdleCase) -> Remedy:
     site, context = case.sites[0], evidence.context
     if site.cause == Cause.DEPENDENCY:
         return _QUEUED
+    is_occasional = not evidence.steps or 2 * case.tally.gaps < len(evidence.steps)
     if ((evidence.capturing >= case.tally.place.start_ns) & (evidence.capturing < case.tally.place.end_ns)).any():
-        return _CAPTURING
+        return _RECORDING_AGAIN if context.framework == "jax" and not is_occasional else _CAPTURING
     activity, cover = evidence.sites.likely_activity(site), evidence.sites.cover(site) or ""
     in_framework = _IN_SERVED_MODEL if context.server else _IN_FRAMEWORK
     if _FRAMEWORK.match(evidence.sites.callee(site)) and not evidence.sites.activity(site):
@@ -186,7 +213,6 @@ def _remedy(evidence: Evidence, case: IdleCase) -> Remedy:
     in_model = site.kind in (RangeKind.OPERATOR, RangeKind.MODULE)
     if context.server and not is_users:
         return SCHEDULING[context.server] if not in_model and _is_scheduling(case) else in_framework
-    is_occasional = not evidence.steps or 2 * case.tally.gaps < len(evidence.steps)
     if is_occasional and not is_users and (_PLANS.search(cover) or (case.line and evidence.steps)):
         return _NOW_AND_THEN
     if in_model and (not case.line or cover.startswith(("autograd::", "Optimizer."))):

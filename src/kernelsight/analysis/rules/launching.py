@@ -9,17 +9,19 @@ import numpy as np
 
 from kernelsight.analysis.blockers import Blocker
 from kernelsight.analysis.causes import Cause
+from kernelsight.analysis.code import located
 from kernelsight.analysis.covers import LONG_GAP_NS
 from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.idle import STRETCH_GAPS
 from kernelsight.analysis.replay.fix import Fix
 from kernelsight.analysis.rules.advice import SHOWN, Advice, Remedy, finding_of, from_line
-from kernelsight.analysis.rules.chains import all_fused
+from kernelsight.analysis.rules.chains import compiled
 from kernelsight.analysis.rules.claims import Claims
 from kernelsight.analysis.rules.decoding import changed_launches, has_growing_cache
 from kernelsight.analysis.rules.idle import IN_LIBRARY
 from kernelsight.analysis.rules.idle_cases import are_a_librarys, idle_cases, idle_finding, idle_ns
-from kernelsight.capture.rows import Array, look_up
+from kernelsight.analysis.rules.modules import in_model, is_mostly_outside_modules
+from kernelsight.capture.rows import Array, groups, look_up
 from kernelsight.core.stacks import Frame, FrameKind
 from kernelsight.core.taxonomy import PHASES
 from kernelsight.core.units import counted, duration
@@ -32,8 +34,7 @@ GRAPH_NS = (5_000, 10_000, 30_000)
 """The host's time for each node of a graph, and for its launch: at best, likely and at worst."""
 COMPILED_GRAPH_NS = (20_000, 100_000, 300_000)
 """With a compiler's guards, and the copies of the inputs."""
-MIN_IN_MODULES = 0.7
-MIN_BOUND = 0.25
+MIN_BOUND = 0.1
 
 _RESUMED = re.compile(r"torch_dynamo_resume_in_(\w+?)_at_(\d+)")
 _REGION = re.compile(r"Torch-Compiled Region: (\d+)/")
@@ -54,6 +55,11 @@ _FRAMEWORKS = {
         "cudaStreamBeginCapture",
     ),
 }
+_WHOLE_STEP = Remedy(
+    "Much of the step is outside the model, so capture all of it as one CUDA graph: warm it up on a side stream, copy "
+    "each batch into the same tensors, and give an optimiser capturable=True.",
+    "with torch.cuda.graph(graph): loss = step(batch)",
+)
 _JITTED = Remedy(
     "The step is compiled already. Give each call more to do: a larger batch, or several steps under jax.lax.scan or "
     "Keras's steps_per_execution."
@@ -73,14 +79,19 @@ def launch_bound(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
     if are_a_librarys(evidence, cases):
         yield Advice(idle_finding(cases, "launch-bound", message, IN_LIBRARY))
         return
-    remedy, fix = _remedy(evidence), _in_graphs(evidence)
+    remedy = _remedy(evidence)
+    fix = _in_graphs(evidence, whole_step=remedy is _WHOLE_STEP)
     if evidence.replay and evidence.graph.work.graph.any() and (fix.host[:, 1] == 1).all():
         return
+    finding = idle_finding(cases, "launch-bound", message, remedy)
+    # XLA makes its copies on threads of its own, which have no Python line.
+    finding = located(finding, next((case.line for case in cases if case.line and case.line.line), cases[0].line))
+    finding = replace(finding, evidence={**finding.evidence, "prevented_by": obstacles})
     # The remedy compiles too. Where launching is only a small part of the step, that gain is other findings' to tell.
     if remedy.numerics == "rounding" and idle_ns(cases) > MIN_BOUND * evidence.attributed_ns:
-        fix = Fix.together([fix, all_fused(evidence)])
-    finding = idle_finding(cases, "launch-bound", message, remedy)
-    yield Advice(replace(finding, evidence={**finding.evidence, "prevented_by": obstacles}), fix)
+        yield Advice(finding, Fix.together([fix, compiled(evidence)]), must_beat="fusable-run", compiles_model=True)
+    else:
+        yield Advice(finding, fix)
 
 
 def _all_observed(evidence: Evidence) -> bool:
@@ -111,6 +122,8 @@ def _remedy(evidence: Evidence) -> Remedy:
         return Remedy(text, 'torch.compile(model, mode="reduce-overhead")', "rounding")
     if context.compiles:
         return Remedy("Let torch.compile replay graphs.", 'torch.compile(model, mode="reduce-overhead")')
+    if is_mostly_outside_modules(evidence) and changed_launches(evidence) < MIN_GRAPH:
+        return _WHOLE_STEP
     return Remedy(change='model = torch.compile(model, mode="reduce-overhead")', numerics="rounding")
 
 
@@ -118,13 +131,9 @@ def _obstacles(evidence: Evidence) -> Iterator[str]:
     calls, stretches = evidence.graph.calls, evidence.excerpt.stretches
     if not stretches:
         return
-    # A wait between two passes of the model leaves each of them whole.
-    segment, sizes = _segments(evidence, calls.kind != Blocker.NONE)
-    is_large = (sizes >= MIN_GRAPH)[segment] & (calls.work >= 0)
-    step = (calls.stretch == 0) & (calls.step == stretches[0].lead_in)
-    large = np.flatnonzero(is_large & step)
-    inside = np.arange(large[0], large[-1]) if len(large) else large
-    if len(waits := inside[calls.kind[inside] != Blocker.NONE]):
+    waits = _inner_waits(evidence)
+    waits = waits[(calls.stretch[waits] == 0) & (calls.step[waits] == stretches[0].lead_in)]
+    if len(waits):
         lines = look_up(evidence.code.line_of_blame, evidence.code.blames_of(calls.stack[waits]))
         line = evidence.code.frame(Counter(lines.tolist()).most_common(1)[0][0])
         yield f"{counted(len(waits), 'wait')} for the GPU inside a step{from_line(line)}"
@@ -134,6 +143,18 @@ def _obstacles(evidence: Evidence) -> Iterator[str]:
         yield f"{changed:,} launches whose shapes change from one step to the next"
 
 
+def _inner_waits(evidence: Evidence) -> Array:
+    """Those between two passes of the model in one step. One before or after them all leaves the step whole."""
+    calls = evidence.graph.calls
+    is_wait = calls.kind != Blocker.NONE
+    segment, sizes = _segments(evidence, is_wait)
+    large = np.flatnonzero((sizes >= MIN_GRAPH)[segment] & (calls.work >= 0))
+    is_inside = np.zeros(len(calls), bool)
+    for own in groups(calls.stretch[large], calls.step[large]):
+        is_inside[large[own].min() : large[own].max()] = True
+    return np.flatnonzero(is_wait & is_inside)
+
+
 def _segments(evidence: Evidence, cuts: Array) -> tuple[Array, Array]:
     """For each call, the run of calls that it is in, and each run's number of launches."""
     calls = evidence.graph.calls
@@ -141,32 +162,24 @@ def _segments(evidence: Evidence, cuts: Array) -> tuple[Array, Array]:
     return segment, np.bincount(segment, calls.work >= 0)
 
 
-def _in_graphs(evidence: Evidence) -> Fix:
-    """At best all of each run between waits is captured. More likely, only the model's passes are."""
+def _in_graphs(evidence: Evidence, *, whole_step: bool) -> Fix:
+    """At best all of each run between waits is captured. Short of a `whole_step`, likely only the model's passes."""
     fix, calls = Fix.none(evidence.graph), evidence.graph.calls
     sending = (calls.work >= 0) & (calls.delay < LONG_GAP_NS)
     segment, _ = _segments(evidence, calls.kind != Blocker.NONE)
-    launch_ns = COMPILED_GRAPH_NS if evidence.context.framework in ("torch", "jax") else GRAPH_NS
-    for case, chosen in enumerate((sending, *[sending & _in_model(evidence)[calls.work]] * 2)):
+    is_compiled = evidence.context.framework in ("torch", "jax") and not whole_step
+    launch_ns = COMPILED_GRAPH_NS if is_compiled else GRAPH_NS
+    modelled = sending & in_model(evidence)[calls.work]
+    if whole_step:
+        # No graph can hold these waits, so they go with the change.
+        fix.waits[_inner_waits(evidence)] = fix.host[_inner_waits(evidence)] = 0
+    for case, chosen in enumerate((sending, sending if whole_step else modelled, modelled)):
         at = np.flatnonzero(chosen)
         own, delay = segment[at], np.maximum(calls.delay[at], 1)
         cost = np.where(np.diff(own, prepend=-1) != 0, launch_ns[case], NODE_NS[case])
         pays = (np.bincount(own, cost) < np.bincount(own, delay)) & (np.bincount(own) >= MIN_CAPTURED)
         fix.host[at, case] = np.where(pays[own], cost / delay, 1)
     return fix
-
-
-def _in_model(evidence: Evidence) -> Array:
-    """Marks the rows of work that compiling the model takes in. Outside PyTorch, that is all."""
-    work = evidence.graph.work
-    if not evidence.context.is_torch or work.graph.any():
-        return np.ones(len(work), bool)
-    operators = [group.operator for group in evidence.groups]
-    in_module = np.array([bool(each and (each.module or each.is_backward)) for each in operators], bool)
-    chosen: Array = look_up(in_module, work.group, True)
-    updates: Array = work.phase == PHASES.index("optimizer")
-    has_modules = any(each and each.module for each in operators) and chosen[~updates].mean() >= MIN_IN_MODULES
-    return chosen & ~updates if has_modules and not evidence.context.compiles else ~updates
 
 
 def graph_breaks(evidence: Evidence, claims: Claims) -> Iterator[Advice]:

@@ -46,7 +46,9 @@ def channels_last(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
         message = f"Converting tensor layouts around convolutions takes {share_of(evidence, conversions)}."
         message += f" {_STARVED}, and leaves SMs unused." * bool(starved)
         cases = sorted(conversions + starved, key=lambda case: -case.time_ns)
-        yield Advice(finding_about(evidence, cases, "layout-conversion", message, remedy), Fix.together(fixes))
+        finding = finding_about(evidence, cases, "layout-conversion", message, remedy)
+        # Inductor keeps the tensors between convolutions channels-last.
+        yield Advice(finding, Fix.together(fixes), comes_with_compiling=True)
 
 
 def _norm(evidence: Evidence, number: int) -> Estimate:

@@ -65,7 +65,9 @@ def misaligned_matmul(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
         text = f"{padding.capitalize()}, and ignore the added outputs."
         finding = finding_about(evidence, cases, "misaligned-matmul", message, Remedy(text, None, "rounding"))
         guess = 0.25 if evidence.context.since(9) else 0.45
-        yield Advice(finding, faster_groups(evidence, groups_of(cases), lambda n: _at_best(evidence, n, guess)))
+        fix = faster_groups(evidence, groups_of(cases), lambda number: _at_best(evidence, number, guess))
+        # Inductor pads the operands itself.
+        yield Advice(finding, fix, comes_with_compiling=True)
 
 
 def _weight_sizes(operator: Operator) -> tuple[int, ...]:

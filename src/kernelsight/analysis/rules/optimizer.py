@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterator
 from itertools import groupby
 
+import numpy as np
+
 from kernelsight.analysis.evidence import Evidence
 from kernelsight.analysis.replay.fix import Estimate
 from kernelsight.analysis.rules.advice import Advice, Remedy, Run, Runs
@@ -15,7 +17,9 @@ from kernelsight.phases.origins import Origin
 # SGD with momentum. Plain SGD is one pass as it is.
 _ADAPTIVE, _MOMENTUM = Estimate(0.3, 0.4, 0.55), Estimate(0.5, 0.65, 0.9)
 _LAUNCHES = Estimate(8, 15, 30)
-"""What a fused step costs the host: it still gathers every parameter and its state in Python."""
+"""The most that a fused step costs the host, in launches."""
+_BETWEEN_PASSES = Estimate(0.05, 0.15, 0.5)
+"""What is left of the host's time after the first pass."""
 _STEP = re.compile(r"Optimizer\.step#(\w+)")
 _FUSED = re.compile(r"Fused|(Adam|SGD|LAMB|Adagrad|NovoGrad)\w*Functor")
 """PyTorch's own, and those of Apex, DeepSpeed and Transformer Engine."""
@@ -48,7 +52,12 @@ def unfused_optimizer(evidence: Evidence, claims: Claims) -> Iterator[Advice]:
         remedy = Remedy(
             "It has no fused form, so compile its step.", "step = torch.compile(optimizer.step)", "rounding"
         )
-    yield Advice(runs.finding(claims, "unfused-optimizer", message, remedy), runs.fused(_LAUNCHES))
+    fix = runs.fused(None)
+    for own in steps:
+        # The time before the first launch stays: a fused step still gathers every parameter and its state in Python.
+        calls = evidence.graph.work.call[[launch.row for launch in own[1:]]]
+        fix.host[calls[calls >= 0]] = np.minimum(_BETWEEN_PASSES, np.divide(_LAUNCHES, len(own)))
+    yield Advice(runs.finding(claims, "unfused-optimizer", message, remedy), fix)
 
 
 def _left(launches: list[Launch]) -> Estimate:

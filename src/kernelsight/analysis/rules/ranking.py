@@ -23,23 +23,27 @@ _IDLE = ("idle-gap", "host-sync", "pageable-copy", "launch-bound")
 def rank(evidence: Evidence, advice: list[Advice]) -> list[Advice]:
     """The largest predicted gain first, and then the most time at stake."""
     replay = _trusted(evidence)
-    step_ns = replay.plan.step_ns if replay else 0
+    step_ns = replay.bare_step_ns if replay else 0
     if replay:
         steps = iter(replay.predict([each.fix for each in advice if each.fix]))
         advice = [_predicted(each, next(steps)) if each.fix else each for each in advice]
     advice = [each for each in advice if _matters(each.finding, step_ns, evidence)]
 
-    def order(each: Advice) -> tuple[bool, float, int]:
+    def order(each: Advice) -> tuple[bool, bool, float, int]:
         # No speed matters to a program that dies.
-        return each.finding.id != "out-of-memory", -gain_of(each.finding, step_ns), -(each.finding.time_ns or 0)
+        survives, is_beaten = each.finding.id != "out-of-memory", bool(_as_good(each, advice))
+        return survives, is_beaten, -gain_of(each.finding, step_ns), -(each.finding.time_ns or 0)
 
-    return sorted((each for each in advice if _beats_easier(each, advice)), key=order)
+    def is_told(each: Advice) -> bool:
+        return any(easier.change == each.finding.change for easier in _as_good(each, advice))
+
+    return sorted((each for each in advice if not is_told(each)), key=order)
 
 
-def step_with(evidence: Evidence, advice: list[Advice]) -> Estimate | None:
+def step_with(evidence: Evidence, advice: list[Advice], *, as_recorded: bool = False) -> Estimate | None:
     """With all their fixes together."""
     replay, fixes = _trusted(evidence), [each.fix for each in advice if each.fix]
-    return replay.predict([Fix.together(fixes)])[0] if replay and fixes else None
+    return replay.predict([Fix.together(fixes)], as_recorded=as_recorded)[0] if replay and fixes else None
 
 
 def _trusted(evidence: Evidence) -> Replay | None:
@@ -77,7 +81,8 @@ def _matters(finding: Finding, step_ns: int, evidence: Evidence) -> bool:
     return finding.time_ns > least * (evidence.attributed_ns + evidence.idle.steady_ns) and not is_one_off
 
 
-def _beats_easier(advice: Advice, others: list[Advice]) -> bool:
+def _as_good(advice: Advice, others: list[Advice]) -> list[Finding]:
+    """The easier fixes for the same thing that it does not clearly beat."""
     own = advice.finding.predicted_step_ns
-    easier = [other.finding.predicted_step_ns for other in others if other.finding.id == advice.must_beat]
-    return all(own and step and own < (1 - MIN_LEAD) * step for step in easier)
+    easier = [other.finding for other in others if other.finding.id == advice.must_beat]
+    return [each for each in easier if not own or own >= (1 - MIN_LEAD) * (each.predicted_step_ns or 0)]

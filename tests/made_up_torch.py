@@ -9,6 +9,8 @@ from made_up import GEMM, Script
 CARD = Device("NVIDIA H100 80GB HBM3", 132, (9, 0), 3_350_000_000_000)
 SOFTMAX = "void (anonymous namespace)::softmax_warp_forward<float, float, float, 10, false, false>(float*)"
 SOFTMAX_BACKWARD = SOFTMAX.replace("forward", "backward")
+FLASH_2 = "void pytorch_flash::flash_fwd_kernel<Flash_fwd_kernel_traits<64, 128, 128, 4> >(Flash_fwd_params)"
+BACKWARD = "autograd::engine::evaluate_function: {}Backward0"
 SGEMM = "sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize128x128x8_stage3_warpsize2x2x1_ffma_aligna4_execute_kernel"
 TF32_GEMM = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32_warpgroupsize1x1x1_execute_kernel"
 
@@ -70,3 +72,7 @@ def steps(body, count=8, script=None, **options):
 
 def findings(summary, identity):
     return [finding for finding in summary.findings if finding.id == identity]
+
+
+def summary_of(body, **options):
+    return steps(body, **options).summary()

@@ -4,23 +4,26 @@ import pytest
 
 from kernelsight.capture.schema import RangeKind
 from kernelsight.core.chips import Device, Kernel
-from kernelsight.core.collectives import Collective
 from kernelsight.phases.origins import Origin, origin_of
-from made_up import ALL_REDUCE, GEMM, US, finding, library, user
-from made_up_torch import SGEMM, SOFTMAX, SOFTMAX_BACKWARD, TF32_GEMM, Program, aten, findings, steps
+from made_up import GEMM, US, finding, library, user
+from made_up_torch import (
+    BACKWARD,
+    FLASH_2,
+    SGEMM,
+    SOFTMAX,
+    SOFTMAX_BACKWARD,
+    TF32_GEMM,
+    aten,
+    findings,
+    summary_of,
+)
 
 V100 = Device("Tesla V100-SXM2-32GB", 80, (7, 0))
 A100 = Device("NVIDIA A100-SXM4-80GB", 108, (8, 0))
 MISALIGNED = "void cutlass::Kernel2<cutlass_80_tensorop_bf16_s16816gemm_bf16_128x256_32x3_tn_align1>(Params)"
-FLASH_2 = "void pytorch_flash::flash_fwd_kernel<Flash_fwd_kernel_traits<64, 128, 128, 4> >(Flash_fwd_params)"
 EFFICIENT = "fmha_cutlassF_bf16_aligned_64x64_rf_sm80(PyTorchMemEffAttention::AttentionKernel)"
 FOREACH = "void at::native::(anonymous namespace)::multi_tensor_apply_kernel<TensorListMetadata<2>, {}>(int)"
-BACKWARD = "autograd::engine::evaluate_function: {}Backward0"
 HIDDEN, SCORES = (16384, 3072), (16, 12, 1024, 1024)
-
-
-def summary_of(body, **options):
-    return steps(body, script=Program(**options)).summary()
 
 
 def between_gemms(body):
@@ -281,105 +284,6 @@ def test_counters_that_show_more_traffic_than_an_operator_needs():
     assert summary_of(lambda script: body(script, 13.0)).findings == []
 
 
-def tiny_launches(script, kernel=None, count=40):
-    for _ in range(count):
-        script.launch(kernel or aten("add"), 2, host_us=20)
-        script.launch(GEMM, 2, host_us=20)
-
-
-@pytest.mark.parametrize(
-    ("kernel", "word"),
-    [
-        (None, "reduce-overhead"),
-        ("cupy_add__float32", "cupy.fuse"),
-        ("loop_add_fusion", "jax.jit"),
-        ("void vllm::rms_norm_kernel<float>(int)", "--enforce-eager"),
-        ("mine", "cudaStreamBeginCapture"),
-    ],
-)
-def test_a_launch_bound_loop_gets_its_frameworks_graphs(kernel, word):
-    found = summary_of(lambda script: tiny_launches(script, kernel)).findings[0]
-    assert found.id == "launch-bound" and word in found.remedy
-    assert found.evidence["prevented_by"] == []
-
-
-def test_what_prevents_a_graph_is_named():
-    def body(script):
-        body.length += 1
-        with script.at(user(5)):
-            tiny_launches(script)
-        with script.at(user(6)):
-            script.item()
-        with script.at(user(7)):
-            tiny_launches(script, Kernel(aten("mul"), (body.length, 1, 1)), 10)
-
-    body.length = 100
-    assert finding(summary_of(body), "launch-bound").evidence["prevented_by"] == [
-        "1 wait for the GPU inside a step, from train.py:6",
-        "10 launches whose shapes change from one step to the next",
-    ]
-
-
-def test_a_graph_break_is_found_at_its_line():
-    def body(script, function):
-        with script.at(user(20), user(31, function)):
-            script.launch("triton_poi_fused_add_0", 100)
-
-    found = finding(summary_of(lambda script: body(script, "torch_dynamo_resume_in_forward_at_30")), "graph-break")
-    assert (found.file, found.line, found.change) == ("train.py", 30, "torch.compile(model, fullgraph=True)")
-    assert summary_of(lambda script: body(script, "forward")).findings == []
-
-
-def collective(script, us, operation="all_reduce", size=25 << 20, group="0"):
-    script.launch(ALL_REDUCE, us)
-    script.rows["calls"][-1]["collective"] = script.builder.collectives.id(Collective(operation, size, 8, group))
-
-
-def talking(body, trains=True):
-    def step(script):
-        script.passes("add", 100)
-        script.op(f"{BACKWARD.format('Mm')} > mm" if trains else "mm", GEMM, 100, (4096, 4096), (4096, 2048))
-        body(script)
-
-    script = steps(step)
-    for row in script.rows["calls"]:
-        row.setdefault("collective", -1)
-    return script.summary()
-
-
-def test_the_remedy_for_exposed_communication_fits_the_parallelism():
-    def ddp(script):
-        with script.range("DistributedDataParallel.forward", RangeKind.RANGE):
-            collective(script, 500)
-
-    def remedy(body, **options):
-        return finding(talking(body, **options), "exposed-communication").remedy
-
-    assert "bf16_compress_hook" in remedy(ddp)
-    assert "reshard_after_forward" in remedy(lambda script: collective(script, 500, "all_gather"))
-    assert "micro-batch" in remedy(lambda script: collective(script, 500, "all_to_all"))
-    assert "replicas" in remedy(lambda script: collective(script, 500), trains=False)
-
-
-def test_many_small_collectives_can_be_put_together_only_in_training():
-    def body(script):
-        for _ in range(40):
-            collective(script, 30, size=4096)
-
-    [found] = talking(body).findings
-    assert (found.id, found.time_ns) == ("small-collectives", 8 * 40 * 30 * US)
-    assert "40 collectives a step of about 4.10 kB" in found.message
-    assert [each.id for each in talking(body, trains=False).findings] == ["exposed-communication"]
-
-
-def test_a_collective_far_under_anothers_bandwidth():
-    summary = talking(lambda script: (collective(script, 200), collective(script, 2000, group="1")))
-    found = finding(summary, "slow-collective")
-    assert "22.9 GB/s" in found.message and "229 GB/s" in found.message
-    assert (found.time_ns, finding(summary, "exposed-communication").time_ns) == (8 * 1800 * US, 8 * 400 * US)
-    assert not findings(talking(lambda s: (collective(s, 200), collective(s, 400, group="1"))), "slow-collective")
-
-
 @pytest.mark.parametrize(
     ("kernel", "origin"),
     [
@@ -395,15 +299,6 @@ def test_a_collective_far_under_anothers_bandwidth():
 )
 def test_a_kernels_origin_is_read_from_its_function_and_not_its_arguments(kernel, origin):
     assert origin_of(kernel) == origin
-
-
-def test_a_short_step_of_plain_cuda_gains_from_a_graph_and_one_that_is_a_graph_does_not():
-    summary = steps(
-        lambda script: [script.launch(f"mine_{n}", 2, host_us=10) for n in range(4)], 40, source="nsys"
-    ).summary()
-    assert finding(summary, "launch-bound").predicted_step_ns == pytest.approx(13 * US, rel=0.05)
-    replayed = steps(lambda script: (script.wait(50), script.replay([GEMM] * 6, 2)), 40).summary()
-    assert (replayed.verdict.bound, replayed.findings) == ("host", [])
 
 
 @pytest.mark.parametrize(
@@ -423,33 +318,3 @@ def test_a_chain_that_only_looks_like_a_formula_is_not_given_its_operator(module
             script.passes(passes, 200, HIDDEN)
 
     assert [each.evidence.get("formula") for each in summary_of(between_gemms(body)).findings] == [formula]
-
-
-def test_a_cache_that_grows_stands_in_the_way_of_a_graph():
-    def body(script):
-        for _ in range(2):
-            tiny_launches(script, count=10)
-            script.passes("cat cat", 2, host_us=20)
-            script.launch(FLASH_2, 2, host_us=20)
-
-    found = finding(summary_of(body), "launch-bound")
-    assert "StaticCache" in found.remedy and "grows with each token" in found.message
-
-
-@pytest.mark.parametrize("added", [1, 0])
-def test_generating_without_a_cache(added):
-    def body(script):
-        body.tokens += added
-        for _ in range(4):
-            script.gemm(100, m=body.tokens)
-            script.passes("relu", 20, (body.tokens, 2048))
-
-    body.tokens = 4000
-    found = findings(summary_of(body), "no-kv-cache")
-    # Each layer then reads its weight of 16.8 MB, and launches a kernel for one token.
-    assert [each.predicted_step_ns for each in found] == pytest.approx([4 * (8350 + 3000)] * added, rel=0.01)
-
-
-def test_with_one_ranks_trace_time_beyond_the_fastest_equal_call_is_waiting():
-    found = finding(talking(lambda s: (collective(s, 20), collective(s, 4000))), "exposed-communication")
-    assert "most likely waiting" in found.message and "equal work" in found.remedy

@@ -152,3 +152,31 @@ def run(x):
 make_inputs, reference = lambda n: (torch.randn(n),), lambda x: x / 2
 """).findings[0]
     assert (first.id, first.line, first.confirmed) == ("stale-value", 18, True)
+
+
+def test_a_narrow_sum_within_one_tile_is_a_limit(diagnosed):
+    result = diagnosed(f"""{KERNEL}
+SIZES = {{}}
+@triton.jit
+def totals(x, out):
+    at = tl.arange(0, 64)
+    tl.store(out + at, tl.sum(tl.load(x + at[:, None] * 64 + at), 1))
+def run(x):
+    totals[(1,)](x, out := x.new_empty(64))
+    return out
+TOLERANCE = 1e-2
+make_inputs, reference = lambda: (torch.randn(64, 64).half(),), lambda x: x.sum(1)
+""")
+    assert result.ok and "narrow-accumulator" in [one.id for one in result.findings]
+
+
+def test_work_in_place_on_a_tensor_of_one_stored_element(diagnosed):
+    first = diagnosed(f"""{KERNEL}
+SIZES = {{}}
+def run(x):
+    ones = torch.ones(1).expand(12)
+    times[(1,)](ones, x, ones, 12)
+    return ones
+make_inputs, reference = lambda: (torch.randn(12),), torch.clone
+""").findings[0]
+    assert first.id == "write-write-race" and "stride of 0" in first.message

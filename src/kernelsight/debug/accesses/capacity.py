@@ -75,7 +75,8 @@ def peak(trace: LaunchTrace) -> Peak | None:
         earlier = [(x * part // 4, y * part // 4, z * part // 4) for part in (2, 3) if is_large(trace)]
         strays = [site.stray.program for site in trace.sites.values() if site.stray][:1]
         replay(trace, dict.fromkeys([*earlier, *strays, (x, y, z)]), see, measured)
-    return max(peaks.values(), key=lambda one: one.value, default=None)
+    # Of those that wrap, the first is where a GPU would stop.
+    return max(peaks.values(), key=lambda one: min(one.value, LIMIT), default=None)
 
 
 def is_large(trace: LaunchTrace) -> bool:

@@ -109,8 +109,12 @@ class CauseSearch(Baseline):
     def _expanded(self) -> Diagnosis | None:
         """As when a backward kernel works in place on the gradient of a sum."""
         expanded = {(one.kernel, name) for one in self.outcome.launches for name in one.expanded}
-        stores = [one for one in self.outcome.accesses_to(expanded) if one.kind == "store"]
-        if not stores or self.outcome.status != "wrong":
+        outcome = self.outcome
+        if expanded and outcome.status == "fault":
+            # Its storage is so short that a load may leave it before the store is reached.
+            outcome = self.run_with("past the stray access", check_bounds=False)
+        stores = [one for one in outcome.accesses_to(expanded) if one.kind == "store"]
+        if not stores:
             return None
         message = f"`{stores[0].argument}` has a stride of 0, so the elements that are stored to it share addresses."
         remedy = "Make it contiguous in the wrapper, or write to a new tensor."

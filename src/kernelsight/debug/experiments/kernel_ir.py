@@ -96,7 +96,12 @@ class KernelIR(Observer):
         sums = [op for outer in repeated for op in outer.inner() if op.name in ("arith.addf", "tt.dot")]
         return list(dict.fromkeys(SourceLine.of(op) for op in sums if op.type.element in NARROW))
 
+    def carries_narrow_values(self) -> bool:
+        loops = (op for op in self.operations() if op.name in ("scf.for", "scf.while"))
+        return any(kind.element in NARROW for loop in loops for kind in loop.result_types)
+
     def describe(self, outcome: Outcome) -> None:
+        outcome.carries_narrow_values = self.carries_narrow_values()
         operations, outcome.narrow_sums = self.operations(), self.narrow_sums()
         outcome.loops = [SourceLine.of(op) for op in operations if op.name in ("scf.for", "scf.while")]
         blocks = (block for op in operations if op.name.startswith("scf.") for part in op.regions for block in part)

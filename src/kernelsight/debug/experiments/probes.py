@@ -177,7 +177,10 @@ def _sign(base: PassingTrial, sign: Sign) -> Iterator[Diagnosis]:
 
 
 def _accumulators(base: PassingTrial) -> Iterator[Diagnosis]:
-    """A sum that a loop carries loses more with each step, so what is slight here shows in a longer loop."""
+    """A sum that a loop carries loses more with each step, so what is slight here shows in a longer loop.
+
+    One within a tile does not, and is only a limit while the result is right.
+    """
     if not base.outcome.narrow_sums:
         return
     for sizes in [base.trial.sizes, *(base.variants.longer() if base.outcome.loops else ())]:
@@ -189,7 +192,10 @@ def _accumulators(base: PassingTrial) -> Iterator[Diagnosis]:
             error, promoted = fix.evidence["error_in_eps"], fix.evidence["promoted"]
             where = "In" if same else f"At {format_sizes(sizes, base.trial.sizes)}, in"
             message = f"This sum is kept in a narrow type. {where} fp32 the error falls from {error} to {promoted} "
-            yield finding("narrow-accumulator", message + "epsilon.", fix.site, evidence=fix.evidence)
+            standing = "latent" if outcome.carries_narrow_values or not outcome.right else "limit"
+            yield finding(
+                "narrow-accumulator", message + "epsilon.", fix.site, standing=standing, evidence=fix.evidence
+            )
 
 
 def _wide_outputs(base: PassingTrial) -> Iterator[Diagnosis]:

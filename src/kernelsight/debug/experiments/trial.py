@@ -162,6 +162,8 @@ class Outcome:
     elastic: list[tuple[str, int]] = field(default_factory=list)
     """Each kernel's axes on which it asks for the number of programs, and so is meant for any."""
     narrow_sums: list[SourceLine] = field(default_factory=list)
+    carries_narrow_values: bool = False
+    """A loop takes a float of 16 bits or fewer from one step to the next."""
     staged_bytes: int = 0
     """A generous guess at the shared memory that a launch needs."""
     accesses: list["AccessSummary"] = field(default_factory=list)

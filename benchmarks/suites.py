@@ -146,13 +146,18 @@ def summarise(out: Path) -> None:
             tool = file.stem.rpartition("-")[2]
             rows[tool] = {row["test"]: row for row in map(json.loads, file.read_text().splitlines())}
         chosen = [test for test, row in rows.get("kernelsight", {}).items() if row["launches"]]
-        both = [test for test in chosen if all(one.get(test, {}).get("outcome") == "passed" for one in rows.values())]
+        reached = [test for test in chosen if all(test in one for one in rows.values())]
+        both = [test for test in reached if all(one[test]["outcome"] == "passed" for one in rows.values())]
         for tool, tests in rows.items():
             ran = [tests[test] for test in chosen if test in tests]
             outcomes = Counter("alarm" if row["findings"] or row["aborted"] else row["outcome"] for row in ran)
             print(f"{library}, {tool}: {len(ran)} tests that launch, {dict(outcomes)}", end=", ")
             print(f"{sum(row['seconds'] for row in ran):.1f} s", end="; ")
-            print(f"{sum(tests[test]['seconds'] for test in both):.1f} s for the {len(both)} that pass under each")
+            for label, some in (("each reached", reached), ("pass under each", both)):
+                print(
+                    f"{sum(tests[test]['seconds'] for test in some):.1f} s for the {len(some)} that {label}", end="; "
+                )
+            print()
 
 
 def run_bug(bug: Path, version: str, tool: str, out: Path) -> dict:
@@ -197,7 +202,7 @@ def run_bugs(folder: Path, libraries: Path, tools: list[str], out: Path) -> None
     with get_context("fork").Pool(1, maxtasksperchild=1) as pool, (out / "bugs.json").open("a") as file:
         for bug in sorted(folder.iterdir()):
             # Those need more than 2^31 elements.
-            if json.loads((bug / "answer.json").read_text())["kind"] == "overflow":
+            if "int32-overflow" in json.loads((bug / "answer.json").read_text())["ids"]:
                 continue
             for tool in tools:
                 for version in ("before", "after"):
@@ -206,6 +211,24 @@ def run_bugs(folder: Path, libraries: Path, tools: list[str], out: Path) -> None
                     print(*row.values())
                     if not row["alarms"]:
                         break
+
+
+def summarise_bugs(out: Path) -> None:
+    """Where a tool has run a bug more than once, the last run counts."""
+    rows = map(json.loads, (out / "bugs.json").read_text().splitlines())
+    runs = {(row["tool"], row["bug"], row["version"]): row for row in rows}
+    faulty = [row for row in runs.values() if row["version"] == "before"]
+    stopped = {row["bug"] for row in faulty if row["error"]}
+
+    def outcome(row: dict) -> str:
+        if not row["alarms"]:
+            return "exception" if row["error"] else "no alarm"
+        return "alarm on both" if runs[row["tool"], row["bug"], "after"]["alarms"] else "found"
+
+    for tool in dict.fromkeys(row["tool"] for row in faulty):
+        own = [row for row in faulty if row["tool"] == tool]
+        seconds = [row["seconds"] for row in own if row["bug"] not in stopped]
+        print(f"{tool}: {dict(Counter(map(outcome, own)))}; {sum(seconds):.2f} s for the {len(seconds)} that each ran")
 
 
 def main() -> None:
@@ -220,6 +243,7 @@ def main() -> None:
     tools = options.tool or ["kernelsight", "tilelens"]
     if options.bugs:
         run_bugs(options.bugs.resolve(), options.libraries.resolve(), tools, options.out.resolve())
+        summarise_bugs(options.out)
         return
     for library in options.library or LIBRARIES:
         for tool in tools:

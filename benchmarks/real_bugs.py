@@ -7,7 +7,9 @@ real_bugs.json lists the bugs. Each has a sub-folder that holds:
     answer.json       `file` and `lines` of the fault in before/, any `other_lines` by file, and the right `ids`
 
 The answers are model-labelled. A bug is sealed if the SHA-256 of its commit's id is a multiple of 3.
-Whatever else the libraries import must be installed, or on PYTHONPATH.
+Whatever else the libraries import must be installed, or on PYTHONPATH. Times include imports, so let Python
+cache its bytecode. Older versions of FlagGems launch a cached kernel as Triton did before 3.3, and raise on any second
+call: their cases must pass that cache by, with `LibEntry.run = lambda self, *a, **k: self.fn.run(*a, **k)`.
 """
 
 import argparse

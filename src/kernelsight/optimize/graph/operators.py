@@ -34,6 +34,14 @@ def arguments(node: Node) -> dict[str, Any]:
     return {each.name: each.default_value for each in declared} | given | dict(node.kwargs)
 
 
+def draws(node: Node) -> bool:
+    """Whether it takes random numbers. A dropout that is off does not."""
+    if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
+        return False
+    given = arguments(node)
+    return bool(given.get("train", True) and given.get("dropout_p", given.get("p", 1)))
+
+
 def value(node: Node) -> torch.Tensor:
     return tensors(node)[0]
 

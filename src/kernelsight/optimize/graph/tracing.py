@@ -198,7 +198,7 @@ def _tidied(module: GraphModule, names: dict[torch.Tensor, str], mode: fake_tens
                 node.target, node.args = aten.full.default, (list(tensor.shape), tensor.item())
                 node.kwargs = {"dtype": tensor.dtype}
         elif mutates(node):
-            _out_of_place(node)
+            make_out_of_place(node)
         if "val" in node.meta:
             node.meta["val"] = tree_map_only(torch.Tensor, lambda value: _shape_only(mode, value), node.meta["val"])
     tidied = GraphModule(attributes, graph)
@@ -211,7 +211,8 @@ def _shape_only(mode: fake_tensor.FakeTensorMode, value: torch.Tensor) -> torch.
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
 
 
-def _out_of_place(node: Node) -> None:
+def make_out_of_place(node: Node) -> None:
+    """Gives an operator that works in place its plain form, unless something else can see the change."""
     changed, name = node.args[0], node.target.overloadpacket.__name__
     plain = getattr(getattr(aten, name.removesuffix("_"), None), node.target._overloadname, None)
     if not (name.endswith("_") and plain and isinstance(changed, Node) and changed.op == "call_function"):

@@ -27,10 +27,16 @@ _STAGES: tuple[tuple[Rule, ...], ...] = (
 
 def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
     """A new trace, and a sentence for each change. With no change, `traced` itself."""
-    if changes_in_place(traced.nodes):
-        return traced, []
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         module = GraphModule(traced.module, copy.deepcopy(traced.module.graph))
+    changes, counts_positions = rewrite_graph(module)
+    return (Traced(module, traced.problem, counts_positions, traced.dtype), changes) if changes else (traced, [])
+
+
+def rewrite_graph(module: GraphModule) -> tuple[list[str], bool]:
+    """In place. Gives a sentence for each change, and whether any rests on the inputs' sizes."""
+    if changes_in_place(list(module.graph.nodes)):
+        return [], False
     changes, counts_positions = [], False
     for rules in _STAGES:
         for node in module.graph.nodes:
@@ -39,7 +45,7 @@ def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
                 counts_positions |= rules is _COUNTING
                 module.graph.eliminate_dead_code(has_effect)
     prune(module)
-    return (Traced(module, traced.problem, counts_positions, traced.dtype), changes) if changes else (traced, [])
+    return changes, counts_positions
 
 
 def _rewrite(node: Node, rules: tuple[Rule, ...]) -> str | None:

@@ -15,12 +15,12 @@ Rewrite = tuple[Node, str]
 Rule = Callable[[Node], Rewrite | None]
 
 
-def call(operator: Any, *args: Any) -> Node:
+def call(operator: Any, *args: Any, **kwargs: Any) -> Node:
     """A new node at the graph's insertion point, with its fake value."""
     first = args[0][0] if isinstance(args[0], list) else args[0]
-    node = first.graph.call_function(operator, args)
+    node = first.graph.call_function(operator, args, kwargs)
     with value(first).fake_mode:
-        node.meta["val"] = operator(*map_arg(args, lambda each: each.meta["val"]))
+        node.meta["val"] = operator(*map_arg(args, lambda each: each.meta["val"]), **kwargs)
     return node
 
 

@@ -9,8 +9,8 @@ from torch.fx import Node, map_arg
 
 from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y
 from kernelsight.optimize.generate.nodes import is_float, only_user, operator_name, shape_of
-from kernelsight.optimize.graph.operators import alike, ancestors, arguments
-from kernelsight.optimize.graph.tracing import aliases, mutates
+from kernelsight.optimize.graph.operators import ancestors, arguments, draws, value
+from kernelsight.optimize.graph.tracing import mutates
 
 _GEMMS = ("matmul", "bmm", "mm")
 # The output tile stays in registers, and the query's in shared memory.
@@ -37,6 +37,7 @@ class Attention:
     """The result for a query that may see no key."""
     causal_mask: Node | None = None
     """The tensor that `causal` stands for."""
+    dropout: float = 0.0
 
     @property
     def dtype(self) -> Any:
@@ -53,7 +54,7 @@ def attention_at(node: Node) -> Attention | None:
     if name == "scaled_dot_product_attention":
         found = _from_call(node)
     elif name in _GEMMS:
-        found = _written_out(node)
+        found = written_out(node)
     else:
         return None
     return found if found and _fits(found) else None
@@ -83,7 +84,8 @@ def _from_call(node: Node) -> Attention | None:
     return found
 
 
-def _written_out(scores: Node) -> Attention | None:
+def written_out(scores: Node) -> Attention | None:
+    """From the GEMM of queries and keys on. It may have casts and dropout, which our kernel does not take."""
     if min(len(shape_of(operand)) for operand in scores.all_input_nodes) < 2:
         return None
     found = Attention(scores.args[0], scores.args[1], scores, [scores], key_transposed=True)
@@ -93,12 +95,15 @@ def _written_out(scores: Node) -> Attention | None:
         node = _take(found, node)
     if node and _take_mask(found, node):
         node = _take(found, node)
+    while node and _is_copy(node):
+        node = _take(found, node)
     if not node or operator_name(node) != "softmax" or not _is_like(node, scores):
         return None
     if arguments(node)["dim"] not in (-1, len(shape_of(node)) - 1):
         return None
     node = _take(found, node)
-    while node and _changes_nothing(node):
+    while node and (_is_copy(node) or (operator_name(node) == "dropout" and not found.dropout)):
+        found.dropout += arguments(node)["p"] if draws(node) else 0
         node = _take(found, node)
     if not node or operator_name(node) not in _GEMMS or node.args[1] is found.nodes[-1]:
         return None
@@ -113,7 +118,7 @@ def _take(found: Attention, node: Node) -> Node | None:
 
 
 def _is_like(node: Node, other: Node) -> bool:
-    return is_float(node) and alike(node, other)
+    return is_float(node) and shape_of(node) == shape_of(other)
 
 
 def _factor(node: Node) -> float | None:
@@ -123,11 +128,8 @@ def _factor(node: Node) -> float | None:
     return float(node.args[1] if name == "mul" else 1 / node.args[1])
 
 
-def _changes_nothing(node: Node) -> bool:
-    name = operator_name(node)
-    if name == "dropout":
-        return aliases(node)
-    return name in ("to", "contiguous", "clone") and _is_like(node, node.args[0])
+def _is_copy(node: Node) -> bool:
+    return operator_name(node) in ("to", "contiguous", "clone") and _is_like(node, node.args[0])
 
 
 def _take_mask(found: Attention, node: Node) -> bool:
@@ -174,21 +176,21 @@ def _constant(node: Node) -> torch.Tensor | None:
 
 
 def _is_repeatable(node: Node) -> bool:
-    value, name = node.meta.get("val"), operator_name(node)
+    result, name = node.meta.get("val"), operator_name(node)
     if not name or "empty" in name or torch.Tag.nondeterministic_seeded in node.target.tags:
         return False
     if any(operator_name(user) and mutates(user) for user in node.users):
         return False
-    return isinstance(value, torch.Tensor) and value.numel() <= _LARGEST_MASK_TO_EVALUATE
+    return isinstance(result, torch.Tensor) and result.numel() <= _LARGEST_MASK_TO_EVALUATE
 
 
 def _fits(found: Attention) -> bool:
     operands, result = (found.query, found.key, found.value), found.nodes[-1]
-    if not all(is_float(node) and node.meta["val"].dtype == found.dtype for node in (*operands, result)):
+    if found.dropout or not all(is_float(one) and value(one).dtype == found.dtype for one in (*operands, *found.nodes)):
         return False
-    query, key, value = map(shape_of, operands)
-    if not 2 <= len(query) == len(key) == len(value) <= 4 or shape_of(result)[:-1] != query[:-1]:
+    query, key, values = map(shape_of, operands)
+    if not 2 <= len(query) == len(key) == len(values) <= 4 or shape_of(result)[:-1] != query[:-1]:
         return False
     # Several heads of queries may share one of keys and values.
-    shared = key[:-2] == value[:-2] and key[:-3] == query[:-3]
+    shared = key[:-2] == values[:-2] and key[:-3] == query[:-3]
     return shared and math.prod(query[:-2]) <= MAX_GRID_Y and max(found.head_sizes) <= _WIDEST_HEAD[found.dtype]

@@ -1,6 +1,7 @@
 """Leaves a node to its torch operator."""
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -45,21 +46,27 @@ def leave_to_torch(node: Node, program: Program) -> None:
 
 
 def literal(value: Any, program: Program) -> str:
+    def named(one: Any) -> str:
+        if isinstance(one, torch.device):
+            return f"{program.example}.device"
+        return program.value(one) if isinstance(one, Node) else program.dtype(one)
+
+    return printed(value, named)
+
+
+def printed(value: Any, named: Callable[[Any], str]) -> str:
+    """An argument as Python. `named` gives the text of a node, a device or a type."""
     match value:
-        case Node():
-            return program.value(value)
+        case Node() | torch.device() | torch.dtype():
+            return named(value)
         case float():
             return number(value)
         case list():
-            return f"[{', '.join(literal(item, program) for item in value)}]"
+            return f"[{', '.join(printed(item, named) for item in value)}]"
         case tuple():
-            return as_tuple(literal(item, program) for item in value)
+            return as_tuple(printed(item, named) for item in value)
         case dict():
-            return "{" + ", ".join(f"{key!r}: {literal(item, program)}" for key, item in value.items()) + "}"
-        case torch.device():
-            return f"{program.example}.device"
-        case torch.dtype():
-            return program.dtype(value)
+            return "{" + ", ".join(f"{key!r}: {printed(item, named)}" for key, item in value.items()) + "}"
         case None | int() | str() | complex() | torch.layout() | torch.memory_format():
             return repr(value)
     raise Unprintable(f"an argument is a {type(value).__name__}")

@@ -152,9 +152,9 @@ def _set_mask(found: Attention, mask: Node | None) -> None:
     if values is None:
         return
     lengths = shape_of(found.query)[-2], shape_of(found.key)[-1 if found.key_transposed else -2]
-    if values.shape[-2:] != lengths or values.numel() != math.prod(lengths):
+    if values.shape[-2:] != lengths:
         return
-    future = torch.ones(lengths, dtype=torch.bool).triu(1).expand_as(values)
+    future = torch.ones(lengths, dtype=torch.bool, device=values.device).triu(1).expand_as(values)
     if values.is_floating_point():
         causal = (values[future] <= _AS_GOOD_AS_INFINITE).all() and (values[~future] == 0).all()
     elif found.fill is None:

@@ -13,6 +13,7 @@ from kernelsight.optimize.graph.operators import ancestors, arguments, draws, va
 from kernelsight.optimize.graph.tracing import mutates
 
 _GEMMS = ("matmul", "bmm", "mm")
+_MASKS = ("masked_fill", "add")
 # The output tile stays in registers, and the query's in shared memory.
 _WIDEST_HEAD = {torch.float32: 128, torch.bfloat16: 256, torch.float16: 256}
 _LARGEST_MASK_TO_EVALUATE = 2**26
@@ -38,6 +39,8 @@ class Attention:
     causal_mask: Node | None = None
     """The tensor that `causal` stands for."""
     dropout: float = 0.0
+    biases: list[Node] = field(default_factory=list)
+    """Added to the scores before the mask."""
 
     @property
     def dtype(self) -> Any:
@@ -85,13 +88,16 @@ def _from_call(node: Node) -> Attention | None:
 
 
 def written_out(scores: Node) -> Attention | None:
-    """From the GEMM of queries and keys on. It may have casts and dropout, which our kernel does not take."""
+    """From the GEMM of queries and keys on. It may have casts, biases and dropout, which our kernel does not take."""
     if min(len(shape_of(operand)) for operand in scores.all_input_nodes) < 2:
         return None
     found = Attention(scores.args[0], scores.args[1], scores, [scores], key_transposed=True)
     node = only_user(scores)
     while node and (factor := _factor(node)) is not None:
         found.scale *= factor
+        node = _take(found, node)
+    while node and (bias := _bias(found, node)):
+        found.biases.append(bias)
         node = _take(found, node)
     if node and _take_mask(found, node):
         node = _take(found, node)
@@ -132,10 +138,18 @@ def _is_copy(node: Node) -> bool:
     return operator_name(node) in ("to", "contiguous", "clone") and _is_like(node, node.args[0])
 
 
+def _bias(found: Attention, node: Node) -> Node | None:
+    """What `node` adds to the scores, if a mask follows it."""
+    following, others = only_user(node), [one for one in node.all_input_nodes if one is not found.nodes[-1]]
+    if operator_name(node) != "add" or node.kwargs or len(others) != 1 or not _is_like(node, found.nodes[-1]):
+        return None
+    return others[0] if is_float(others[0]) and following and operator_name(following) in _MASKS else None
+
+
 def _take_mask(found: Attention, node: Node) -> bool:
     name, scores = operator_name(node), found.nodes[-1]
     others = [operand for operand in node.all_input_nodes if operand is not scores]
-    if name not in ("masked_fill", "add") or len(others) != 1 or node.kwargs or not _is_like(node, scores):
+    if name not in _MASKS or len(others) != 1 or node.kwargs or not _is_like(node, scores):
         return False
     if name == "masked_fill" and isinstance(node.args[2], int | float):
         found.fill = float(node.args[2])
@@ -148,7 +162,7 @@ def _take_mask(found: Attention, node: Node) -> bool:
 def _set_mask(found: Attention, mask: Node | None) -> None:
     """A mask that `forward` builds from nothing may turn out to be the causal one, which needs no loads."""
     found.mask = mask
-    values = _constant(mask) if mask else None
+    values = _constant(mask) if mask and not found.biases else None
     if values is None:
         return
     lengths = shape_of(found.query)[-2], shape_of(found.key)[-1 if found.key_transposed else -2]
@@ -186,7 +200,9 @@ def _is_repeatable(node: Node) -> bool:
 
 def _fits(found: Attention) -> bool:
     operands, result = (found.query, found.key, found.value), found.nodes[-1]
-    if found.dropout or not all(is_float(one) and value(one).dtype == found.dtype for one in (*operands, *found.nodes)):
+    if found.dropout or found.biases:
+        return False
+    if not all(is_float(one) and value(one).dtype == found.dtype for one in (*operands, *found.nodes)):
         return False
     query, key, values = map(shape_of, operands)
     if not 2 <= len(query) == len(key) == len(values) <= 4 or shape_of(result)[:-1] != query[:-1]:

@@ -44,10 +44,10 @@ class Case:
         written = generate(self.traced, strategy)
         path = self.problem.path.with_name(f"new_{len(list(self.problem.path.parent.iterdir()))}.py")
         path.write_text(written.source)
-        self.source = written.source
-        return " ".join(written.notes), load_module(path).ModelNew
+        self.source, self.has_kernels, self.module = written.source, written.has_kernels, load_module(path)
+        return " ".join(written.notes), self.module.ModelNew
 
-    def check(self, strategy, device="cpu", change=None):
+    def check(self, strategy, device="cpu", change=None, fused=True):
         """Compares with fp64 on signed inputs and random parameters. Returns the notes."""
         notes, model_class = self.generated(strategy)
         torch.manual_seed(0)
@@ -65,7 +65,8 @@ class Case:
             finally:
                 interpreter.uninstall()
         assert result.dtype == self.dtype
-        limit = TOLERANCE[self.dtype] * expected.nan_to_num().abs().max().item()
+        assert not self.has_kernels or ran_kernels(self.module) == fused
+        limit = TOLERANCE[self.dtype] * expected.nan_to_num(0, 0, 0).abs().max().item()
         torch.testing.assert_close(result.cpu().double(), expected, atol=limit, rtol=0, equal_nan=True)
         return notes
 
@@ -75,6 +76,13 @@ class Case:
         with torch.device("meta"), torch.no_grad(), recording() as launches:
             model_class().to(self.dtype)(*(tensor.to(self.dtype) for tensor in self.problem.get_inputs()))
         return launches
+
+
+def ran_kernels(module):
+    """Whether a generated file has run its kernels since this was last asked."""
+    routes = set(module.guard.routes.values())
+    module.guard.routes.clear()
+    return bool(routes - {"plain"})
 
 
 def problem_text(body, held, shapes, top=""):

@@ -50,7 +50,8 @@ def test_attention_is_found_when_written_out(tmp_path, scores, kind):
     shapes = dict.fromkeys("qkv", (2, 2, 70, 16))
     attention = case(tmp_path, f"return F.softmax({scores}, dim=-1) @ v", **shapes, m=(2, 1, 1, 70))
     assert f"Flash attention ({kind}," in attention.check(FLASH)
-    assert ("triu" in attention.source.partition("class ModelNew")[2]) == ("triu" in scores and kind != "causal")
+    fused = attention.source.partition("def fused_forward")[2].partition("def plain_forward")[0]
+    assert ("triu" in fused) == ("triu" in scores and kind != "causal")
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,10 @@
+import contextvars
 from dataclasses import replace
 
 import pytest
 
 torch = pytest.importorskip("torch")
-pytest.importorskip("triton")
+triton = pytest.importorskip("triton")
 
 from kernelsight.optimize.generate import Strategy, strategies  # noqa: E402
 from kernelsight.optimize.generate.gemm.plan import SPLIT_AHEAD  # noqa: E402
@@ -109,14 +110,33 @@ def test_other_gemms_stay_with_the_library(tmp_path, body, shapes):
     assert "Triton GEMM" not in gemm.check(FUSED)
 
 
-def test_other_sizes_work_or_are_refused(tmp_path):
-    gemm = case(tmp_path, "return (a @ b).relu()", a=(16, 24), b=(24, 32))
-    gemm.check(FUSED, change=lambda _: [torch.randn(67, 80), torch.randn(80, 8)])
-    model = gemm.generated(FUSED)[1]()
-    with pytest.raises(AssertionError, match="cannot be multiplied"):
-        model(torch.ones(16, 24), torch.ones(16, 32))
-    with pytest.raises(AssertionError, match="multiple of 16 bytes"):
-        model(torch.ones(16, 25), torch.ones(25, 32))
+@pytest.mark.parametrize("strategy", [FUSED, AHEAD], ids=["fused", "ahead"])
+def test_other_sizes_need_not_be_aligned(tmp_path, strategy):
+    gemm = case(tmp_path, "return (a @ b).relu() + c", a=(2, 16, 24), b=(2, 24, 32), c=(2, 16, 32))
+    gemm.check(strategy, change=lambda _: [torch.randn(3, 67, 28), torch.randn(3, 28, 9), torch.randn(3, 67, 9)])
+    gemm.check(strategy, change=lambda inputs: [*inputs[:2], torch.randn(2, 1, 32)], fused=False)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("rows", [16, 48])
+def test_an_infinity_survives_being_split(tmp_path, device, rows):
+    def infinite(inputs):
+        inputs[0][1, 2], inputs[0][3, 70], inputs[1][5, 6] = float("inf"), float("nan"), float("-inf")
+        return inputs
+
+    case(tmp_path, "return a @ b", a=(rows, 72), b=(72, 32)).check(AHEAD, device, change=infinite)
+
+
+def test_the_users_allocator_stays(tmp_path):
+    def mine(size, alignment, stream):
+        raise AssertionError
+
+    def allocator_after():
+        triton.set_allocator(mine)
+        layer(tmp_path, "return self.fc(x)", 8, 8, 8).check(FUSED)
+        return triton.runtime._allocation._allocator.get()
+
+    assert contextvars.copy_context().run(allocator_after) is mine
 
 
 def test_both_operands_are_split_ahead_when_both_are_used_widely(tmp_path, monkeypatch):

@@ -14,7 +14,7 @@ from kernelsight.problem.files import load_module, load_problem  # noqa: E402
 from kernelsight.toolchain import interpreter  # noqa: E402
 from kernelsight.toolchain.triton.fake_gpu import pretend_gpu  # noqa: E402
 from kernelsight.toolchain.triton_compile import compile_launch, recording  # noqa: E402
-from made_up_gemms import problem_text  # noqa: E402
+from made_up_gemms import problem_text, ran_kernels  # noqa: E402
 
 LAST = Strategy(channels_last=True)
 CONV = "self.conv = nn.Conv2d(3, 6, 3)"
@@ -56,7 +56,7 @@ class Case:
         new.load_state_dict(model.state_dict())
         return model, new
 
-    def check(self, x=None, tolerance=2e-5, device="cpu"):
+    def check(self, x=None, tolerance=2e-5, device="cpu", fused=True):
         model, new = self.models(device)
         x = torch.randn(self.shape).to(device, self.dtype) if x is None else x
         mine, theirs = x.clone(), x.clone()
@@ -67,6 +67,7 @@ class Case:
             atol=tolerance,
             equal_nan=True,
         )
+        assert not self.generated.has_kernels or ran_kernels(self.module) == fused
         return self
 
 
@@ -82,7 +83,7 @@ def test_activations_hold_their_relative_error_from_tiny_to_huge(tmp_path):
     x = torch.cat([sizes, -sizes, torch.tensor([0.0, float("nan")])])
     case = Case(tmp_path, f"({ACTIVATIONS})", (len(x),))
     model, new = case.models()
-    assert not case.left
+    assert not case.left and case.kernels
     for place, (got, expected) in enumerate(zip(new(x), model(x.double()), strict=True)):
         floor = 3e-7 * x.abs().clamp(max=5).nan_to_num()
         close = torch.isclose(got, expected.float(), rtol=1e-5, atol=1e-30, equal_nan=True)
@@ -177,22 +178,74 @@ def test_sizes_strides_weights_and_mode_may_change_later(tmp_path):
         change(model), change(new)
         torch.testing.assert_close(new(x), model(x))
     assert new.train()(x).is_contiguous()
+    assert ran_kernels(case.module)
 
 
-def test_sizes_that_a_kernel_relies_on_are_checked(tmp_path):
-    new = Case(tmp_path, "x * self.gain", (1, 6, 4, 4), [GAIN]).models()[1]
-    for shape in [(2, 6, 4, 4), (1, 7, 4, 4)]:
-        with pytest.raises(AssertionError):
-            new(torch.randn(shape))
+def test_a_refused_attempt_leaves_running_statistics_to_the_model(tmp_path):
+    forward = "F.max_pool2d(self.norm(x), 4) * 2"
+    Case(tmp_path, forward, (2, 6, 4, 4), [BATCH_NORM]).check(torch.randn(2, 6, 8, 4), fused=False)
+
+
+@pytest.mark.parametrize(
+    ("forward", "shape", "fused"),
+    [
+        ("F.adaptive_avg_pool1d(x.exp(), 1).view(x.size(0), -1)", (5, 7, 3), True),
+        ("b, c, _ = x.shape\nreturn x.exp().reshape(b, -1).softmax(1).view(b, c, -1)", (5, 7, 3), True),
+        ("F.kl_div(x, x.exp(), reduction='batchmean')", (5, 7, 3), True),
+        ("x.relu().sum(0) / x.size(0)", (5, 4, 4), False),
+        ("b = x.size(0)\nreturn x.exp().view(b, -1) if b < 99 else x", (99, 4, 4), False),
+        ("x.exp().view(4, 4, -1)", (8, 4, 4), False),
+        ("x[:, :9].exp()", (4, 12, 4), False),
+        ("x.exp().squeeze(1)", (4, 1, 4), False),
+        ("sum(x.exp())", (5, 4, 4), False),
+    ],
+)
+def test_other_sizes_get_the_kernels_unless_the_trace_rests_on_one(tmp_path, forward, shape, fused):
+    Case(tmp_path, forward, (4, 4, 4)).check(torch.randn(shape), fused=fused)
+
+
+@pytest.mark.parametrize("shape", [(3, 9), (2, 9001)])
+def test_nan_and_infinity_pass_through_reductions_as_in_torch(tmp_path, shape):
+    x = torch.randn(shape)
+    x[0, 5], x[1, 5] = float("nan"), float("inf")
+    Case(tmp_path, "x.amax(1), x.min(1)[0], x.softmax(1), x.logsumexp(1)", shape).check(x)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2, 1100), 1), ((70, 37), 0)])
+def test_scans_carry_from_tile_to_tile(tmp_path, shape, axis):
+    forward = f"(x * (x > 0)).cumsum({axis}), (1 + x / 99).flip({axis}).cumprod({axis}).flip({axis})"
+    case = Case(tmp_path, forward, shape, strategy=Strategy(tile=1024)).check()
+    assert (case.kernels, case.left) == (2, ["Left to torch: gt."])
+
+
+def test_losses_are_kernels(tmp_path):
+    forward = """y = x.flip(0)
+return (F.mse_loss(x, y), F.huber_loss(x, y), F.smooth_l1_loss(x, y, beta=0.3), F.kl_div(x, y.relu(), reduction="sum"),
+    F.triplet_margin_loss(x, y, -x), F.cross_entropy(x, torch.arange(6), ignore_index=2))"""
+    left = Case(tmp_path, forward, (6, 9)).check().left
+    assert [note for note in left if "loss" in note or "kl_div" in note] == ["Left to torch: nll_loss_nd."]
+
+
+@pytest.mark.parametrize(
+    ("forward", "layer", "reason"),
+    [
+        ("self.calls += 1\nreturn x * self.calls", "self.calls = 0", "changes its own attributes"),
+        ("x * __import__('random').random()", "", "draws random numbers outside torch"),
+        ("self.conv(x).relu()", f"{CONV}; self.conv.register_forward_hook(lambda *_: None)", "has hooks"),
+    ],
+)
+def test_what_no_graph_can_hold_is_left_whole(tmp_path, forward, layer, reason):
+    generated = Case(tmp_path, forward, (2, 3, 5, 5), [layer]).generated
+    assert (generated.notes, generated.has_kernels) == ([f"Left to torch: the whole model, since it {reason}."], False)
 
 
 @pytest.mark.parametrize(
     ("forward", "left"),
     [
-        ("x.relu().cumsum(1).tanh()", "cumsum"),
+        ("x.relu().logcumsumexp(1).tanh()", "logcumsumexp"),
         ("values, places = x.tanh().max(1)\nreturn values + places", "max"),
         ("F.max_pool1d(x.exp(), 2, ceil_mode=True)", "max_pool1d"),
-        ("y = x.tanh()\nx[0].zero_()\nreturn x + y", "zero"),
+        ("y = x.tanh()\nx[0].zero_()\nreturn x + y", "the whole model, since it changes a tensor in place"),
         ("x.exp().view(-1) * torch.tensor([1.0, 2.0, 3.0]).repeat(5)", "repeat"),
     ],
 )
@@ -230,7 +283,7 @@ def test_strategies_differ_in_their_code(tmp_path):
     found = strategies(Case(tmp_path, "self.conv(x).relu()", (64, 3, 128, 128), [CONV]).traced)
     assert found[:2] == [LAST, replace(LAST, channels_last=False)]
     assert len({each.description for each in found}) == len(found) > 2
-    assert strategies(Case(tmp_path, "x.cumsum(0)", (4, 4)).traced) == [Strategy()]
+    assert strategies(Case(tmp_path, "x.logcumsumexp(0)", (4, 4)).traced) == [Strategy()]
 
 
 def test_huge_tensors_compile_for_hopper_with_wide_offsets_and_no_spills(tmp_path):
@@ -258,45 +311,52 @@ def test_two_gemms_that_meet(tmp_path):
     assert (case.check(tolerance=2e-4).kernels, case.left) == (2, [])
 
 
-def test_a_size_that_became_a_number_is_asserted(tmp_path):
-    case = Case(tmp_path, "x.relu().sum(0) / x.size(0)", (6, 6)).check().check(torch.randn(6, 9))
-    with pytest.raises(AssertionError, match="traced for this size"):
-        case.models()[1](torch.randn(9, 6))
-
-
 WITH_SETTINGS = '''
+from functools import partial
+
 import torch
 from torch import nn
 
 class Model(nn.Module):
-    def __init__(self, channels, stride, groups, scale, form="tanh", bias=False):
+    def __init__(self, channels, stride, groups, scale, form="tanh", bias=False, tied=True):
         """Documented."""
         super().__init__()
         self.conv, self.norm = nn.Conv2d(3, channels, 3, stride, bias=bias), nn.GroupNorm(groups, channels)
-        self.scale, self.form = scale, form
+        self.scale, self.act = scale, partial(nn.functional.gelu, approximate=form)
+        self.gain = self.norm.weight if tied else nn.Parameter(torch.randn(channels))
 
-    def forward(self, x):
-        return nn.functional.gelu(self.norm(self.conv(x)) * self.scale, approximate=self.form)
+    def forward(self, x, y, shift=0):
+        return self.act(self.norm(self.conv(x - y / 2)) * self.scale) * self.gain[:, None, None] + shift
 
 def get_inputs():
-    return [torch.randn(2, 3, 9, 9)]
+    return [torch.randn(2, 3, 9, 9)] * 2
 
 def get_init_inputs():
     return [12, (2, 1), 4, 0.5]
 '''
 
 
-def test_the_constructor_takes_other_sizes_and_refuses_other_settings(tmp_path):
+def test_other_widths_get_the_kernels_and_other_settings_the_models_own_code(tmp_path):
     (tmp_path / "problem.py").write_text(WITH_SETTINGS)
     problem = load_problem(tmp_path / "problem.py")
     (tmp_path / "new.py").write_text(generate(trace(problem), LAST).source)
-    build = load_module(tmp_path / "new.py").ModelNew
-    assert build.__init__.__doc__ == "Documented."
+    module, (x, y) = load_module(tmp_path / "new.py"), torch.randn(2, 2, 3, 9, 9)
 
-    given = {"channels": 20, "stride": (2, 1), "groups": 4, "scale": 0.5}
-    model, new, x = problem.model_class(**given), build(**given), torch.randn(2, 3, 9, 9)
-    new.load_state_dict(model.state_dict())
-    torch.testing.assert_close(new(x), model(x), atol=1e-4, rtol=1e-4)
-    for name, value in {"stride": (1, 1), "groups": 2, "scale": 0.6, "form": "none", "bias": True}.items():
-        with pytest.raises(AssertionError, match="traced with this setting"):
-            build(**given | {name: value})
+    def is_fused(shift=0, **changes):
+        given = {"channels": 20, "stride": (2, 1), "groups": 4, "scale": 0.5} | changes
+        model, new = problem.model_class(**given), module.ModelNew(**given)
+        new.load_state_dict(model.state_dict())
+        torch.testing.assert_close(new(x, y=y, shift=shift), model(x, y, shift), atol=1e-4, rtol=1e-4)
+        return ran_kernels(module)
+
+    assert is_fused()
+    others = {"stride": (1, 1), "groups": 2, "scale": 0.6, "form": "none", "bias": True, "tied": False, "shift": 1}
+    assert not any(is_fused(**{name: value}) for name, value in others.items())
+
+
+def test_layers_learn_under_a_later_one(tmp_path):
+    model, new = Case(tmp_path, "self.conv(x).tanh()", (2, 3, 5, 5), [CONV]).models()
+    x, head = torch.randn(2, 3, 5, 5), torch.nn.Linear(3, 1)
+    with torch.enable_grad():
+        (head(model(x)) + head(new(x))).sum().backward()
+    torch.testing.assert_close(new.conv.weight.grad, model.conv.weight.grad)

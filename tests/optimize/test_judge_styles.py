@@ -75,15 +75,15 @@ def test_the_checksum_of_a_large_tensor_sees_one_element():
     assert len(sums | {models.checksum(tensor), models.checksum(tensor.clone())}) == 4
 
 
-def test_a_rewrite_that_counts_positions_refuses_other_sizes(tmp_path):
+def test_a_rewrite_that_counts_positions_leaves_other_sizes_to_the_model(tmp_path):
     layer = "self.conv = nn.ConvTranspose2d(2, 3, 3, padding=1)"
     baseline = source("return self.conv(x).mean(2, keepdim=True)", layer, inputs="torch.rand(2, 2, 6, 4)")
     (tmp_path / "problem.py").write_text(baseline)
     traced, changes = rewritten(trace(load_problem(tmp_path / "problem.py")))
     (tmp_path / "rewritten.py").write_text(generate(traced, Strategy()).source)
     assert changes
-    with pytest.raises(AssertionError, match="rewritten for these sizes"):
-        load_module(tmp_path / "rewritten.py").ModelNew()(torch.rand(2, 2, 12, 4))
+    model, x = load_module(tmp_path / "rewritten.py").ModelNew().requires_grad_(False), torch.rand(2, 2, 12, 4)
+    assert model(x).equal(model.conv(x).mean(2, keepdim=True))
 
 
 def test_a_frozen_norm_stays_frozen(judged):

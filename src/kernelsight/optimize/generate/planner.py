@@ -8,17 +8,21 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx import Node
 
 from kernelsight.optimize.generate import attention, gemm
+from kernelsight.optimize.generate.codegen.guard import guard_statement
 from kernelsight.optimize.generate.codegen.model_file import ModelFile
 from kernelsight.optimize.generate.codegen.program import Program
 from kernelsight.optimize.generate.codegen.text import attribute_path
-from kernelsight.optimize.generate.fixed_values import fixed_sizes
-from kernelsight.optimize.generate.nodes import is_float, operator_name
-from kernelsight.optimize.generate.ops import convolutions, elementwise, norms, pooling, reductions
+from kernelsight.optimize.generate.losses import with_losses_written_out
+from kernelsight.optimize.generate.nodes import is_float
+from kernelsight.optimize.generate.ops import convolutions, elementwise, norms, pooling, reductions, scans
 from kernelsight.optimize.generate.ops.fallback import Unprintable, leave_to_torch, literal
 from kernelsight.optimize.generate.strategy import Strategy
-from kernelsight.optimize.graph.tracing import WRITTEN_CONSTANT, Traced, mutates, tensors
+from kernelsight.optimize.graph.operators import draws
+from kernelsight.optimize.graph.reads import Reads, reads_of
+from kernelsight.optimize.graph.tracing import WRITTEN_CONSTANT, Traced, has_effect, mutates, tensors
+from kernelsight.optimize.proposers.builtin import NO_KERNEL
 
-PATTERNS = (attention, gemm, convolutions, elementwise, pooling, reductions, norms)
+PATTERNS = (attention, gemm, convolutions, elementwise, pooling, reductions, norms, scans)
 _LARGEST_LITERAL = 256
 
 
@@ -26,6 +30,12 @@ _LARGEST_LITERAL = 256
 class Generated:
     source: str
     notes: list[str]
+    description: str = ""
+    """What the file is made of, in a few words."""
+
+    @property
+    def has_kernels(self) -> bool:
+        return NO_KERNEL not in self.description
 
 
 def strategies(traced: Traced) -> list[Strategy]:
@@ -41,7 +51,8 @@ def strategies(traced: Traced) -> list[Strategy]:
     found += [replace(found[0], tile=tile) for tile in (2048, 8192)]
     by_code: dict[str, Strategy] = {}
     for strategy in found:
-        by_code.setdefault(generate(traced, strategy).source.replace(strategy.description, ""), strategy)
+        generated = generate(traced, strategy)
+        by_code.setdefault(generated.source.replace(generated.description, ""), strategy)
     return list(by_code.values())
 
 
@@ -52,51 +63,67 @@ def generate(traced: Traced, strategy: Strategy) -> Generated:
         traced: The problem, from `trace`.
         strategy: The choices to make, such as one of `strategies(traced)`.
     """
-    original = ModelFile(traced)
+    original, reads = ModelFile(traced.problem, len(traced.inputs)), reads_of(traced)
     try:
-        program, parameters = _program(traced, strategy, original)
+        if obstacle := _obstacle(traced, reads, original):
+            raise Unprintable(obstacle)
+        program, parameters = _program(with_losses_written_out(traced), strategy, original, reads)
     except Unprintable as reason:
-        return Generated(original.text, [f"Left to torch: the whole model, since {reason}."])
-    return Generated(original.rewritten(program, parameters, traced.nodes), program.notes)
+        return Generated(
+            original.unchanged(str(reason)), [f"Left to torch: the whole model, since {reason}."], NO_KERNEL
+        )
+    if not program.definitions and not traced.rewritten:
+        return Generated(original.unchanged("no kernel would replace any of its operators"), program.notes, NO_KERNEL)
+    description = strategy.description if program.definitions else NO_KERNEL
+    updates = any(has_effect(node) for node in traced.nodes if node.op == "call_function")
+    guard = guard_statement(reads, original.defaults, original.variables, _free(traced, reads, program), updates)
+    return Generated(original.rewritten(program, parameters, guard, description), program.notes, description)
 
 
-def _program(traced: Traced, strategy: Strategy, original: ModelFile) -> tuple[Program, list[str]]:
+def stock(traced: Traced) -> Generated:
+    """The model as it is, which every other file has to beat."""
+    reason = "no kernel was shown to be better"
+    return Generated(ModelFile(traced.problem, len(traced.inputs)).unchanged(reason), [], NO_KERNEL)
+
+
+def _obstacle(traced: Traced, reads: Reads, original: ModelFile) -> str:
+    if any(isinstance(each, list | tuple | dict) for each in reads.inputs):
+        return "its inputs are nested"
     if hasattr(traced.module.graph._codegen, "pytree_info"):
-        raise Unprintable("its inputs are nested")
+        return "its inputs or its results are nested"
     # Patterns move reads to later, which a change in place would make wrong. A batch norm's counter is read by nobody.
-    in_place = any(mutates(node) and (node.users or not _is_counter(node.args[0])) for node in traced.nodes)
+    if any(mutates(node) and (node.users or not _is_counter(node.args[0])) for node in traced.nodes):
+        return "it changes a tensor in place"
+    if original.assigns_forward or not any(map(tensors, traced.inputs)):
+        return "its forward is not a method that takes tensors"
+    return reads.obstacle
 
-    left = set[str]()
 
+def _free(traced: Traced, reads: Reads, program: Program) -> str:
+    """What may differ from the trace. Random numbers follow the strides, and an attempt could not put them back."""
+    if reads.sizes.layout or any(map(draws, traced.nodes)):
+        return "nothing"
+    return "strides" if reads.sizes.fixed or program.followed or traced.counts_positions else "sizes"
+
+
+def _program(traced: Traced, strategy: Strategy, original: ModelFile, reads: Reads) -> tuple[Program, list[str]]:
     def lower(node: Node, program: Program) -> None:
         if node.op == "get_attr":
             program.bind(node, _attribute(traced, node, program))
-        elif in_place or not any(pattern.claim(node, program) for pattern in PATTERNS):
+        elif not any(pattern.claim(node, program) for pattern in PATTERNS):
             leave_to_torch(node, program)
-            left.add(node.name)
 
     program = Program(strategy, lower, original.names)
-    inputs = traced.inputs
-    parameters = [program.name(name) for name in original.parameters(len(inputs))]
-    for node, name in zip(inputs, parameters, strict=True):
+    program.followed = dict(reads.sizes.followed)
+    parameters = [program.name(name) for name in original.parameters]
+    for node, name in zip(traced.inputs, parameters, strict=False):
         program.bind(node, name)
-        if traced.counts_positions and tensors(node) and node.meta["val"].dim() > 2:
-            program.line(f'assert {name}.shape[1:] == {tuple(node.meta["val"].shape[1:])}, "rewritten for these sizes"')
-    example = max(filter(tensors, inputs), key=is_float, default=None)
-    if example:
-        program.example = program.value(example)
-        program.example_dtype = example.meta["val"].dtype if is_float(example) else None
+    program.example = program.value(next(filter(tensors, traced.inputs)))
     for node in traced.nodes:
         if node.op == "call_function":
             program.compute(node)
         elif node.op == "output":
             program.line(f"return {literal(node.args[0], program)}")
-    # A reshape that a kernel takes in its stride needs no sizes.
-    free = {node.name for node in traced.nodes if operator_name(node) in elementwise.RESHAPES} - left
-    for (number, axis), nodes in sorted(fixed_sizes(traced.problem, traced.dtype).items(), reverse=True):
-        if nodes - free:
-            size = inputs[number].meta["val"].shape[axis]
-            program.lines.insert(0, f'assert {parameters[number]}.shape[{axis}] == {size}, "traced for this size"')
     return program, parameters
 
 

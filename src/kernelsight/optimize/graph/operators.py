@@ -39,7 +39,7 @@ def draws(node: Node) -> bool:
     if torch.Tag.nondeterministic_seeded not in getattr(node.target, "tags", ()):
         return False
     given = arguments(node)
-    return bool(given.get("train", True) and given.get("dropout_p", given.get("p", 1)))
+    return all(given.get(switch, True) for switch in ("train", "training", "dropout", "dropout_p", "p"))
 
 
 def value(node: Node) -> torch.Tensor:

@@ -1,5 +1,6 @@
 """A problem's forward pass as a graph of ATen operators, traced on tensors that have no storage."""
 
+import copy
 import logging
 import sys
 import warnings
@@ -25,6 +26,9 @@ aten = torch.ops.aten
 _READS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 WRITTEN_CONSTANT = "_written_constant"
 
+Watch = Callable[[torch.nn.Module, tuple[Any, ...]], AbstractContextManager[object]]
+"""Takes the model and its inputs, and lasts for the forward pass."""
+
 
 @dataclass(frozen=True, slots=True)
 class Traced:
@@ -37,9 +41,12 @@ class Traced:
     module: GraphModule
     problem: Problem
     counts_positions: bool = False
-    """A rewrite has put numbers in the graph that follow from the inputs' sizes, such as an image's height."""
+    """A rewrite has put something in the graph that follows from the inputs' sizes, such as an image's height."""
     dtype: torch.dtype | None = None
     """What the model was cast to."""
+    evaluating: bool = False
+    """The model was put in eval mode. Otherwise it is in the mode that it was built in."""
+    rewritten: bool = False
 
     @property
     def nodes(self) -> list[Node]:
@@ -74,6 +81,14 @@ def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
         problem: From `load_problem`.
         dtype: What to cast the model and the floating-point inputs to first.
     """
+    return trace_watched(problem, dtype, False)
+
+
+def trace_watched(problem: Problem, dtype: torch.dtype | None, evaluating: bool, watch: Watch | None = None) -> Traced:
+    def forward(*given: Any) -> Any:
+        with watch(model, given) if watch else nullcontext():
+            return model(*given)
+
     with (
         _as_input_error(problem),
         _no_launches(),
@@ -82,15 +97,19 @@ def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
         torch.no_grad(),
     ):
         model = problem.build()
-        inputs = tree_map_only(torch.Tensor, lambda tensor: _cast(_faked(mode, tensor), dtype), problem.get_inputs())
+        if evaluating:
+            model.eval()
+        # A tensor that is given twice must become two inputs.
+        inputs = tree_map_only(torch.Tensor, lambda x: _cast(_faked(mode, x), dtype).detach(), problem.get_inputs())
         held = {}
         for name, owner, key in _tensor_slots(model):
             tensor = owner[key]
             if tensor not in held:
                 held[tensor] = name, _cast(_faked(mode, tensor), dtype)
             owner[key] = held[tensor][1]
-        module = make_fx(lambda *given: model(*given), pre_dispatch=True)(*inputs)
-    return Traced(_tidied(module, {tensor: name for name, tensor in held.values()}, mode), problem, dtype=dtype)
+        module = make_fx(forward, pre_dispatch=True)(*inputs)
+    module = _tidied(module, {tensor: name for name, tensor in held.values()}, mode)
+    return Traced(module, problem, dtype=dtype, evaluating=evaluating)
 
 
 def tensors(node: Node) -> list[torch.Tensor]:
@@ -126,6 +145,12 @@ def owner(node: Node) -> Node:
     return owner(node.args[0]) if aliases(node) and not mutates(node) else node
 
 
+def copied(module: GraphModule) -> GraphModule:
+    """Its nodes keep their names."""
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):
+        return GraphModule(module, copy.deepcopy(module.graph))
+
+
 def prune(module: GraphModule) -> None:
     """Drops what neither the output nor a change in place needs."""
     module.graph.eliminate_dead_code(has_effect)
@@ -133,8 +158,11 @@ def prune(module: GraphModule) -> None:
 
 
 def has_effect(node: Node) -> bool:
-    updates_statistics = node.target is aten.batch_norm.default and node.args[5]
-    return bool(node.op in ("placeholder", "output") or mutates(node) or updates_statistics)
+    return bool(node.op in ("placeholder", "output") or mutates(node) or updates_statistics(node))
+
+
+def updates_statistics(node: Node) -> bool:
+    return node.target in (aten.batch_norm.default, aten.instance_norm.default) and bool(node.args[3] and node.args[5])
 
 
 def _viewable(tensor: torch.Tensor, shape: torch.Size) -> bool:

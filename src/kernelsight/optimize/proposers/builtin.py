@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from kernelsight.optimize.proposers.interface import Proposal, Request, TrialSummary
 
+NO_KERNEL = "PyTorch's own operators, with no generated kernel"
+"""The strategy of such a file."""
 # What a finding asks of one field of the Strategy: more of it (1) or less (-1).
 HINTS = {
     "register-spill": ("tile", -1),
@@ -19,8 +21,6 @@ HINTS = {
     "xpu-l3-misses": ("descriptors", 1),
     "xpu-load-store-misses": ("descriptors", 1),
     "xpu-overhead-kernels": ("fuse_gemm", 1),
-    # Descriptors need aligned sizes, which a scaled-down problem cannot always have.
-    "not-judged": ("descriptors", -1),
 }
 
 

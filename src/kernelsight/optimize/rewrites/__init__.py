@@ -3,15 +3,14 @@
 Weights that a rule derives are nodes of the graph, computed from the model's parameters in every call.
 """
 
-import copy
-import warnings
+from dataclasses import replace
 
 import torch
 from torch.fx import GraphModule, Node
 
 from kernelsight.optimize.graph.bounds import changes_in_place
-from kernelsight.optimize.graph.operators import alike, depends_on_inputs, name_of, value
-from kernelsight.optimize.graph.tracing import Traced, aliases, aten, has_effect, owner, prune
+from kernelsight.optimize.graph.operators import alike, depends_on_inputs, name_of, reduction, value
+from kernelsight.optimize.graph.tracing import Traced, aliases, aten, copied, has_effect, owner, prune
 from kernelsight.optimize.rewrites import folding, identities, pooling, sums
 from kernelsight.optimize.rewrites.building import Rule, call
 
@@ -27,10 +26,11 @@ _STAGES: tuple[tuple[Rule, ...], ...] = (
 
 def rewritten(traced: Traced) -> tuple[Traced, list[str]]:
     """A new trace, and a sentence for each change. With no change, `traced` itself."""
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        module = GraphModule(traced.module, copy.deepcopy(traced.module.graph))
+    module = copied(traced.module)
     changes, counts_positions = rewrite_graph(module)
-    return (Traced(module, traced.problem, counts_positions, traced.dtype), changes) if changes else (traced, [])
+    if not changes:
+        return traced, []
+    return replace(traced, module=module, counts_positions=counts_positions, rewritten=True), changes
 
 
 def rewrite_graph(module: GraphModule) -> tuple[list[str], bool]:
@@ -40,9 +40,10 @@ def rewrite_graph(module: GraphModule) -> tuple[list[str], bool]:
     changes, counts_positions = [], False
     for rules in _STAGES:
         for node in module.graph.nodes:
+            reduces = name_of(node) == "getitem" or reduction(node) is not None
             if change := _rewrite(node, rules):
                 changes.append(change)
-                counts_positions |= rules is _COUNTING
+                counts_positions |= rules is _COUNTING or reduces
                 module.graph.eliminate_dead_code(has_effect)
     prune(module)
     return changes, counts_positions

@@ -37,6 +37,11 @@ def claim(node: Node, program: Program) -> bool:
         return False
     last, missing = found.nodes[-1], 4 - len(shape_of(found.query))
     operands = [program.value(found.query), _keys(found, program), program.value(found.value)]
+    if found.causal_mask:
+        lengths = shape_of(found.query)[-2], shape_of(found.value)[-2]
+        program.require(f"({operands[0]}.shape[-2], {operands[2]}.shape[-2]) == {lengths}")
+    if len(found.nodes) > 1 and missing < 2:  # Where a call shares heads, a GEMM broadcasts.
+        program.require(f"{operands[1]}.shape[-3] in (1, {operands[0]}.shape[-3])")
     if missing:
         operands = [f"{operand}[{', '.join(['None'] * missing)}]" for operand in operands]
     operands += [] if found.mask is None else [program.value(found.mask)]

@@ -7,7 +7,7 @@ import torch
 
 from kernelsight.optimize.generate.attention.match import Attention
 from kernelsight.optimize.generate.codegen.text import autotune, number
-from kernelsight.optimize.generate.codegen.tiles import power_of_two
+from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y, power_of_two
 
 
 class Tile(NamedTuple):
@@ -43,7 +43,8 @@ def {name}_steps(
         if EDGE:
             scores = tl.where({visible}, scores, float("-inf"))
         new_top = tl.maximum(top, tl.max(scores, 1))
-        weights, decay = {exp}(scores - {shift}[:, None]), {exp}(top - {shift})
+        shift = finite_or_zero(new_top)
+        weights, decay = {exp}(scores - shift[:, None]), {exp}(top - shift)
         v = v_desc.load([start, 0])
         acc = tl.dot(weights.to(v.dtype), v, acc * decay[:, None]{precision})
         top, total = new_top, total * decay + tl.sum(weights, 1)
@@ -87,14 +88,15 @@ def {name}_kernel(
     tl.store(out_ptr + offsets, acc.to(out_ptr.dtype.element_ty), mask=inside)
 
 
+@with_descriptor_memory
 def {name}(q, k, v{mask_parameter}):
     """Each tensor is batch x heads x positions x head size."""
     batches, heads, queries, _ = q.shape
     assert (q.shape[3], k.shape[3], v.shape[3]) == ({size}, {size}, {value_size}), "the head sizes are fixed"
     assert k.shape[:3] == v.shape[:3] and len(k) == batches and heads % k.shape[1] == 0, "q, k and v do not match"
+    assert batches * heads <= {most_heads}, "the grid would be too large"
     q, k, v, keys = tma_aligned(q), tma_aligned(k), tma_aligned(v), k.shape[2]{mask_expansion}
     out = {allocation}
-    triton.set_allocator(descriptor_memory)
 
     def grid(meta):
         return triton.cdiv(queries, meta["BLOCK_QUERIES"]), batches * heads
@@ -110,7 +112,6 @@ _PLAIN = {
     "bounds": "keys // BLOCK_KEYS * BLOCK_KEYS, keys",
     "visible": "cols[None, :] < keys",
     "exp": "tl.exp2",
-    "shift": "new_top",
     "divisor": "total",
     "lengths": "keys",
     "score_precision": "",
@@ -136,8 +137,8 @@ _MASK_PLUMBING = {
         given = tl.load(mask_ptr + offsets, mask=(rows[:, None] < queries) & (cols[None, :] < keys), other=0)
         scores = """,
 }
-# A mask may hide a whole block, and may hold numbers that overflow if they are scaled for exp2.
-_MASKED = {"exp": "tl.exp", "shift": "finite_or_zero(new_top)", "lengths": "queries, keys, mask_strides"}
+# A mask may hold numbers that overflow if they are scaled for exp2.
+_MASKED = {"exp": "tl.exp", "lengths": "queries, keys, mask_strides"}
 
 
 def flash_attention(name: str, found: Attention) -> str:
@@ -149,10 +150,11 @@ def flash_attention(name: str, found: Attention) -> str:
     if found.mask is not None:
         fields |= _MASK_PLUMBING | _MASKED | {"scale": number(found.scale)}
         fields["masking"] += _masked_scores(found)
-        if found.empty_row == 0:
-            fields["divisor"] = "tl.where(total == 0.0, 1.0, total)"
+    if found.empty_row == 0:
+        fields["divisor"] = "tl.where(total == 0.0, 1.0, total)"
     return _SOURCE.format(
         name=name,
+        most_heads=MAX_GRID_Y,
         size=size,
         block=_block(size),
         value_size=value_size,

@@ -13,6 +13,13 @@ def maximum(a, b):
 def minimum(a, b):
     return tl.minimum(a, b, propagate_nan=tl.PropagateNan.ALL)
 
+def max_over(x, axis: tl.constexpr):
+    """`tl.max` would skip a NaN."""
+    return tl.reduce(x, axis, maximum, keep_dims=True)
+
+def min_over(x, axis: tl.constexpr):
+    return tl.reduce(x, axis, minimum, keep_dims=True)
+
 def tanh(x):
     """Near zero, where 1 - exp(-2x) cancels, a series takes over."""
     decay = tl.exp(-2.0 * tl.abs(x))
@@ -65,22 +72,33 @@ def descriptor_memory(size, alignment, stream):
     return torch.empty(size, dtype=torch.int8, device="cuda")
 
 
+def with_descriptor_memory(launcher):
+    """Triton keeps its allocator in a context variable. In a copy of the context, the caller's own stays as it is."""
+
+    def launch(*tensors):
+        triton.set_allocator(descriptor_memory)
+        return launcher(*tensors)
+
+    return lambda *tensors: contextvars.copy_context().run(launch, *tensors)
+
+
 def tma_aligned(x):
-    """x, or a copy if TMA cannot read it: rows must be dense, and start at multiples of 16 bytes."""
-    steps = (x.storage_offset(), *x.stride()[:-1])
-    if x.stride(-1) == 1 and x.stride(-2) > 0 and all(step * x.element_size() % 16 == 0 for step in steps):
+    """x, or a copy if TMA cannot read it: rows must be dense, and start at multiples of 8 elements."""
+    steps = x.stride()
+    if steps[-1] == 1 and steps[-2] > 0 and not any(step % 8 for step in (x.storage_offset(), *steps[:-1])):
         return x
     return x.new_empty((*x.shape[:-1], triton.cdiv(x.shape[-1], 8) * 8))[..., : x.shape[-1]].copy_(x)
 '''
 NEUTRAL = {"sum": "0.0", "max": 'float("-inf")', "min": 'float("inf")'}
 """What each reduction starts from, and pads with."""
+REDUCE = {"sum": "tl.sum({}, axis={}, keep_dims=True)", "max": "max_over({}, {})", "min": "min_over({}, {})"}
 FUNCTIONS = {source[4 : source.index("(")]: f"@triton.jit\n{source}" for source in _SOURCES.strip().split("\n\n")}
 
 
 def needed_by(code: str) -> list[str]:
     """The sources of the functions that `code` calls, directly or not."""
     names: set[str] = set()
-    while new := {name for name in words(code) & FUNCTIONS.keys() if f"{name}(" in code} - names:
+    while new := {name for name in words(code) & FUNCTIONS.keys() if names or f"{name}(" in code} - names:
         names |= new
         code = "\n".join(FUNCTIONS[name] for name in new)
     return [source for name, source in FUNCTIONS.items() if name in names]

@@ -4,12 +4,14 @@ import builtins
 import keyword
 import re
 from collections.abc import Iterable
-from typing import Any
 
 from kernelsight.optimize.generate.codegen.functions import FUNCTIONS
 from kernelsight.optimize.generate.strategy import Strategy
 
-_TAKEN = {"self", "torch", "triton", "tl", "nn", "F", "grid", "index_type", *FUNCTIONS, *keyword.kwlist, *dir(builtins)}
+DEFINED = {*FUNCTIONS, "Guard", "guard", "described", "index_type", "swizzled_tile", "split_bf16", "halves_kernel"}
+DEFINED |= {"bf16_halves", "descriptor_memory", "with_descriptor_memory", "tma_aligned"}
+"""What a generated file may define under a fixed name."""
+_TAKEN = {"self", "torch", "triton", "tl", "nn", "F", "grid", "contextvars", *DEFINED, *keyword.kwlist, *dir(builtins)}
 
 
 class Names:
@@ -38,9 +40,8 @@ class Host:
         self.notes: list[str] = []
         # The variables of `forward` that hold sizes, which kernels take under the same names.
         self.sizes: list[str] = []
-        # An expression for a tensor whose device new tensors take, and the type that it was traced with.
+        # An expression for a tensor whose device new tensors take.
         self.example = "torch.empty(0)"
-        self.example_dtype: Any = None
 
     def define(self, source: str) -> None:
         if source.strip() not in self.definitions:
@@ -54,6 +55,7 @@ class Host:
         if text not in self.notes:
             self.notes.append(text)
 
-    def dtype(self, traced: Any) -> str:
-        """The type at run time of a tensor traced as `traced`: it follows the input's, if the model is cast."""
-        return f"{self.example}.dtype" if traced == self.example_dtype else str(traced)
+    def require(self, condition: str) -> None:
+        """Something that the code takes for granted of the sizes. Where it fails, the model's own code is run."""
+        if f"assert {condition}" not in self.lines:
+            self.line(f"assert {condition}")

@@ -1,118 +1,130 @@
-"""Puts the file together: the problem's own text, with kernels before the model and a new `forward` in it."""
+"""Puts the file together: the problem's own text, with kernels before the model and a guarded `forward` in it."""
 
 import ast
 import importlib.util
 import re
 import textwrap
 from collections.abc import Sequence
-
-from torch.fx import Node
+from typing import Any
 
 from kernelsight.core.errors import InputError
-from kernelsight.optimize.generate.codegen.functions import FUNCTIONS, needed_by
-from kernelsight.optimize.generate.codegen.host import Host
-from kernelsight.optimize.generate.codegen.text import attribute_path, indented, words
-from kernelsight.optimize.generate.fixed_values import fixed_settings
-from kernelsight.optimize.generate.nodes import operator_name
-from kernelsight.optimize.graph import Traced
-from kernelsight.optimize.graph.operators import arguments
-from kernelsight.problem.files import read_source
+from kernelsight.optimize.generate.codegen.functions import needed_by
+from kernelsight.optimize.generate.codegen.guard_source import GUARD_SOURCES
+from kernelsight.optimize.generate.codegen.host import DEFINED, Host
+from kernelsight.optimize.generate.codegen.text import call, indented, words
+from kernelsight.optimize.proposers.builtin import NO_KERNEL
+from kernelsight.problem.files import Problem, read_source
 
 _IMPORTS = ("import torch", "import triton", "import triton.language as tl")
-_LIMITS = textwrap.fill(
-    "Forward only. Sizes come from the tensors, and parameters are read at each call. Other settings of the model, "
-    "such as strides and scale factors, are fixed at those of get_init_inputs().",
-    116,
+_ABOUT = (
+    "`ModelNew.forward` runs the kernels if no gradient is wanted, as under torch.no_grad(), and if the model and the "
+    "inputs are as `guard` lists them. Any other call goes to `plain_forward`, which is the model's own code."
 )
-_MODE_ARGUMENTS = {
-    "batch_norm": "training",
-    "instance_norm": "use_input_stats",
-    "dropout": "train",
-    "feature_dropout": "train",
-}
 
 
 class ModelFile:
     """The text of a problem, in which the model's class is called `ModelNew`."""
 
-    def __init__(self, traced: Traced) -> None:
-        problem = traced.problem
+    def __init__(self, problem: Problem, given: int) -> None:
+        """`given` counts the problem's inputs."""
         text = importlib.util.decode_source(read_source(problem.path))
         model = problem.model_class.__name__
-        for name in _bound(ast.parse(text).body) & {*FUNCTIONS, "index_type", "ModelNew"} - {model}:
+        self._original_names = _bound(ast.parse(text).body)
+        for name in self._original_names & {*DEFINED, "ModelNew"} - {model}:
             text = _renamed(text, name, f"{name}_original")
-        self.text = _renamed(text, model, "ModelNew")
-        self._lines = self.text.split("\n")
-        self._body = ast.parse(self.text).body
+        self._lines = _renamed(text, model, "ModelNew").split("\n")
+        self._body = ast.parse("\n".join(self._lines)).body
         self.names = _bound(self._body)
         classes = [each for each in self._body if isinstance(each, ast.ClassDef) and each.name == "ModelNew"]
         if not classes:
             raise InputError(f"{problem.path}: to be optimised, the model's class must be written in this file.")
         self._class = classes[-1]
-        methods = [each for each in self._class.body if isinstance(each, ast.FunctionDef)]
-        self._forward = next((method for method in methods if method.name == "forward"), None)
-        self._constructor = next((method for method in methods if method.name == "__init__"), None)
-        self._traced = traced
+        methods = [each for each in self._class.body if isinstance(each, ast.FunctionDef) and each.name == "forward"]
+        self._forward = methods[-1] if methods else None
+        self._signature = _plain_signature(self._forward)
+        self.parameters = [each.arg for each in self._signature.args[1:]] if self._signature else ["x"] * given
+        """What to call the inputs, and then the arguments that keep their defaults."""
+        defaults = self._signature.defaults if self._signature and len(self.parameters) > given else []
+        self.defaults: list[Any] = [ast.literal_eval(each) for each in defaults[given - len(self.parameters) :]]
 
-    def parameters(self, count: int) -> list[str]:
-        given = [argument.arg for argument in self._forward.args.args[1:]] if self._forward else []
-        return [*given, *["x"] * count][:count]
+    @property
+    def assigns_forward(self) -> bool:
+        return "forward" in _bound([each for each in self._class.body if each is not self._forward])
 
-    def rewritten(self, host: Host, parameters: Sequence[str], nodes: Sequence[Node]) -> str:
+    @property
+    def variables(self) -> set[str]:
+        """The file's own names that a forward pass may read."""
+        functions = [each for top in self._body for each in ast.walk(top) if isinstance(each, ast.FunctionDef)]
+        found: set[str] = set()
+        for function in functions:
+            if function.name not in ("__init__", "get_inputs", "get_init_inputs", "make_inputs"):
+                local = _bound(function.body) | {each.arg for each in ast.walk(function) if isinstance(each, ast.arg)}
+                found |= {each.id for each in ast.walk(function) if isinstance(each, ast.Name)} - local
+        return found & self.names & self._original_names
+
+    def unchanged(self, reason: str) -> str:
+        """The model as it is, under a docstring that says why."""
+        lines = list(self._lines)
+        for statement in _docstring(self._body):
+            lines[statement.lineno - 1 : statement.end_lineno] = []
+        about = textwrap.fill(f"It is the model's own code, since {reason}.", 116)
+        return f'"""Generated by KernelSight: {NO_KERNEL}.\n\n{about}\n"""\n\n' + "\n".join(lines).lstrip("\n")
+
+    def rewritten(self, host: Host, parameters: Sequence[str], guard: str, description: str) -> str:
         imports = [each for each in self._body if isinstance(each, ast.Import | ast.ImportFrom)]
         imports = [each for each in imports if ";" not in "".join(self._span(each))]
-        model = self._model(host, parameters, nodes)
-        parts = [*needed_by("\n".join(host.definitions)), *host.definitions]
+        parts = [*needed_by("\n".join(host.definitions)), *host.definitions, *GUARD_SOURCES, guard]
         # What stands between two statements, comments and all, stays as it is.
         lines: list[str | None] = list(self._lines)
         for statement in [*imports, *_docstring(self._body)]:
             lines[statement.lineno - 1 : statement.end_lineno] = [None] * len(self._span(statement))
-        for part in (lines[: _start(self._class)], [model], lines[self._class.end_lineno :]):
+        for part in (lines[: _start(self._class)], [self._model(host, parameters)], lines[self._class.end_lineno :]):
             parts.append(_spaced("\n".join(line for line in part if line is not None)))
         code = "\n\n\n".join(part for part in parts if part)
         used = words(code)
         kept = {ast.unparse(one) for each in imports for one in _separated(each) if _is_needed(one, used)}
+        kept |= {"import contextvars"} if "contextvars" in used else set()
         head = sorted({*_IMPORTS, *kept}, key=_import_order)
-        about = f'"""Generated by KernelSight: {host.strategy.description}.\n\n{_LIMITS}\n"""'
+        about = f'"""Generated by KernelSight: {description}.\n\n{textwrap.fill(_ABOUT, 116)}\n"""'
         return f"{about}\n\n" + "\n".join(head) + f"\n\n\n{code}\n"
 
-    def _model(self, host: Host, parameters: Sequence[str], nodes: Sequence[Node]) -> str:
-        other_modes = _other_modes(nodes)
+    def _model(self, host: Host, parameters: Sequence[str]) -> str:
         members = [each for each in self._class.body if each is not self._forward]
         parts = [self._member(each) for each in members[len(_docstring(members)) :]]
-        body = list(host.lines)
-        if other_modes:
-            plain = "self.plain_forward" if self._forward else "super().forward"
-            body[:0] = [f"if {' or '.join(other_modes)}:", f"    return {plain}({', '.join(parameters)})"]
-        parts.append("\n".join([f"def forward({', '.join(['self', *parameters])}):", *indented(body)]))
-        if other_modes and self._forward:
+        signature, passed = "self, *inputs, **named", "self, *inputs, **named"
+        if self._signature:
+            signature, passed = ast.unparse(self._signature), ", ".join(each.arg for each in self._signature.args)
+        parts.append(f"def forward({signature}):\n    return guard({passed})")
+        parts.append("\n".join([call("def fused_forward", ["self", *parameters], ":", 1), *indented(host.lines)]))
+        if self._forward:
             parts.append(self._member(self._forward).replace("def forward", "def plain_forward", 1))
+        else:
+            parts.append("def plain_forward(self, *inputs, **named):\n    return super().forward(*inputs, **named)")
         bases = ", ".join(map(ast.unparse, self._class.bases))
         return f"class ModelNew({bases}):\n" + "\n\n".join(indented(parts))
 
     def _member(self, statement: ast.stmt) -> str:
-        lines = self._guarded(self._constructor) if statement is self._constructor else self._span(statement)
+        lines = self._span(statement)
         return "\n".join(line.removeprefix(_margin(lines[0])).rstrip() for line in lines)
-
-    def _guarded(self, constructor: ast.FunctionDef) -> list[str]:
-        """It begins by refusing other settings than those in the kernels, which would give wrong values."""
-        lines = self._span(constructor)
-        first = (constructor.body[len(_docstring(constructor.body)) :] or constructor.body)[0]
-        at = _start(first) - _start(constructor)
-        margin = _margin(lines[at])
-        if len(margin) == first.col_offset:  # It begins its line.
-            lines[at:at] = [
-                f'{margin}assert {name} {"is" if value is None else "=="} {value!r}, "traced with this setting"'
-                for name, value in fixed_settings(self._traced.problem, self._traced.dtype).items()
-            ]
-        return lines
 
     def _span(self, statement: ast.stmt) -> list[str]:
         return self._lines[_start(statement) : statement.end_lineno]
 
 
+def _plain_signature(forward: ast.FunctionDef | None) -> ast.arguments | None:
+    """Its arguments without annotations, if each has a name and a position, and any default is a constant."""
+    if forward is None or forward.decorator_list:
+        return None
+    given = forward.args
+    if given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs:
+        return None
+    if not all(isinstance(each, ast.Constant) for each in given.defaults) or "guard" in words(ast.unparse(given)):
+        return None
+    return ast.arguments([], [ast.arg(each.arg) for each in given.args], None, [], [], None, given.defaults)
+
+
 def _bound(body: Sequence[ast.stmt]) -> set[str]:
-    """What a file defines or assigns at its top level."""
+    """What these statements define or assign."""
     found = set()
     for statement in body:
         if isinstance(statement, ast.FunctionDef | ast.ClassDef):
@@ -124,22 +136,23 @@ def _bound(body: Sequence[ast.stmt]) -> set[str]:
 
 
 def _renamed(text: str, old: str, new: str) -> str:
-    return re.sub(rf"(?<![\w.]){old}\b", new, text)
-
-
-def _other_modes(nodes: Sequence[Node]) -> list[str]:
-    """Conditions under which a layer is no longer in the mode that it was traced in."""
-    found = []
-    for node in nodes:
-        if key := _MODE_ARGUMENTS.get(operator_name(node)):
-            given = arguments(node)
-            mean = given.get("running_mean")
-            if mean is not None and mean.op == "get_attr":
-                layer = attribute_path(mean.target).rpartition(".")[0]
-                found.append(f"not {layer}.training" if given[key] else f"{layer}.training")
-            elif given[key] and key == "train":
-                found.append("not self.training")
-    return list(dict.fromkeys(found))
+    """A name of the top level. Strings, methods and keywords that are spelled the same stay."""
+    tree, lines = ast.parse(text), [line.encode() for line in text.split("\n")]
+    places = []
+    pending: list[tuple[ast.AST, bool]] = [(tree, True)]
+    while pending:
+        node, visible = pending.pop()
+        if isinstance(node, ast.FunctionDef | ast.Lambda):
+            visible &= old not in {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)}
+        if visible and isinstance(node, ast.Name) and node.id == old:
+            places.append((node.lineno - 1, node.col_offset))
+        pending += [(child, visible) for child in ast.iter_child_nodes(node)]
+    for node in tree.body:
+        if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == old:
+            places.append((node.lineno - 1, lines[node.lineno - 1].index(f" {old}".encode()) + 1))
+    for line, column in sorted(places, reverse=True):
+        lines[line] = lines[line][:column] + lines[line][column:].replace(old.encode(), new.encode(), 1)
+    return b"\n".join(lines).decode()
 
 
 def _import_order(line: str) -> tuple[bool, bool, str]:

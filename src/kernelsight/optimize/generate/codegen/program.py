@@ -12,6 +12,7 @@ from kernelsight.optimize.generate.codegen.text import as_tuple
 from kernelsight.optimize.generate.codegen.tiles import Output, store
 from kernelsight.optimize.generate.nodes import operator_name, shape_of
 from kernelsight.optimize.generate.strategy import Strategy
+from kernelsight.optimize.graph.size_reads import NodeAxis
 
 _AXIS_NAMES = {1: "L", 2: "NC", 3: "NCL", 4: "NCHW", 5: "NCDHW"}
 
@@ -22,6 +23,8 @@ class Program(Host):
         self._lower = lower
         self.reserved: set[Node] = set()
         """Nodes that a GEMM's epilogue has taken, while it computes their other operands."""
+        self.followed: dict[str, dict[int, NodeAxis]] = {}
+        """As in `SizeReads`. While any is left, the code is right only at the traced sizes."""
         self._done: set[Node] = set()
         self._tensors: dict[Node, str] = {}
         self._lazies: dict[Node, Lazy] = {}
@@ -49,8 +52,6 @@ class Program(Host):
     def tensor(self, node: Node, dimensions: Sequence[int] | None = None) -> str:
         """The node as a dense tensor: contiguous, or with `dimensions` lying in that order, outermost first."""
         if dimensions is None and not self.is_lazy(node):
-            if node.op == "get_attr" and sum(size > 1 for size in shape_of(node)) <= 1:
-                return self._tensors[node]
             return self._contiguous(node)
         value = self.lazy(node)
         order = present(value.axes if dimensions is None else (value.axes[position] for position in dimensions))
@@ -72,14 +73,12 @@ class Program(Host):
         new = {old: axis for old, axis in zip(value.axes, wanted, strict=True) if old and axis and old is not axis}
         if not new:
             return value
-        check = "assert " + " and ".join(f"{old.name} == {axis.name}" for old, axis in new.items())
-        if check not in self.lines:
-            self.line(check)
+        self.require(" and ".join(f"{old.name} == {axis.name}" for old, axis in new.items()))
         return renamed(self.materialize(node) if value.lane else value, new)
 
     def materialize(self, node: Node, order: Sequence[Axis] | None = None) -> Lazy:
         """Puts the node in memory, and returns the recipe that reads it."""
-        output = Output(self._label(node), self.lazy(node), self.dtype(node.meta["val"].dtype))
+        output = Output(self._label(node), self.lazy(node), str(node.meta["val"].dtype))
         (self._lazies[node],) = store(self, [output], order)
         return self._lazies[node]
 
@@ -103,8 +102,24 @@ class Program(Host):
             targets = as_tuple(axis.name if axis and axis not in given else "_" for axis in axes)
             self.line(f"{targets[1:-1] if len(axes) > 1 else targets} = {tensor}.shape")
         if None in axes or present(given):
-            self.line(f"assert {tensor}.shape == {as_tuple(axis.name if axis else 1 for axis in axes)}")
+            self.require(f"{tensor}.shape == {as_tuple(axis.name if axis else 1 for axis in axes)}")
         return axes
+
+    def sizes_given(self, node: Node) -> list[str]:
+        """The numbers in a node's second argument. Those that the model read from a tensor are read from it again."""
+        sizes = [str(size) for size in (node.args[1] if isinstance(node.args[1], list) else [node.args[1]])]
+        origins = self.followed.get(node.name, {})
+        known = {each.name: each for each in (*self._tensors, *self._lazies)}
+        if all(name in known for name, _ in origins.values()):
+            for place, (name, axis) in self.followed.pop(node.name, {}).items():
+                sizes[place] = self._size(known[name], axis)
+        return sizes
+
+    def _size(self, node: Node, position: int) -> str:
+        if node in self._tensors:
+            return f"{self._tensors[node]}.shape[{position}]"
+        axis = self._lazies[node].axes[position]
+        return axis.name if axis else "1"
 
     def _contiguous(self, node: Node) -> str:
         statement = f" = {self._tensors[node]}.contiguous()"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelsight.optimize.generate.codegen import tiles
-from kernelsight.optimize.generate.codegen.functions import NEUTRAL
+from kernelsight.optimize.generate.codegen.functions import NEUTRAL, REDUCE
 from kernelsight.optimize.generate.codegen.kernel import Axis, Kernel, product
 from kernelsight.optimize.generate.codegen.lazy import Lazy, present, read, size_of
 from kernelsight.optimize.generate.codegen.program import Program
@@ -30,7 +30,7 @@ def _plain(name: str, step: str) -> Reducer:
         ["running", f"part_{name}"],
         [f"running = {_FULL.format(NEUTRAL[name])}"],
         [step.format(f"tl.where(row_mask, {{}}, {NEUTRAL[name]})")],
-        [f"part_{name} = tl.{name}(running, axis=0, keep_dims=True)"],
+        [f"part_{name} = {REDUCE[name].format('running', 0)}"],
         [f"part_{name}"],
     )
 
@@ -80,7 +80,7 @@ def sweep(program: Program, source: Lazy, over: Sequence[Axis], kind: str) -> li
     """The reducer's results. They have one more dimension than `source`, last, for the programs that shared it."""
     reducer = REDUCERS[kind]
     # Each running value takes registers.
-    tiling = _tiling(source, over, min(tiles.tile_for(program, source.window), program.strategy.tile // 2))
+    tiling = tiling_along(source, over, min(tiles.tile_for(program, source.window), program.strategy.tile // 2))
     grid = [*(axis.name for axis in tiling.outer), *tiling.col_blocks]
     blocks = cdiv(size_of(tiling.rows), tiling.row_block)
     programs = size_of(tiling.outer) * (1 if tiling.whole_cols else cdiv(size_of(tiling.cols), tiling.col_block))
@@ -125,7 +125,8 @@ def sweep(program: Program, source: Lazy, over: Sequence[Axis], kind: str) -> li
     return results
 
 
-def _tiling(source: Lazy, over: Sequence[Axis], tile: int) -> Tiling:
+def tiling_along(source: Lazy, over: Sequence[Axis], tile: int) -> Tiling:
+    """For a loop whose rows run over `over`."""
     rows = tuple(axis for axis in source.order if axis in over)
     kept = tuple(axis for axis in source.order if axis not in over and axis not in source.lane)
     cols: AxisRun = ()

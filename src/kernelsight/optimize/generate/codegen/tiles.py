@@ -13,6 +13,8 @@ from kernelsight.optimize.generate.codegen.text import as_tuple, call, jit_funct
 SMS = CHIPS["h100"].sms
 ENOUGH_PROGRAMS = 8 * SMS
 MAX_GRID_Y = 65535
+# A tile grows with a reduction that it holds whole. Beyond this it would take minutes to compile.
+_LARGEST_TILE = 2**16
 _INDEX_TYPE = '''
 def index_type(*tensors):
     """Offsets take 64 bits only where a tensor needs them."""
@@ -124,6 +126,7 @@ def launch(host: Host, kernel: Kernel, tiling: Tiling, grid: Sequence[str], step
     blocks = {"ROWS": str(tiling.row_block), "COLS": str(tiling.col_block)}
     if tiling.whole_cols and tiling.cols:
         blocks["COLS"] = f"triton.next_power_of_2({product(tiling.cols)})"
+        host.require(f"{product(tiling.cols)} <= {max(tiling.col_block, _LARGEST_TILE // tiling.row_block)}")
     blocks = {block: size for block, size in blocks.items() if block in used}
     constants = [f"{constant}: tl.constexpr" for constant in (*sizes, *blocks, "INDEX")]
     layout = f"Rows run over {product(tiling.rows)}, columns over {product(tiling.cols)}."

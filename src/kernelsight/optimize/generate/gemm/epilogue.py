@@ -6,7 +6,7 @@ from torch.fx import Node
 
 from kernelsight.optimize.generate.codegen.host import Names
 from kernelsight.optimize.generate.codegen.program import Program
-from kernelsight.optimize.generate.codegen.text import number
+from kernelsight.optimize.generate.codegen.text import as_tuple, number
 from kernelsight.optimize.generate.gemm.match import Gemm
 from kernelsight.optimize.generate.nodes import is_float, only_user, operator_name, shape_of
 from kernelsight.optimize.generate.ops.pointwise import expression, is_pointwise
@@ -41,6 +41,8 @@ class Epilogue:
     nodes: list[Node]
     lines: list[str] = field(default_factory=list)
     pointers: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, str] = field(default_factory=dict)
+    """For each of `pointers`, the shape that its loads take for granted, from the result's `shape`."""
     narrowest: int = STRETCH
     """The least `BLOCK_N` that `lines` work with."""
     combine: str = ""
@@ -55,8 +57,16 @@ class Epilogue:
         user = only_user(self.nodes[-1])
         return user if user and is_float(user) and user.args[0] is self.nodes[-1] else None
 
-    def column_load(self, name: str, argument: str) -> str:
-        self.pointers[f"{name}_ptr"] = argument
+    def take(self, pointer: str, operand: Node, program: Program) -> None:
+        self.pointers[pointer] = program.tensor(operand)
+        sizes = shape_of(operand)
+        self.shapes[pointer] = as_tuple(f"shape[{at}]" if sizes[at] > 1 else 1 for at in range(-len(sizes), 0))
+        rows = shape_of(self.nodes[0])[:-1]
+        if 1 in rows and any(size > 1 for size in sizes[:-1]):  # It is indexed by row, so no axis may broadcast.
+            self.shapes[pointer] += f" and {pointer.removesuffix('_ptr')}.shape[:-1].numel() == M"
+
+    def column_load(self, name: str, operand: Node, program: Program) -> str:
+        self.take(f"{name}_ptr", operand, program)
         return f"tl.load({name}_ptr + cols, mask=cols < N).to(tl.float32)[None, :]"
 
 
@@ -76,9 +86,9 @@ def _add_bias(found: Epilogue, gemm: Gemm, program: Program) -> None:
     if gemm.bias is None:
         return
     if gemm.has_column_bias:
-        value = found.column_load("bias", program.tensor(gemm.bias))
+        value = found.column_load("bias", gemm.bias, program)
     else:
-        found.pointers["bias_ptr"] = program.tensor(gemm.bias)
+        found.take("bias_ptr", gemm.bias, program)
         value = "tl.load(bias_ptr + rows[:, None].to(tl.int64) * N + cols[None, :], mask=inside).to(tl.float32)"
     found.lines.append(f"acc += {value}" if gemm.beta == 1 else f"acc += {number(gemm.beta)} * {value}")
 
@@ -96,7 +106,7 @@ def _add_pointwise(found: Epilogue, program: Program) -> None:
         if operand not in variables:
             variables[operand] = name(f"{operand.target if operand.op == 'get_attr' else operand.name}_tile")
             pointer = f"{variables[operand]}_ptr"
-            found.pointers[pointer] = program.tensor(operand)
+            found.take(pointer, operand, program)
             address = _address(shape_of(operand), shape_of(root))
             found.lines.append(f"{variables[operand]} = tl.load({pointer}{address}).to(tl.float32)")
         return variables[operand]
@@ -150,7 +160,7 @@ def _add_group_norm(found: Epilogue, gemm: Gemm, program: Program) -> bool:
     found.lines += _GROUP_NORM.format(size=size, eps=number(given["eps"])).splitlines()
     for name, sign in (("weight", "*"), ("bias", "+")):
         if given[name] is not None:
-            found.lines.append(f"acc {sign}= {found.column_load(f'norm_{name}', program.tensor(given[name]))}")
+            found.lines.append(f"acc {sign}= {found.column_load(f'norm_{name}', given[name], program)}")
     return True
 
 

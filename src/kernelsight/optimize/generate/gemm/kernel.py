@@ -3,6 +3,7 @@
 from kernelsight.optimize.generate.codegen.functions import TMA_HELPERS
 from kernelsight.optimize.generate.codegen.program import Program
 from kernelsight.optimize.generate.codegen.text import autotune, call, indented, jit_function
+from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y
 from kernelsight.optimize.generate.gemm.epilogue import STRETCH, Epilogue
 from kernelsight.optimize.generate.gemm.match import Operand
 from kernelsight.optimize.generate.gemm.plan import GemmPlan
@@ -34,7 +35,7 @@ def halves_kernel(x_ptr, high_ptr, low_ptr, count, BLOCK: tl.constexpr):
 def bf16_halves(x):
     high, low = torch.empty_like(x, dtype=torch.bfloat16), torch.empty_like(x, dtype=torch.bfloat16)
     halves_kernel[(triton.cdiv(x.numel(), 2048),)](x, high, low, x.numel(), BLOCK=2048)
-    return high, low
+    return tma_aligned(high), tma_aligned(low)
 '''
 _BLOCKS = ["BLOCK_M: tl.constexpr", "BLOCK_N: tl.constexpr"]
 _INDICES = ["rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)", "cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)"]
@@ -134,10 +135,10 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
         body += [f"height = {height}"]
     if gemm.batch > 1 or gemm.b.node.meta["val"].dim() > 2:
         leading = f"*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), {height}"
-    columns = f"triton.cdiv(N, {STRETCH})), dtype=torch.float32" if epilogue.combine else "N)"
-    body += [f"out = a.new_empty(({leading}, {columns})", "M = out.numel() // out.shape[-1]"]
-    if plan.descriptors:
-        body.append("triton.set_allocator(descriptor_memory)")
+    result = f"(*shape[:-1], triton.cdiv(N, {STRETCH})), dtype=torch.float32" if epilogue.combine else "shape"
+    body += [f"shape = ({leading}, N)", f"out = a.new_empty({result})", "M = out.numel() // out.shape[-1]"]
+    body += [f"assert {pointer.removesuffix('_ptr')}.shape == {shape}" for pointer, shape in epilogue.shapes.items()]
+    body += [f'assert M // height <= {MAX_GRID_Y}, "the grid would be too large"'] if gemm.batch > 1 else []
     whole = "tma_aligned({})" if plan.descriptors else "{}"
     operands = [f"*bf16_halves({x})" if x in plan.halved else whole.format(x) for x in "ab"]
     tiles = f'triton.cdiv({_height(plan)}, meta["BLOCK_M"]) * triton.cdiv(N, meta["BLOCK_N"])'
@@ -157,7 +158,8 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
     else:
         body.append(call(f"{kernel}[grid]", [*operands, "out", *extra, *_sizes(plan)], depth=1))
     body.append(f"return {epilogue.combine}.to(a.dtype)" if epilogue.combine else "return out")
-    return "\n".join([call(f"def {name}", ["a", "b", *extra], ":", depth=0), *indented(body)])
+    decorators = ["@with_descriptor_memory"] if plan.descriptors else []
+    return "\n".join([*decorators, call(f"def {name}", ["a", "b", *extra], ":", depth=0), *indented(body)])
 
 
 def _assumptions(plan: GemmPlan, epilogue: Epilogue) -> list[str]:
@@ -169,9 +171,8 @@ def _assumptions(plan: GemmPlan, epilogue: Epilogue) -> list[str]:
         if not operand.batched and not as_rows:
             lines.append(f'assert {name}.shape[:-2].numel() == 1, "{name} was traced as one matrix"')
     if gemm.a.batched and gemm.b.batched:
-        lines.append('assert a.shape[:-2].numel() == b.shape[:-2].numel(), "the batches were traced as equal"')
-    if plan.descriptors:
-        lines.append('assert a.shape[-1] % 8 == b.shape[-1] % 8 == 0, "TMA needs rows of a multiple of 16 bytes"')
+        batches = "a.shape[:-2].numel() == b.shape[:-2].numel() == torch.broadcast_shapes(a.shape[:-2], b.shape[:-2])"
+        lines.append(f"assert {batches}.numel()" if gemm.node.meta["val"].dim() > 3 else "assert len(a) == len(b)")
     if "group_norm" in epilogue.operators:
         lines.append(f'assert N == {gemm.n}, "the size of a group is fixed"')
     return lines
@@ -196,14 +197,27 @@ def _summing(plan: GemmPlan) -> list[str]:
     swapped = plan.halved == "a"
     before: list[str] = []
     step = [] if plan.descriptors else ["ks = k + tl.arange(0, BLOCK_K)"]
+    highs = []
     for name, operand in (("a", plan.gemm.a), ("b", plan.gemm.b)):
         on_left = (name == "a") != swapped
         for part in _parts(plan, name):
             setup, load = _loading(plan, name, part, operand)
             before += setup
             step.append(f"{part} = {load}{'' if operand.k_last == on_left else '.T'}")
+            highs += [] if part.endswith("_low") else step[-1:]
+    bounds = f"first, tl.minimum(first + {plan.span}, K)" if plan.span else "0, K"
+    after = []
     if plan.halved:
         left, right = "ba" if swapped else "ab"
+        high = f"{left}_high" if left in plan.halved else f"{left}.to(tl.bfloat16)"
+        after = [
+            "# An infinity has no low half, and leaves NaN. What such a sum comes to, the high halves alone can tell.",
+            "if tl.max((acc != acc).to(tl.int32)):",
+            "    acc = tl.where(acc != acc, 0.0, acc)",
+            f"    for k in tl.range({bounds}, BLOCK_K, num_stages=1):",
+            *indented(indented([*highs, f"rough = tl.dot({high}, {right}_high)"])),
+            '        acc += tl.where(tl.abs(rough) < float("inf"), 0.0, rough)',
+        ]
         step += [] if left in plan.halved else [f"{left}_high, {left}_low = split_bf16({left})"]
         step += [
             "# Tensor cores truncate as they accumulate, so each step is summed apart and then added in fp32.",
@@ -213,7 +227,6 @@ def _summing(plan: GemmPlan) -> list[str]:
     else:
         precision = f', input_precision="{plan.precision}"' if plan.precision else ""
         step.append(f"acc = tl.dot(a, b, acc{precision})")
-    bounds = f"first, tl.minimum(first + {plan.span}, K)" if plan.span else "0, K"
     if swapped:
         before.append("# The tile is summed transposed: b is split in registers, where only a left operand can be.")
     return [
@@ -221,6 +234,7 @@ def _summing(plan: GemmPlan) -> list[str]:
         f"acc = tl.zeros(({'BLOCK_N, BLOCK_M' if swapped else 'BLOCK_M, BLOCK_N'}), tl.float32)",
         f"for k in range({bounds}, BLOCK_K):",
         *indented(step),
+        *after,
         *(["acc = acc.T"] if swapped else []),
     ]
 
@@ -231,9 +245,10 @@ def _loading(plan: GemmPlan, name: str, part: str, operand: Operand) -> tuple[li
     block, tile, lanes = ("BLOCK_M", "tile_m", "rows") if name == "a" else ("BLOCK_N", "tile_n", "cols")
     axes = [(size, block, f"{tile} * {block}", lanes), ("K", "BLOCK_K", "k", "ks")]
     (outer, inner), blocks, starts, (down, across) = zip(*(axes if operand.k_last else axes[::-1]), strict=True)
-    setup = [f"{part}_ptr += batch * {size} * K"] if operand.batched else []
+    stride = f"tl.cdiv({inner}, 8) * 8" if plan.descriptors else inner
+    setup = [f"{part}_ptr += batch * {outer} * {stride}"] if operand.batched else []
     if plan.descriptors:
-        layout = f"[{outer}, {inner}], [{inner}, 1], [{', '.join(blocks)}]"
+        layout = f"[{outer}, {inner}], [{stride}, 1], [{', '.join(blocks)}]"
         setup.append(f"{part}_desc = tl.make_tensor_descriptor({part}_ptr, {layout})")
         return setup, f"{part}_desc.load([{', '.join(starts)}])"
     address = f"{part}_ptr + {down}[:, None].to(tl.int64) * {inner} + {across}[None, :]"

@@ -29,9 +29,18 @@ def claim(node: Node, program: Program) -> bool:
         return False
     value = program.lazy(source)
     axes = _viewed(node, value.axes)
-    if axes is not None:
-        program.bind(node, reshaped(value, axes))
-    return axes is not None
+    if axes is None:
+        return False
+    if name in ("view", "reshape", "_unsafe_view"):
+        for size, axis in zip(program.sizes_given(node), axes, strict=True):
+            if size not in ("-1", actual := axis.name if axis else "1"):
+                program.require(f"{actual} == {size}")
+    elif name == "squeeze":
+        chosen = arguments(node).get("dim", range(len(value.axes)))
+        for axis in present(value.axes[at] for at in ([chosen] if isinstance(chosen, int) else chosen) if value.axes):
+            program.require(f"{axis.name} > 1")
+    program.bind(node, reshaped(value, axes))
+    return True
 
 
 def _viewed(node: Node, axes: Axes) -> Axes | None:
@@ -62,6 +71,10 @@ def _pointwise(node: Node, program: Program) -> None:
         ]
         axes = tuple(old or clash or new for old, clash, new in zip(axes, clashes, own, strict=True))
 
+    divisor = None
+    if node.name in program.followed:  # A loss's mean over its batch.
+        divisor = program.axis("BATCH", node.args[1], program.sizes_given(node)[0])
+
     values = []
     lane: tuple[object, ...] = ()
     for operand in operands:
@@ -75,6 +88,8 @@ def _pointwise(node: Node, program: Program) -> None:
         values.append(value)
 
     def formula(*variables: str) -> str:
+        if divisor:
+            return f"{variables[0]} / {divisor.name}"
         return expression(node, dict(zip(operands, variables, strict=True)).__getitem__)
 
     name = operator_name(node)

@@ -9,7 +9,7 @@ from torch.fx import Node
 from kernelsight.optimize.generate.codegen.kernel import Axis, Index, Kernel, product
 from kernelsight.optimize.generate.codegen.lazy import Axes, Lazy, combined, present, read
 from kernelsight.optimize.generate.codegen.program import Program
-from kernelsight.optimize.generate.codegen.text import grouped, number
+from kernelsight.optimize.generate.codegen.text import as_tuple, grouped, number
 from kernelsight.optimize.generate.codegen.tiles import Output, power_of_two, store
 from kernelsight.optimize.generate.nodes import is_float, operator_name, shape_of
 from kernelsight.optimize.generate.ops.reducing import fits, moments, reduced, reducible
@@ -36,7 +36,9 @@ def claim(node: Node, program: Program) -> bool:
     def parameter(key: str) -> Lazy:
         places = range(first, len(shape)) if trailing else [1]
         axes = tuple(axis if at in places else None for at, axis in enumerate(source.axes))
-        return read(program.tensor(given[key]), axes)
+        tensor = program.tensor(given[key])
+        program.require(f"{tensor}.shape == {as_tuple(product(present([axes[at]])) for at in places)}")
+        return read(tensor, axes)
 
     if not measures:
         value = _normalised(source, parameter("running_mean"), _inverse(parameter("running_var"), given))
@@ -49,6 +51,8 @@ def claim(node: Node, program: Program) -> bool:
     elif name == "group_norm" and source.axes[1]:
         value = _group_normalised(program, source, over, given)
     else:
+        if name in ("batch_norm", "instance_norm"):
+            program.require(f"{product(over)} > 1")
         mean, variance = moments(program, source, over)
         inverse = _inverse(variance, given)
         updates = []
@@ -91,8 +95,9 @@ def _running(old: Statistics, new: Statistics, over: Sequence[Axis], momentum: f
 def _group_normalised(program: Program, source: Lazy, over: Sequence[Axis], given: dict[str, Any]) -> Lazy:
     channels, count = source.axes[1], given["num_groups"]
     assert channels is not None
+    program.require(f"{channels.name} % {count} == 0")
     if not over and channels.size == power_of_two(channels.size) and fits(source, [channels]):
-        program.line(f'assert {channels.name} == triton.next_power_of_2({channels.name}), "groups must fill the tile"')
+        program.require(f"{channels.name}.bit_count() == 1")
         value = combined("normalised", f"normalise_groups({{}}, {count}, {number(given['eps'])})", source)
         return replace(value, lane=(channels,))
     groups = program.axis("GROUPS", count, str(count))

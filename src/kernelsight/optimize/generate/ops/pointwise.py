@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+import torch
 from torch.fx import Node
 
 from kernelsight.optimize.generate.codegen.text import number
 from kernelsight.optimize.generate.nodes import is_float, operator_name
-from kernelsight.optimize.graph.operators import SPELLINGS, arguments
+from kernelsight.optimize.graph.operators import SPELLINGS, arguments, value
 
 # Fields are the names of arguments in ATen's schemas.
 _TEMPLATES = {
@@ -52,6 +53,8 @@ _TEMPLATES = {
     "sub": "{self} - {other}",
     "tanh": "tanh({self})",
     "threshold": "tl.where({self} <= {threshold}, {value}, {self})",
+    "where": "tl.where({condition} != 0.0, {self}, {other})",
+    "xlogy": "tl.where(({self} == 0.0) & ({other} == {other}), 0.0, {self} * tl.log({other}))",
 }
 _POWERS = {
     1: "{self}",
@@ -67,7 +70,10 @@ _COPIES = ("clone", "detach", "alias", "contiguous", "lift_fresh_copy")
 
 
 def is_pointwise(node: Node) -> bool:
-    return _template(node) is not None and all(map(is_float, [node, *node.all_input_nodes]))
+    if _template(node) is None or not is_float(node):
+        return False
+    takes_masks = operator_name(node) in ("mul", "where")
+    return all(is_float(each) or (takes_masks and value(each).dtype == torch.bool) for each in node.all_input_nodes)
 
 
 def is_copy(node: Node) -> bool:
@@ -79,8 +85,8 @@ def expression(node: Node, variable: Callable[[Node], str]) -> str:
     template = _template(node)
     assert template is not None
     fields = {
-        name: variable(value) if isinstance(value, Node) else number(value)
-        for name, value in arguments(node).items()
+        name: variable(given) if isinstance(given, Node) else number(given)
+        for name, given in arguments(node).items()
         if f"{{{name}}}" in template
     }
     return template.format_map(fields)
@@ -92,7 +98,7 @@ def _template(node: Node) -> str | None:
         return None
     name = SPELLINGS.get(name, name)
     given = arguments(node)
-    if given.get("rounding_mode") or any(isinstance(value, complex) for value in given.values()):
+    if given.get("rounding_mode") or any(isinstance(each, complex) for each in given.values()):
         return None
     if name in _COPIES:
         return "{self}"

@@ -61,8 +61,7 @@ def claim(node: Node, program: Program) -> bool:
         lost = dilation * (size - 1) + 1 - 2 * padding - stride
         formula = f"({axis.name} {'-' if lost > 0 else '+'} {abs(lost)})" if lost else axis.name
         formula += f" // {stride}"
-        if length == 1:
-            program.line(f"assert {formula} == 1")
+        program.require(f"{formula} {'==' if length == 1 else '>='} 1")
         result = program.axis(f"{axis.name[0]}_POOLED", length, formula) if length > 1 else None
         windows.append(_Window(axis, result, size, stride, padding, dilation))
     divisor = given.get("divisor_override") or (math.prod(sizes) if given.get("count_include_pad") else None)

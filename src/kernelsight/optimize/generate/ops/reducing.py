@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch.fx import Node
 
-from kernelsight.optimize.generate.codegen.functions import NEUTRAL
+from kernelsight.optimize.generate.codegen.functions import NEUTRAL, REDUCE
 from kernelsight.optimize.generate.codegen.kernel import Axis, Index, Kernel, product
 from kernelsight.optimize.generate.codegen.lazy import Lazy, combined, present, reshaped, size_of
 from kernelsight.optimize.generate.codegen.program import Program
@@ -45,14 +45,18 @@ def reduced(program: Program, source: Lazy, over: Sequence[Axis], kind: str) -> 
     return _without_splits(_within_tile(part, present(part.axes[-1:]), kind))
 
 
-def exponentials(program: Program, source: Lazy, over: Sequence[Axis]) -> tuple[Lazy, Lazy]:
-    """A shift that keeps exponentials in range, and the sum of exp(source - shift)."""
+def exponentials(program: Program, source: Lazy, over: Sequence[Axis], finite: bool) -> tuple[Lazy, Lazy]:
+    """A shift that keeps exponentials in range, and the sum of exp(source - shift).
+
+    In torch an infinity passes through logsumexp, which takes a `finite` shift, and makes a softmax NaN.
+    """
+    shifting = "finite_or_zero({})" if finite else "{}"
     if fits(source, over):
-        shift = combined("shift", "finite_or_zero({})", _within_tile(source, over, "max", "peak"))
+        shift = combined("shift", shifting, _within_tile(source, over, "max", "peak"))
         return shift, _within_tile(combined("weight", "tl.exp({} - {})", source, shift), over, "sum", "total")
     peak, scaled = sweep(program, source, over, "exponentials")
     splits = present(peak.axes[-1:])
-    shift = combined("shift", "finite_or_zero({})", _within_tile(peak, splits, "max", "peak"))
+    shift = combined("shift", shifting, _within_tile(peak, splits, "max", "peak"))
     total = _within_tile(combined("weight", "{} * tl.exp({} - {})", scaled, peak, shift), splits, "sum", "total")
     return _without_splits(shift), _without_splits(total)
 
@@ -88,7 +92,7 @@ def _within_tile(source: Lazy, over: Sequence[Axis], kind: str, hint: str = "") 
 
     def at(kernel: Kernel, index: Index) -> str:
         value = f"tl.where(col_mask, {source.at(kernel, index)}, {NEUTRAL[kind]})"
-        return kernel.let(hint or f"after_{kind}", f"tl.{kind}({value}, axis=1, keep_dims=True)", drop="col")
+        return kernel.let(hint or f"after_{kind}", REDUCE[kind].format(value, 1), drop="col")
 
     axes = tuple(None if axis in over else axis for axis in source.axes)
     lane = source.lane or tuple(axis for axis in source.order if axis in over)

@@ -66,7 +66,7 @@ def _reduction(program: Program, node: Node, dimensions: list[int], kind: str) -
         return combined("size", "tl.abs({})", source) if kind in ("l1", "l2") else source
     match kind:
         case "logsumexp":
-            return combined("logsumexp", "{} + tl.log({})", *exponentials(program, source, over))
+            return combined("logsumexp", "{} + tl.log({})", *exponentials(program, source, over, finite=True))
         case "mean":
             return combined("mean", f"{{}} / {grouped(product(over))}", reduced(program, source, over, "sum"))
         case "l1":
@@ -79,7 +79,7 @@ def _reduction(program: Program, node: Node, dimensions: list[int], kind: str) -
 
 def _softmax(program: Program, node: Node, dimensions: list[int], kind: str) -> Lazy:
     source, over = reducible(program, node, dimensions, twice=True)
-    shift, total = exponentials(program, source, over)
+    shift, total = exponentials(program, source, over, finite=False)
     if shift.lane and not fits(source, over):
         shift, total = store(program, [Output("shift", replace(shift, steps=("merge",))), Output("total", total)])
     if kind == "log_softmax":

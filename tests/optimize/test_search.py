@@ -7,7 +7,7 @@ from kernelsight.core.errors import MachineError
 from kernelsight.core.findings import Finding
 from kernelsight.optimize.proposers.builtin import BuiltinProposer, Option
 from kernelsight.optimize.proposers.interface import Proposal
-from kernelsight.optimize.search.loop import Search, Track, Winners
+from kernelsight.optimize.search.loop import Extras, Search, Track, Winners
 from kernelsight.optimize.search.outcome import SearchOutcome
 from kernelsight.optimize.trials.measuring import Unjudged
 from kernelsight.optimize.trials.tree import TrialTree
@@ -44,6 +44,7 @@ def search(tree, *tracks, device="cuda", judge=None, **options):
     loop = Search(tree=tree, tracks=tracks, validate=validate, judge=judge, device=device, **options)
     winners = loop.run()
     rest = {"device": device, "dtype": None, "degenerate": False, "time_ns": 1, "warnings": loop.warnings}
+    rest["extras"] = loop.extras
     return SearchOutcome(tree=tree, state=tree.read(), winners=winners, output=Path("out.py"), **rest)
 
 
@@ -77,6 +78,17 @@ def test_a_leader_that_the_full_judge_cannot_judge_is_neither_winner_nor_wrong(t
     unjudged.add("t0")
     outcome = search(tree, Script(), judge=full, ranker=ScriptedJudge("cuda"))
     assert (outcome.to_json()["correct"], outcome.exit_code) == (None, 3)
+
+
+@pytest.mark.parametrize("device", ["cuda", "cpu"])
+def test_a_trial_that_passes_kernelbenchs_test_goes_before_one_that_does_not(tree, device):
+    extras = {"t0.py": Extras(False), "t1.py": Extras(True, 7.0)}
+    result = search(tree, Script(2.0, 1.5), device=device, extras=extras).to_json()
+    assert (result["best_trial"], result["kernelbench_allclose"], result["tf32_us"]) == ("t1", True, 7.0)
+    assert "failing KernelBench's own allclose: t0." in result["message"]
+    extras["t1.py"] = Extras(False)
+    result = search(tree, Script(), device=device, extras=extras).to_json()
+    assert (result["best_trial"], result["kernelbench_allclose"]) == ("t0", False)
 
 
 def test_a_quick_judge_ranks_and_the_full_one_has_the_last_word(tree):

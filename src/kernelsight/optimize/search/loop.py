@@ -12,7 +12,7 @@ from kernelsight.core.errors import KernelSightError
 from kernelsight.core.findings import Finding
 from kernelsight.core.findings.catalogue import remedy_for
 from kernelsight.optimize.proposers.interface import Proposal, Proposer, Rejected, Request, Step, TrialSummary
-from kernelsight.optimize.trials.measuring import Judge, Unjudged, confirm_best, measure
+from kernelsight.optimize.trials.measuring import Judge, Unjudged, measure
 from kernelsight.optimize.trials.state import Measurement, TreeState, Trial
 from kernelsight.optimize.trials.terminal import line
 from kernelsight.optimize.trials.tree import TrialTree
@@ -40,6 +40,13 @@ class Track:
 class Winners(NamedTuple):
     best: str | None
     without_rewrites: str | None
+
+
+class Extras(NamedTuple):
+    """What a verdict says that the tree does not keep. None where it is unknown."""
+
+    kernelbench_allclose: bool | None = None
+    tf32_us: float | None = None
 
 
 class Move(NamedTuple):
@@ -84,6 +91,10 @@ class Search:
     dtype: str | None = None
     max_trials: int
     rewrites: bool = True
+    extras: Mapping[str, Extras] = field(default_factory=dict)
+    """By the name of each trial's file. The judges fill it in."""
+    holds_out: bool = True
+    """Whether a search on a CPU goes on past a correct trial that fails KernelBench's test."""
     analysis: dict[str, Any] | None = None
     say: Callable[[str], None] = lambda message: None
     warnings: list[str] = field(default_factory=list)
@@ -102,28 +113,42 @@ class Search:
                     tracks.remove(track)
             if self.device == "cpu":
                 state = self._judged()
-                return Winners(state.best(rewrites=self.rewrites), state.best(rewrites=False))
-            fresh: dict[str, Measurement] = {}
+                return Winners(self._leader(state, rewrites=self.rewrites), self._leader(state, rewrites=False))
+            fresh: set[str] = set()
             plain = self._confirmed(fresh, rewrites=False)
             return Winners(self._confirmed(fresh, rewrites=True) if self.rewrites else plain, plain)
 
-    def _confirmed(self, fresh: dict[str, Measurement], *, rewrites: bool) -> str | None:
-        """A leader that cannot be judged in full gives way to the next, and is not called wrong."""
-        while True:
+    def _passing(self, state: TreeState) -> TreeState:
+        """Without the trials that have failed KernelBench's own test."""
+        failing = {name for name, extras in self.extras.items() if extras.kernelbench_allclose is False}
+        return replace(state, trials={key: trial for key, trial in state.trials.items() if trial.file not in failing})
+
+    def _leader(self, state: TreeState, *, rewrites: bool) -> str | None:
+        return self._passing(state).best(rewrites=rewrites) or state.best(rewrites=rewrites)
+
+    def _confirmed(self, fresh: set[str], *, rewrites: bool) -> str | None:
+        """The best of many noisy timings is biased upwards, so the lead must survive a measurement of its own.
+
+        A leader that cannot be judged in full gives way to the next, and is not called wrong.
+        """
+        while (key := self._leader(self.tree.read(), rewrites=rewrites)) is not None and key not in fresh:
             try:
-                return confirm_best(self.tree, self.judge, rewrites=rewrites, fresh=fresh)
+                measure(self.tree, key, self.judge)
+                fresh.add(key)
             except Unjudged as error:
-                key = self.tree.read().best(rewrites=rewrites)
-                assert key is not None
                 self._note_unjudged(key, error)
                 self.tree.reopen(key)
+        return key
 
     def _note_unjudged(self, key: str, error: Unjudged) -> None:
         self.warnings.append(f"{key}: {error}")
         self._unjudged[key] = (Finding("not-judged", str(error), remedy_for("optimize", "not-judged")),)
 
     def _done(self) -> bool:
-        return self.device == "cpu" and self._judged().best(rewrites=self.rewrites) is not None
+        if self.device != "cpu":
+            return False
+        state = self._judged()
+        return (self._passing(state) if self.holds_out else state).best(rewrites=self.rewrites) is not None
 
     def _judged(self) -> TreeState:
         """Without the trials whose correctness is only somebody's word."""

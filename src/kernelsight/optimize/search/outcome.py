@@ -1,6 +1,7 @@
 """What a search came to, as JSON and in words."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,8 @@ from rich.console import Console
 
 from kernelsight.core.text import plain
 from kernelsight.core.units import counted, duration
-from kernelsight.optimize.search.loop import Winners
+from kernelsight.optimize.proposers.builtin import NO_KERNEL
+from kernelsight.optimize.search.loop import Extras, Winners
 from kernelsight.optimize.trials.state import Measurement, TreeState
 from kernelsight.optimize.trials.terminal import print_findings, print_tree
 from kernelsight.optimize.trials.tree import TrialTree
@@ -27,6 +29,19 @@ class SearchOutcome:
     waited_ns: int = 0
     """The part of `time_ns` in which other jobs had the GPU."""
     warnings: list[str]
+    extras: Mapping[str, Extras] = field(default_factory=dict)
+    """By the name of each trial's file."""
+
+    def extras_of(self, key: str | None) -> Extras:
+        return self.extras.get(self.state.trials[key].file, Extras()) if key else Extras()
+
+    @property
+    def has_kernels(self) -> bool | None:
+        """Whether the judge saw the winner launch a kernel of its own."""
+        measurement = self.state.trials[self.winners.best].measurement if self.winners.best else None
+        if measurement is None:
+            return None
+        return not any(finding.id in ("no-kernel", "never-launched") for finding in measurement.findings)
 
     def measured(self, key: str | None) -> Measurement | None:
         measurement = self.state.trials[key].measurement if key else None
@@ -38,6 +53,9 @@ class SearchOutcome:
         if self.device == "cpu":
             return None
         measurement = self.measured(self.winners.best)
+        trial = self.state.trials.get(self.winners.best or "")
+        if trial and trial.strategy == NO_KERNEL and not trial.rewrites:  # The baseline again, whatever noise says.
+            return False
         return measurement is not None and (measurement.speedup_low or measurement.speedup or 0) > 1
 
     @property
@@ -63,6 +81,7 @@ class SearchOutcome:
             "output": str(self.output) if self.output else None,
             **self._figures(best),
             "beats_baseline": self.beats_baseline,
+            "has_kernels": self.has_kernels,
             "rewrites": self.state.trials[best].rewrites if best else (),
             "without_rewrites": self._figures(self.winners.without_rewrites),
             "device": self.device,
@@ -95,11 +114,15 @@ class SearchOutcome:
         if best is None:
             return [f"No correct candidate in {counted(len(self.state.trials), 'trial')}. Nothing was written."]
         if self.device == "cpu":
-            lines = [f"{best} is correct on the CPU. Nothing was timed, so it may be slower than the baseline."]
+            doubt = ", so it may be slower than the baseline" if self.has_kernels else ""
+            lines = [f"{best} is correct on the CPU. Nothing was timed{doubt}."]
         elif self.beats_baseline:
             lines = [f"{best} runs at {self._speed(best)}."]
         else:
             lines = [f"Nothing beat the baseline, so keep it. The closest, {best}, runs at {self._speed(best)}."]
+        if not self.has_kernels:
+            lines.append("It launches no kernel of its own: PyTorch's operators do all the work.")
+        lines += self._on_allclose(best)
         if rewrites := self.state.trials[best].rewrites:
             lines += ["It rests on algebraic rewrites:", *(f"  {rewrite}" for rewrite in rewrites)]
             if unrewritten and self.device != "cpu":
@@ -109,6 +132,14 @@ class SearchOutcome:
         if self.scaled_down:
             lines.append("Its values were checked at scaled-down sizes, and its addresses at the real ones.")
         return [*lines, f"Wrote {self.output}, after {duration(self.time_ns)}."]
+
+    def _on_allclose(self, best: str) -> list[str]:
+        if self.extras_of(best).kernelbench_allclose is False:
+            return ["It fails KernelBench's own allclose, and no correct candidate was found that passes it."]
+        trials = self.state.trials
+        failing = [key for key in trials if trials[key].correct and self.extras_of(key).kernelbench_allclose is False]
+        ahead = [key for key in failing if (trials[key].speedup or 0) >= (trials[best].speedup or 0)]
+        return [f"Passed over, as correct but failing KernelBench's own allclose: {', '.join(ahead)}."] if ahead else []
 
     def _speed(self, key: str) -> str:
         measurement = self.measured(key)
@@ -123,4 +154,5 @@ class SearchOutcome:
 
     def _figures(self, key: str | None) -> dict[str, Any]:
         names = ("speedup", "speedup_over_compiled", "speedup_over_best_stock", "baseline_us", "candidate_us")
-        return {"best_trial": key, **{name: getattr(self.measured(key), name, None) for name in names}}
+        measured = {name: getattr(self.measured(key), name, None) for name in names}
+        return {"best_trial": key, **measured, **self.extras_of(key)._asdict()}

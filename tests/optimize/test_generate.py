@@ -354,6 +354,11 @@ def test_other_widths_get_the_kernels_and_other_settings_the_models_own_code(tmp
     assert not any(is_fused(**{name: value}) for name, value in others.items())
 
 
+@pytest.mark.parametrize("layer", ["nn.GRU(4, 3)", "nn.LeakyReLU(torch.linspace(0, 1, 3)[1].item())"])
+def test_a_recurrent_layer_and_a_constructor_that_reads_a_tensor(tmp_path, layer):
+    assert Case(tmp_path, "self.layer(x)[0] * 2", (2, 2, 4), [f"self.layer = {layer}"]).check().kernels
+
+
 def test_layers_learn_under_a_later_one(tmp_path):
     model, new = Case(tmp_path, "self.conv(x).tanh()", (2, 3, 5, 5), [CONV]).models()
     x, head = torch.randn(2, 3, 5, 5), torch.nn.Linear(3, 1)

@@ -96,7 +96,7 @@ def trace_watched(problem: Problem, dtype: torch.dtype | None, evaluating: bool,
         fake_tensor.FakeTensorMode(allow_non_fake_inputs=True) as mode,
         torch.no_grad(),
     ):
-        model = problem.build()
+        model = _built(problem)
         if evaluating:
             model.eval()
         # A tensor that is given twice must become two inputs.
@@ -163,6 +163,17 @@ def has_effect(node: Node) -> bool:
 
 def updates_statistics(node: Node) -> bool:
     return node.target in (aten.batch_norm.default, aten.instance_norm.default) and bool(node.args[3] and node.args[5])
+
+
+def _built(problem: Problem) -> torch.nn.Module:
+    """A constructor may work its settings out in tensors, such as a schedule of drop rates. That takes real ones."""
+    try:
+        return problem.build()
+    except InputError as error:
+        if not isinstance(error.__cause__, _READS_VALUES):
+            raise
+    with fake_tensor.unset_fake_temporarily(), torch.random.fork_rng(devices=[]):
+        return problem.build()
 
 
 def _viewable(tensor: torch.Tensor, shape: torch.Size) -> bool:

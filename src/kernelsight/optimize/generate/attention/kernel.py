@@ -99,7 +99,7 @@ def {name}(q, k, v{mask_parameter}):
     out = {allocation}
 
     def grid(meta):
-        return triton.cdiv(queries, meta["BLOCK_QUERIES"]), batches * heads
+        return cdiv(queries, meta["BLOCK_QUERIES"]), batches * heads
 
     {name}_kernel[grid](
         q, k, v{mask_parameter}, out, q.stride(), k.stride(), v.stride(), out.stride(),

@@ -66,6 +66,18 @@ def finite_or_zero(x):
     """A shift for exponentials that never leads to inf - inf."""
     return tl.where(tl.abs(x) == float("inf"), 0.0, x)
 '''
+_HOST_SOURCES = '''
+def cdiv(size, block):
+    """On the host, `triton.cdiv` takes microseconds."""
+    return -(-size // block)
+
+def next_power_of_2(size):
+    return 1 << (size - 1).bit_length()
+
+def index_type(*tensors):
+    """Offsets take 64 bits only where a tensor needs them."""
+    return tl.int64 if max(map(torch.numel, tensors)) >= 2**31 - 2**24 else tl.int32
+'''
 TMA_HELPERS = '''
 def descriptor_memory(size, alignment, stream):
     """Where a kernel builds its tensor descriptors."""
@@ -87,12 +99,13 @@ def tma_aligned(x):
     steps = x.stride()
     if steps[-1] == 1 and steps[-2] > 0 and not any(step % 8 for step in (x.storage_offset(), *steps[:-1])):
         return x
-    return x.new_empty((*x.shape[:-1], triton.cdiv(x.shape[-1], 8) * 8))[..., : x.shape[-1]].copy_(x)
+    return x.new_empty((*x.shape[:-1], cdiv(x.shape[-1], 8) * 8))[..., : x.shape[-1]].copy_(x)
 '''
 NEUTRAL = {"sum": "0.0", "max": 'float("-inf")', "min": 'float("inf")'}
 """What each reduction starts from, and pads with."""
 REDUCE = {"sum": "tl.sum({}, axis={}, keep_dims=True)", "max": "max_over({}, {})", "min": "min_over({}, {})"}
 FUNCTIONS = {source[4 : source.index("(")]: f"@triton.jit\n{source}" for source in _SOURCES.strip().split("\n\n")}
+FUNCTIONS |= {source[4 : source.index("(")]: source for source in _HOST_SOURCES.strip().split("\n\n")}
 
 
 def needed_by(code: str) -> list[str]:

@@ -10,7 +10,9 @@ def described(value, depth=6):
     """A setting in plain values, which are the same in any process."""
     if value is None or type(value) in (bool, int, float, str):
         return repr(value)
-    if not depth or isinstance(value, (torch.Tensor, torch.nn.Module, torch.device)):
+    if isinstance(value, torch.Tensor) or hasattr(value, "__callback__"):
+        return "a tensor, or a weak reference"
+    if not depth or isinstance(value, (torch.nn.Module, torch.device)):
         return type(value).__name__
     if isinstance(value, (dict, list, tuple)):
         return [described(item, depth - 1) for item in (value.items() if isinstance(value, dict) else value)]

@@ -73,7 +73,7 @@ class ModelFile:
     def rewritten(self, host: Host, parameters: Sequence[str], guard: str, description: str) -> str:
         imports = [each for each in self._body if isinstance(each, ast.Import | ast.ImportFrom)]
         imports = [each for each in imports if ";" not in "".join(self._span(each))]
-        parts = [*needed_by("\n".join(host.definitions)), *host.definitions, *GUARD_SOURCES, guard]
+        parts = [*needed_by("\n".join([*host.definitions, *host.lines])), *host.definitions, *GUARD_SOURCES, guard]
         # What stands between two statements, comments and all, stays as it is.
         lines: list[str | None] = list(self._lines)
         for statement in [*imports, *_docstring(self._body)]:

@@ -87,8 +87,8 @@ def sweep(program: Program, source: Lazy, over: Sequence[Axis], kind: str) -> li
     count = min(cdiv(blocks, 4), cdiv(4 * ENOUGH_PROGRAMS, programs))
     splits = None
     if count > 1:
-        most = f"triton.cdiv({product(tiling.rows)}, {4 * tiling.row_block})"
-        wanted = f"triton.cdiv({4 * ENOUGH_PROGRAMS}, {' * '.join(grid) or 1})"
+        most = f"cdiv({product(tiling.rows)}, {4 * tiling.row_block})"
+        wanted = f"cdiv({4 * ENOUGH_PROGRAMS}, {' * '.join(grid) or 1})"
         splits = program.axis("SPLITS", count, f"min({most}, {wanted})")
 
     kernel = Kernel([*program.sizes, *reducer.variables])

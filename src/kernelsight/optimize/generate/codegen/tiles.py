@@ -15,11 +15,6 @@ ENOUGH_PROGRAMS = 8 * SMS
 MAX_GRID_Y = 65535
 # A tile grows with a reduction that it holds whole. Beyond this it would take minutes to compile.
 _LARGEST_TILE = 2**16
-_INDEX_TYPE = '''
-def index_type(*tensors):
-    """Offsets take 64 bits only where a tensor needs them."""
-    return tl.int64 if max(tensor.numel() for tensor in tensors) >= 2**31 - 2**24 else tl.int32
-'''
 AxisRun = tuple[Axis, ...]
 """Axes that follow one another in memory, and so can be indexed as one."""
 
@@ -38,7 +33,7 @@ class Tiling:
     @property
     def col_blocks(self) -> list[str]:
         """The factor, if any, that the columns bring to the grid."""
-        return [] if self.whole_cols else [f"triton.cdiv({product(self.cols)}, {self.col_block})"]
+        return [] if self.whole_cols else [f"cdiv({product(self.cols)}, {self.col_block})"]
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ def store(host: Host, outputs: Sequence[Output], order: Sequence[Axis] | None = 
     for tensor, value in zip(tensors, values, strict=True):
         address = kernel.address(tensor, layout, index) + ("" if tiling.rows else " + row")
         kernel.line(f"tl.store({address}, {value}{kernel.masked(address)})")
-    grid = [*(axis.name for axis in tiling.outer), f"triton.cdiv({product(tiling.rows)}, {tiling.row_block})"]
+    grid = [*(axis.name for axis in tiling.outer), f"cdiv({product(tiling.rows)}, {tiling.row_block})"]
     steps = first.steps or ("copy" if layout == first.order else "transpose",)
     launch(host, kernel, tiling, grid + tiling.col_blocks, steps)
     return [read(tensor, first.axes, layout) for tensor in tensors]
@@ -125,13 +120,12 @@ def launch(host: Host, kernel: Kernel, tiling: Tiling, grid: Sequence[str], step
     name = host.name("_".join([*(steps if len(steps) <= 3 else [steps[0], "to", steps[-1]]), "kernel"]))
     blocks = {"ROWS": str(tiling.row_block), "COLS": str(tiling.col_block)}
     if tiling.whole_cols and tiling.cols:
-        blocks["COLS"] = f"triton.next_power_of_2({product(tiling.cols)})"
+        blocks["COLS"] = f"next_power_of_2({product(tiling.cols)})"
         host.require(f"{product(tiling.cols)} <= {max(tiling.col_block, _LARGEST_TILE // tiling.row_block)}")
     blocks = {block: size for block, size in blocks.items() if block in used}
     constants = [f"{constant}: tl.constexpr" for constant in (*sizes, *blocks, "INDEX")]
     layout = f"Rows run over {product(tiling.rows)}, columns over {product(tiling.cols)}."
     about = textwrap.fill(f'"""{", ".join(steps).capitalize()}. {layout}"""', 116)
-    host.define(_INDEX_TYPE)
     host.define(jit_function(name, [*kernel.pointers.values(), *constants], [about, *body]))
 
     elements = tiling.row_block * tiling.col_block

@@ -34,7 +34,7 @@ def halves_kernel(x_ptr, high_ptr, low_ptr, count, BLOCK: tl.constexpr):
 
 def bf16_halves(x):
     high, low = torch.empty_like(x, dtype=torch.bfloat16), torch.empty_like(x, dtype=torch.bfloat16)
-    halves_kernel[(triton.cdiv(x.numel(), 2048),)](x, high, low, x.numel(), BLOCK=2048)
+    halves_kernel[(cdiv(x.numel(), 2048),)](x, high, low, x.numel(), BLOCK=2048)
     return tma_aligned(high), tma_aligned(low)
 '''
 _BLOCKS = ["BLOCK_M: tl.constexpr", "BLOCK_N: tl.constexpr"]
@@ -135,23 +135,23 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
         body += [f"height = {height}"]
     if gemm.batch > 1 or gemm.b.node.meta["val"].dim() > 2:
         leading = f"*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), {height}"
-    result = f"(*shape[:-1], triton.cdiv(N, {STRETCH})), dtype=torch.float32" if epilogue.combine else "shape"
+    result = f"(*shape[:-1], cdiv(N, {STRETCH})), dtype=torch.float32" if epilogue.combine else "shape"
     body += [f"shape = ({leading}, N)", f"out = a.new_empty({result})", "M = out.numel() // out.shape[-1]"]
     body += [f"assert {pointer.removesuffix('_ptr')}.shape == {shape}" for pointer, shape in epilogue.shapes.items()]
     body += [f'assert M // height <= {MAX_GRID_Y}, "the grid would be too large"'] if gemm.batch > 1 else []
     whole = "tma_aligned({})" if plan.descriptors else "{}"
     operands = [f"*bf16_halves({x})" if x in plan.halved else whole.format(x) for x in "ab"]
-    tiles = f'triton.cdiv({_height(plan)}, meta["BLOCK_M"]) * triton.cdiv(N, meta["BLOCK_N"])'
+    tiles = f'cdiv({_height(plan)}, meta["BLOCK_M"]) * cdiv(N, meta["BLOCK_N"])'
     second = " M // height" if gemm.batch > 1 else ""
     if plan.span:
         second = " len(sums)"
         body += [
             "# The result has too few tiles to occupy the chip, so several programs share each tile's sum over K.",
-            f"sums = a.new_empty((triton.cdiv(K, {plan.span}), M, N), dtype=torch.float32)",
+            f"sums = a.new_empty((cdiv(K, {plan.span}), M, N), dtype=torch.float32)",
         ]
     body += ["", "def grid(meta):", f"    return ({tiles},{second})", ""]
     if plan.span:
-        grid = f"(triton.cdiv(M, 16), triton.cdiv(N, {epilogue.narrowest}))"
+        grid = f"(cdiv(M, 16), cdiv(N, {epilogue.narrowest}))"
         blocks = ["BLOCK_M=16", f"BLOCK_N={epilogue.narrowest}"]
         body.append(call(f"{kernel}[grid]", [*operands, "sums", *_sizes(plan)], depth=1))
         body.append(call(f"{finisher}[{grid}]", ["sums", "out", *extra, "M", "N", "len(sums)", *blocks], depth=1))

@@ -3,6 +3,7 @@
 python benchmarks/kernelbench.py CHECKOUT [--work DIR] [--at-most N] [--problems 5 10 ...] [--rows fp32 bf16]
 
 Each result is kept in the work folder. Run it again to go on; `--at-most 0` only prints the tables.
+A winner counts only if it also passes KernelBench's own allclose.
 """
 
 import argparse
@@ -92,28 +93,37 @@ def optimize(row: str, problem: Path, options: argparse.Namespace) -> None:
         file.write(json.dumps(result | {"seconds": seconds}, indent=1).encode())
 
 
+def counts(result: dict) -> bool:
+    return bool(result["correct"] and result.get("kernelbench_allclose"))
+
+
 def score(result: dict, figure: str) -> float:
     """A failure counts as 1.0. A correct kernel that is slower counts as what it measured."""
-    return (result[figure] or 1.0) if result["correct"] else 1.0
+    return (result[figure] or 1.0) if counts(result) else 1.0
+
+
+def over_tf32(result: dict) -> float | None:
+    """Against eager with TF32, which is less precise than the fp32 baseline. None if that was not timed."""
+    if not counts(result):
+        return 1.0
+    return result["tf32_us"] / result["candidate_us"] if result.get("tf32_us") else None
 
 
 def tables(rows: dict[str, dict[str, dict | None]]) -> str:
-    lines = [
-        "| Row | Run | Failed | Over eager | Over torch.compile | Over the faster | Optimising |",
-        "|---" * 7 + "|",
-    ]
+    titles = ["Run", "Failed", "Over eager", "Over torch.compile", "Over the faster", "Over eager with TF32"]
+    lines = [_line("Row", *titles, "Optimising"), "|---" * (2 + len(titles)) + "|"]
     for row, results in rows.items():
         done = [result for result in results.values() if result]
         means = [_mean([score(r, figure) for r in done]) for figure in FIGURES]
-        over_faster = _mean([min(score(r, figure) for figure in FIGURES) for r in done])
-        failed, minutes = sum(not r["correct"] for r in done), sum(r["seconds"] for r in done) / 60
-        lines.append(
-            _line(row, f"{len(done)} of {len(results)}", str(failed), *means, over_faster, f"{minutes:.0f} min")
-        )
-    titles = [f"{row}: {title}" for row in rows for title in ("eager", "torch.compile", "optimising")]
+        means.append(_mean([min(score(r, figure) for figure in FIGURES) for r in done]))
+        ratios = [over_tf32(r) for r in done]
+        means.append(_mean(ratios) if row == "fp32" and all(ratios) else "-")
+        failed, minutes = sum(not counts(r) for r in done), sum(r["seconds"] for r in done) / 60
+        lines.append(_line(row, f"{len(done)} of {len(results)}", str(failed), *means, f"{minutes:.0f} min"))
+    titles = [f"{row}: {title}" for row in rows for title in _titles(row)]
     lines += ["", _line("Problem", *titles), "|---" * (1 + len(titles)) + "|"]
     for name in next(iter(rows.values())):
-        lines.append(_line(name, *(cell for results in rows.values() for cell in _cells(results[name]))))
+        lines.append(_line(name, *(cell for row, results in rows.items() for cell in _cells(row, results[name]))))
     return "\n".join(lines)
 
 
@@ -121,13 +131,22 @@ def _mean(ratios: list[float]) -> str:
     return f"{statistics.geometric_mean(ratios):.2f}" if ratios else "-"
 
 
-def _cells(result: dict | None) -> list[str]:
+def _titles(row: str) -> list[str]:
+    return ["eager", "torch.compile", *(["our time", "eager with TF32"] if row == "fp32" else []), "optimising"]
+
+
+def _cells(row: str, result: dict | None) -> list[str]:
     if result is None:
-        return ["not run", "", ""]
-    figures = (
-        [f"{result[f]:.2f}" if result[f] else "not timed" for f in FIGURES] if result["correct"] else ["failed"] * 2
-    )
-    return [*figures, f"{result['seconds']:.0f} s"]
+        return ["not run", *[""] * (len(_titles(row)) - 1)]
+    if counts(result):
+        remark = " (no kernel)" if result.get("has_kernels") is False else ""
+        cells = [f"{result[f]:.2f}{remark}" if result[f] else "not timed" for f in FIGURES]
+    else:
+        reason = "fails allclose" if result.get("kernelbench_allclose") is False else "allclose unknown"
+        cells = [reason if result["correct"] else "failed"] * 2
+    if row == "fp32":
+        cells += [f"{result[name]:.0f} us" if result.get(name) else "" for name in ("candidate_us", "tf32_us")]
+    return [*cells, f"{result['seconds']:.0f} s"]
 
 
 def _line(*cells: str) -> str:

@@ -2,7 +2,8 @@
 
 python benchmarks/strategies.py PROBLEM... [--dtypes float32 bfloat16] [--compilers N] [--compile-only] [--kernels]
 
-N processes first compile everything side by side, which also warms the caches for kernelbench.py.
+N processes first compile everything side by side, which also warms the caches for kernelbench.py. The `winner` is the
+fastest strategy that passes KernelBench's own allclose, and `tf32_us` is an fp32 model's eager time with TF32.
 """
 
 import argparse
@@ -20,29 +21,48 @@ import triton
 
 from kernelsight.optimize.generate import generate, strategies
 from kernelsight.optimize.graph import trace
+from kernelsight.optimize.graph.modes import as_judged
+from kernelsight.optimize.judge.grading import kernelbench_passes
+from kernelsight.optimize.judge.models import outputs_of, seed_all
+from kernelsight.optimize.judge.stock import Stock
+from kernelsight.optimize.judge.stock_models import stock_settings
 from kernelsight.problem.device import Device
 from kernelsight.problem.files import load_module, load_problem
 from kernelsight.problem.tensors import mapped
 from kernelsight.toolchain import interpreter
 
 ROUNDS = 7
+EAGER, TF32, COMPILED = "eager", "eager, TF32", "torch.compile"
 
 
 def variants(path: Path, dtype: torch.dtype, device: Device, folder: Path, first: int | None):
     """Each one's name and its call, one at a time, since some hold gigabytes."""
     problem = load_problem(path)
-    traced = trace(problem, dtype)
+    traced = as_judged(trace(problem, dtype))
     with device.place:
         inputs = mapped(problem.get_inputs(), lambda _, x: x.to(dtype) if x.is_floating_point() else x)
         model = problem.build().to(dtype)
-    yield "eager", partial(model, *inputs)
+    if traced.evaluating:
+        model.eval()
+    yield EAGER, partial(model, *inputs)
+    if dtype == torch.float32:
+        yield TF32, partial(with_tf32, device, model, *inputs)
     torch.compiler.reset()
-    yield "torch.compile", partial(torch.compile(model, backend="eager" if device.is_cpu else "inductor"), *inputs)
+    yield COMPILED, partial(torch.compile(model, backend="eager" if device.is_cpu else "inductor"), *inputs)
     for number, strategy in enumerate(strategies(traced)[:first]):
-        (file := folder / f"strategy_{number}.py").write_text(generate(traced, strategy).source)
+        generated = generate(traced, strategy)
+        (file := folder / f"strategy_{number}.py").write_text(generated.source)
         with device.place:
             candidate = load_module(file).ModelNew(*problem.get_init_inputs()).to(dtype)
-        yield strategy.description, partial(candidate, *inputs)
+        candidate.load_state_dict(model.state_dict())
+        if traced.evaluating:
+            candidate.eval()
+        yield generated.description, partial(candidate, *inputs)
+
+
+def with_tf32(device: Device, model, *inputs):
+    with stock_settings(Stock(precision="tf32"), device):
+        return model(*inputs)
 
 
 def kernels_of(call) -> dict[str, float]:
@@ -61,12 +81,19 @@ def cold_ns(device: Device, call) -> int:
 
 def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dict:
     device, times, kernels, errors = Device(options.device), {}, {}, {}
+    expected, passes = {}, {}
     if device.is_cpu:
         interpreter.install()
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         for name, call in variants(path, getattr(torch, dtype), device, Path(folder), options.first):
             try:
-                call()
+                seed_all(0)
+                outputs = outputs_of(call())
+                if name == EAGER:
+                    expected = outputs
+                elif name not in (TF32, COMPILED):
+                    passes[name] = kernelbench_passes(outputs, expected, getattr(torch, dtype).itemsize * 8)
+                del outputs
                 if rounds:
                     times[name] = statistics.median(cold_ns(device, call) for _ in range(rounds)) / 1000
                 if rounds and options.kernels:
@@ -74,7 +101,16 @@ def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dic
             except Exception as error:
                 errors[name] = f"{type(error).__name__}: {str(error)[-300:]}"
             device.release()
-    return {"problem": path.stem, "dtype": dtype, "us": times, "kernels": kernels, "errors": errors}
+    return {
+        "problem": path.stem,
+        "dtype": dtype,
+        "winner": min((name for name in times if passes.get(name)), key=times.get, default=None),
+        "tf32_us": times.pop(TF32, None),
+        "us": times,
+        "kernelbench_allclose": passes,
+        "kernels": kernels,
+        "errors": errors,
+    }
 
 
 def compile_all(cases: list[tuple[Path, str]], options: argparse.Namespace) -> None:

@@ -9,6 +9,7 @@ import pytest
 
 SCRIPT = Path(__file__).parents[2] / "benchmarks" / "kernelbench.py"
 STAND_IN = "import sys; text = open(sys.argv[1]).read(); sys.exit(int(text)) if text.isdigit() else print(text)"
+PASSING = {"correct": True, "kernelbench_allclose": True, "candidate_us": 10, "tf32_us": 40}
 
 
 @pytest.fixture
@@ -26,14 +27,23 @@ def benchmark(tmp_path, monkeypatch, capsys):
 
 
 def test_it_resumes_and_counts_a_failure_as_one(benchmark):
-    Path("1_fast.py").write_text(json.dumps({"correct": True, "speedup": 16, "speedup_over_compiled": 2}))
-    Path("2_slow.py").write_text(json.dumps({"correct": True, "speedup": 0.5, "speedup_over_compiled": 0.5}))
+    Path("1_fast.py").write_text(json.dumps(PASSING | {"speedup": 16, "speedup_over_compiled": 2}))
+    Path("2_slow.py").write_text(json.dumps(PASSING | {"speedup": 0.5, "speedup_over_compiled": 0.5}))
     Path("3_crash.py").write_text("1")
     assert "| fp32 | 1 of 3 | 0 | 16.00 |" in benchmark("--problems", "1", "2", "3", "--at-most", "1")
     Path("1_fast.py").write_text("1")
     tables = benchmark("--problems", "1", "2", "3")
     assert "| fp32 | 3 of 3 | 1 | 2.00 | 1.00 | 1.00 |" in tables
     assert "| 3_crash | failed | failed |" in tables
+
+
+def test_a_winner_must_pass_kernelbenchs_own_test(benchmark):
+    result = PASSING | {"speedup": 9, "speedup_over_compiled": 9}
+    Path("1_close.py").write_text(json.dumps(result))
+    Path("2_rough.py").write_text(json.dumps(result | {"kernelbench_allclose": False}))
+    tables = benchmark("--problems", "1", "2")
+    assert "| fp32 | 2 of 2 | 1 | 3.00 | 3.00 | 3.00 | 2.00 |" in tables
+    assert "| 2_rough | fails allclose | fails allclose | 10 us | 40 us |" in tables
 
 
 def test_a_machine_with_no_gpu_records_nothing(benchmark):

@@ -58,6 +58,7 @@ nav:
       - guides/validate.md
       - guides/bench.md
       - guides/optimize.md
+      - guides/backend.md
       - guides/trials.md
       - guides/fusion-and-tuning.md
       - guides/pruning.md

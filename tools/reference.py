@@ -51,6 +51,7 @@ INTERFACE = {
         "kernelsight.optimize.validate": "validate",
         "kernelsight.optimize.graph": "trace",
         "kernelsight.optimize.generate": "strategies generate",
+        "kernelsight.optimize.backend": "decisions Decision Trial",
         "kernelsight.optimize.prune": "gemm_pruner",
     },
     "Triton without a GPU": {

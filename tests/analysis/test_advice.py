@@ -47,6 +47,12 @@ def test_written_out_attention_is_found_with_its_line(softmax):
     assert found.predicted_step_ns == pytest.approx((200 + 0.55 * 340) * US, rel=0.01)
 
 
+@pytest.mark.parametrize("kernel", [aten("add"), "triton_poi_fused_add_0"], ids=["eager", "compiled"])
+def test_the_backend_is_named_to_those_who_compile(kernel):
+    summary = summary_of(between_gemms(lambda script: (attention(script), script.launch(kernel, 5))))
+    assert ('backend="kernelsight"' in finding(summary, "unfused-attention").remedy) == ("triton" in kernel)
+
+
 def test_attention_is_found_forward_and_backward_from_kernel_names_alone():
     def body(script):
         for kernel in (GEMM, GEMM, aten("mul"), SOFTMAX, GEMM, GEMM, GEMM, GEMM, SOFTMAX_BACKWARD, GEMM, GEMM, GEMM):

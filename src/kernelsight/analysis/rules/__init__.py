@@ -55,6 +55,8 @@ RULES: tuple[Rule, ...] = (
     memory.memory,
 )
 
+_BACKEND_TRIES = ("unfused-attention", "misaligned-matmul", "layout-conversion")
+
 
 def advise(evidence: Evidence) -> list[Advice]:
     """All that the rules see, however small."""
@@ -64,4 +66,14 @@ def advise(evidence: Evidence) -> list[Advice]:
     for at, each in enumerate(found):
         if each.compiles_model and each.fix:
             found[at] = replace(each, fix=Fix.together([each.fix, *included]))
-    return list(map(for_amd, found)) if evidence.context.is_amd else found
+    if evidence.context.is_amd:
+        return list(map(for_amd, found))
+    return list(map(_naming_backend, found)) if evidence.context.compiles and not evidence.context.server else found
+
+
+def _naming_backend(advice: Advice) -> Advice:
+    """To those who compile already, it is a change of one word."""
+    if advice.finding.id not in _BACKEND_TRIES:
+        return advice
+    remedy = f'{advice.finding.remedy} torch.compile tries this by itself with backend="kernelsight".'
+    return replace(advice, finding=replace(advice.finding, remedy=remedy))

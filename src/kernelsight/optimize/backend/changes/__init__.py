@@ -1,0 +1,54 @@
+"""The changes that the backend can make to a graph of ATen operators, in the order in which they apply."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch.fx import GraphModule
+
+from kernelsight.optimize.backend.changes import attention, exact, kernels, layout, linear, loss
+from kernelsight.optimize.backend.decision import Choices, Plan
+from kernelsight.optimize.backend.editing import keep_lines, sweep
+from kernelsight.optimize.backend.timing import Stopwatch
+from kernelsight.optimize.graph.tracing import copied
+
+
+@dataclass(frozen=True)
+class Change:
+    apply: Callable[[GraphModule, Choices], list[str]]
+    """Edits the graph, and gives a sentence for each place. With none, it does not apply."""
+    places: Callable[[GraphModule], Sequence[object]] | None = None
+    """Where it has several forms to choose from."""
+    choose: Callable[[GraphModule, Stopwatch], Choices] | None = None
+    """Times the forms at each of those places, by themselves."""
+    is_likely: bool = False
+    """Those that nearly always gain are first tried together, since each trial costs a compile."""
+    inductor: Mapping[str, Any] = field(default_factory=dict)
+
+
+YOUR_KERNELS = "your-kernels"
+CHANGES = {
+    YOUR_KERNELS: Change(kernels.plug_in_files),
+    "exact-rewrites": Change(exact.rewrite_exactly, is_likely=True),
+    "fused-attention": Change(attention.fuse_attention, is_likely=True),
+    "attention-backend": Change(attention.set_backends, attention.with_backends, attention.choose_backends),
+    "chunked-loss": Change(loss.chunk_losses),
+    "merged-projections": Change(linear.merge_projections),
+    "padding": Change(linear.pad_layers, is_likely=True),
+    "generated-kernels": Change(kernels.plug_in_generated, kernels.gpu_regions, kernels.choose_generated),
+    "layout": Change(
+        layout.set_layouts, layout.convolutions, layout.choose_layouts, inductor={"layout_optimization": False}
+    ),
+}
+
+
+def changed(module: GraphModule, plan: Plan) -> tuple[GraphModule, dict[str, list[str]]]:
+    """A copy with the plan's changes, and what each of them did."""
+    module, notes = copied(module), {}
+    for name in (name for name in CHANGES if name in plan):
+        counts = Counter(CHANGES[name].apply(module, plan[name]))
+        notes[name] = [f"{note}." if count == 1 else f"{note} ({count} times)." for note, count in counts.items()]
+        keep_lines(module)
+        sweep(module)
+    return module, notes

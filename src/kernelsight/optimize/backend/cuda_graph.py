@@ -1,0 +1,189 @@
+"""Replays a compiled function, and its backward pass, as CUDA graphs that the caller cannot tell from it.
+
+Results and gradients are copied out, so no later call overwrites them. A call that a replay would get wrong runs the
+function itself.
+"""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import compress
+from typing import Any, TypeVar
+
+import torch
+from torch._prims_common import clone_preserve_strides
+from torch.multiprocessing.reductions import StorageWeakRef
+
+from kernelsight.optimize.backend.captured import Captured, Compiled
+from kernelsight.optimize.backend.workload import untouched
+from kernelsight.optimize.graph.operators import value
+from kernelsight.optimize.graph.tracing import owner, tensors
+from kernelsight.problem.files import described
+
+Result = TypeVar("Result")
+WARM_UPS = 2
+
+
+def can_be_replayed(captured: Captured) -> bool:
+    """All of it must be on the GPU, its results must be new tensors, and it may write only to its buffers."""
+    nodes = list(captured.lowered.graph.nodes)
+    if not all(tensor.is_cuda for node in nodes for tensor in tensors(node)):
+        return False
+    outputs = nodes[-1].args[0]
+    if not outputs or not all(isinstance(one, torch.fx.Node) and tensors(one) for one in outputs):
+        return False
+    owners = {owner(one) for one in outputs}
+    is_new = len(owners) == len(outputs) and all(one.op == "call_function" and value(one).numel() for one in owners)
+    written = compress(zip(captured.inputs, captured.static, strict=True), captured.written)
+    return is_new and all(is_static and not tensor.requires_grad for tensor, is_static in written)
+
+
+class Recorder:
+    """All that needs a GPU."""
+
+    def __init__(self) -> None:
+        self._pool, self._side = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+
+    @staticmethod
+    def stream() -> Any:
+        """None while the caller captures a graph of their own."""
+        return None if torch.cuda.is_current_stream_capturing() else torch.cuda.current_stream()
+
+    def warm_up(self, work: Callable[[], object]) -> None:
+        """Raises if the work waits for the GPU. A capture that failed so would break the random generator."""
+        self._side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._side):
+            for _ in range(WARM_UPS):
+                work()
+            with _waits_refused():
+                work()
+        torch.cuda.current_stream().wait_stream(self._side)
+
+    def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        graph = torch.cuda.CUDAGraph()
+        # A DataLoader's thread may pin memory meanwhile.
+        with torch.cuda.graph(graph, self._pool, self._side, capture_error_mode="thread_local"):
+            result = work()
+        return graph.replay, result
+
+
+@contextmanager
+def _waits_refused() -> Iterator[None]:
+    before = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(action="ignore"):
+        torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode(before)
+
+
+class Replayed:
+    def __init__(self, function: Compiled, static: Sequence[bool], written: Sequence[bool]) -> None:
+        """`static` marks the inputs that are read where they are. The others are copied in."""
+        self._function, self._static, self._written = function, static, written
+        self._copied = [not one for one in static]
+        self._graphs: _Graphs | None = None
+        self._lock = threading.Lock()
+        self.failure: str | None = None
+
+    def __call__(self, *inputs: torch.Tensor) -> Sequence[Any]:
+        stream = Recorder.stream()
+        has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+        if stream is None or has_hooks or self.failure or not self._lock.acquire(blocking=False):
+            return self._function(*inputs)
+        try:
+            places = stream, [one.data_ptr() for one in compress(inputs, self._static)]
+            graphs = self._graphs or self._record(inputs, places)
+            if not graphs or places != self._places or graphs.awaits_backward:
+                return self._function(*inputs)
+            with torch.no_grad():
+                for ours, theirs in compress(zip(graphs.inputs, inputs, strict=True), self._copied):
+                    ours.copy_(theirs)
+            torch.autograd.graph.increment_version(list(compress(inputs, self._written)))
+            sources = [one for one in inputs if one.requires_grad]
+            outputs: Sequence[Any] = _Replay.apply(graphs, *sources) if graphs.trains else graphs.forward()
+            return outputs
+        finally:
+            self._lock.release()
+
+    def _record(self, inputs: Sequence[torch.Tensor], places: object) -> "_Graphs | None":
+        own = [
+            (one.detach() if is_static else clone_preserve_strides(one.detach())).requires_grad_(one.requires_grad)
+            for one, is_static in zip(inputs, self._static, strict=True)
+        ]
+        before = [(one, one.clone()) for one in compress(own, self._written)]
+        try:
+            with untouched(inputs[0].device):
+                self._graphs, self._places = _Graphs(self._function, own), places
+        except Exception as error:
+            self.failure = described(error)
+            warnings.warn(f"KernelSight runs a graph without replaying it: {self.failure}", stacklevel=2)
+        finally:
+            for tensor, values in before:
+                tensor.copy_(values)
+        return self._graphs
+
+
+class _Graphs:
+    def __init__(self, function: Compiled, inputs: list[torch.Tensor]) -> None:
+        self._function, self.inputs = function, inputs
+        self._saved: StorageWeakRef | None = None
+        recorder = Recorder()
+        recorder.warm_up(lambda: (self._run_forward(), self._run_backward(self._new_upstream())))
+        self._replay_forward, self._outputs = recorder.record(self._run_forward)
+        self.differentiable = [one.requires_grad for one in self._outputs]
+        self.trains = any(self.differentiable)
+        if self.trains:
+            self._upstream = self._new_upstream()
+            self._replay_backward, self._gradients = recorder.record(lambda: self._run_backward(self._upstream))
+
+    @property
+    def awaits_backward(self) -> bool:
+        """Whether an earlier call's backward pass may still need what the forward graph would overwrite."""
+        return self._saved is not None and not self._saved.expired()
+
+    def forward(self) -> tuple[torch.Tensor, ...]:
+        self._replay_forward()
+        return tuple(one.detach().clone() for one in self._outputs)
+
+    def token(self) -> torch.Tensor:
+        """For autograd to save. It is freed when no backward pass can come any more."""
+        token = torch.empty(1, device="cpu")
+        self._saved = StorageWeakRef(token.untyped_storage())
+        return token
+
+    def backward(self, upstream: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
+        for ours, theirs in zip(self._upstream, compress(upstream, self.differentiable), strict=True):
+            ours.copy_(theirs)
+        self._replay_backward()
+        copies = iter(torch._foreach_mul([one for one in self._gradients if one is not None], 1))
+        return [None if one is None else next(copies) for one in self._gradients]
+
+    def _run_forward(self) -> Sequence[torch.Tensor]:
+        self._latest = self._function(*self.inputs)
+        return self._latest
+
+    def _new_upstream(self) -> list[torch.Tensor]:
+        return [torch.zeros_like(one) for one in self._latest if one.requires_grad]
+
+    def _run_backward(self, upstream: list[torch.Tensor]) -> Sequence[torch.Tensor | None]:
+        ends, sources = ([one for one in each if one.requires_grad] for each in (self._latest, self.inputs))
+        return torch.autograd.grad(ends, sources, upstream, retain_graph=True, allow_unused=True) if ends else ()
+
+
+class _Replay(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(ctx: Any, graphs: _Graphs, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        outputs = graphs.forward()
+        ctx.graphs = graphs
+        ctx.save_for_backward(graphs.token())
+        ctx.mark_non_differentiable(*compress(outputs, (not one for one in graphs.differentiable)))
+        return outputs
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
+    def backward(ctx: Any, *upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        _ = ctx.saved_tensors  # Raises, as any operator does, if the graph was not retained.
+        return None, *ctx.graphs.backward(upstream)

@@ -1,0 +1,117 @@
+"""Tries changes on a graph, and keeps those that are right and faster."""
+
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from kernelsight.optimize.backend.building import CUDA_GRAPH, UNCOMPILED, Builder
+from kernelsight.optimize.backend.changes import CHANGES, YOUR_KERNELS, changed
+from kernelsight.optimize.backend.decision import Decision, Outcome, Plan, Trial
+from kernelsight.optimize.backend.timing import Stopwatch
+from kernelsight.optimize.backend.workload import Workload
+from kernelsight.optimize.judge.memory import MemoryMeter, is_out_of_memory
+from kernelsight.optimize.judge.stock import GRAPH_LIMIT_BYTES
+from kernelsight.problem.device import Device
+from kernelsight.problem.files import described
+
+BUDGET_IN_COMPILES = 2
+MIN_BUDGET_S = 10.0
+"""Inductor's own compile takes next to nothing when it is cached."""
+SPARE_BYTES = 16 << 20
+"""A peak that rises by less is the allocator's rounding."""
+
+
+class Search:
+    def __init__(self, builder: Builder, yours: dict[str, str]) -> None:
+        """`yours` has the user's file for each region that has one."""
+        self._builder, self._captured, self._yours = builder, builder.captured, yours
+        self._decision = Decision()
+
+    def decision(self, budget_s: float | None) -> Decision:
+        began = time.monotonic()
+        self._workload = Workload(self._captured)
+        device = Device(str(self._captured.device))
+        self._stopwatch, self._meter = Stopwatch(device, self._workload.trains), MemoryMeter(device)
+        self._best = self._builder.for_tuning({})[1]
+        self._workload.expect(self._best)
+        self._decision.inductor_ns = round(self._stopwatch.time_of(partial(self._workload.run, self._best)))
+        self._peak = self._meter.rise(partial(self._workload.run, self._best))[1] or 0
+
+        if budget_s is None:
+            budget_s = max(BUDGET_IN_COMPILES * (time.monotonic() - began), MIN_BUDGET_S)
+        self._stopwatch.deadline, longest_s = time.monotonic() + budget_s, 0.0
+        for names in self._proposals():
+            if self._stopwatch.left_s <= longest_s * (names != (UNCOMPILED,)):
+                self._decision.trials.append(Trial(names, "out of time"))
+                continue
+            began = time.monotonic()
+            try:
+                trial = self._trial(names)
+            except Exception as error:
+                trial = Trial(
+                    names, "out of memory" if is_out_of_memory(error) else "failed", notes=(described(error),)
+                )
+            self._decision.trials += [trial] if trial else []
+            longest_s = max(longest_s, time.monotonic() - began)
+        return self._decision
+
+    def _proposals(self) -> Iterator[tuple[str, ...]]:
+        # While the host sets the pace, a faster kernel would not show.
+        if self._builder.may_replay and self._peak <= GRAPH_LIMIT_BYTES:
+            yield (CUDA_GRAPH,)
+        if self._yours:
+            yield (YOUR_KERNELS,)
+        likely = tuple(name for name, change in CHANGES.items() if change.is_likely and self._applies(name))
+        if len(likely) > 1:
+            yield likely
+        for name in sorted(CHANGES, key=lambda name: name not in likely):
+            if name not in (*self._decision.plan, YOUR_KERNELS) and self._applies(name):
+                yield (name,)
+        # A graph of eager code would keep autocast's cached copies of the weights.
+        if CUDA_GRAPH not in self._decision.plan:
+            yield (UNCOMPILED,)
+
+    def _applies(self, name: str) -> bool:
+        if name == YOUR_KERNELS:
+            return bool(self._yours)
+        change, plan = CHANGES[name], self._decision.plan
+        try:
+            if change.places:
+                return bool(change.places(changed(self._captured.lowered, plan)[0]))
+            return bool(changed(self._captured.lowered, plan | {name: {}})[1][name])
+        except Exception:
+            return True  # Its trial will say how it fails.
+
+    def _trial(self, names: tuple[str, ...]) -> Trial | None:
+        """None if, timed by themselves, the forms that a change can take gave it nothing to do."""
+        plan = self._with(names)
+        if plan is None:
+            return None
+        module, compiled, notes = self._builder.for_tuning(plan)
+        said = tuple(note for name in names for note in notes[name])
+        if fault := self._workload.fault(module, compiled):
+            return Trial(names, "wrong", notes=(*said, fault))
+        run = partial(self._workload.run, compiled)
+        race = self._stopwatch.race(partial(self._workload.run, self._best), run)
+        peak = self._meter.rise(run)[1] or 0
+        outcome: Outcome = "kept" if race.is_faster else "no faster"
+        if race.is_faster and peak > self._peak + SPARE_BYTES and CUDA_GRAPH not in plan:
+            outcome = "more memory"
+        if outcome == "kept":
+            self._best, self._decision.plan = compiled, plan
+            self._decision.speedup *= race.speedup
+        return Trial(names, outcome, race.speedup, said)
+
+    def _with(self, names: tuple[str, ...]) -> Plan | None:
+        plan = dict(self._decision.plan)
+        for name in names:
+            choose = CHANGES[name].choose if name in CHANGES else None
+            if choose:
+                # It sees the graph as the changes before it leave it.
+                before = {one: plan[one] for one in list(CHANGES)[: list(CHANGES).index(name)] if one in plan}
+                plan[name] = choose(changed(self._captured.lowered, before)[0], self._stopwatch)
+                if not plan[name]:
+                    return None
+            else:
+                plan[name] = self._yours if name == YOUR_KERNELS else {}
+        return plan

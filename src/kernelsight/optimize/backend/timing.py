@@ -1,0 +1,93 @@
+"""Times whole graphs against each other, and single operators by themselves."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from statistics import median
+from typing import Any
+
+import torch
+
+from kernelsight.optimize.judge.timing import interval
+from kernelsight.problem.device import Device
+from kernelsight.problem.tensors import tensors_in
+
+Work = Callable[[], object]
+
+ROUNDS = 9
+SAMPLE_NS = 3_000_000
+"""Calls are repeated for this long, since a loop hides the wait for its first launch and its last kernel."""
+MIN_SPEEDUP = 1.01
+MIN_LOCAL_SPEEDUP = 1.05
+
+
+@dataclass(frozen=True)
+class Race:
+    speedup: float
+    is_faster: bool
+    """Whether the whole interval is above `MIN_SPEEDUP`."""
+
+
+@dataclass
+class Stopwatch:
+    device: Device
+    trains: bool
+    deadline: float = math.inf
+    """By `time.monotonic`."""
+
+    @property
+    def left_s(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def race(self, before: Work, after: Work) -> Race:
+        """They take turns, and turns at going first."""
+        repeats, times = self._repeats(before), (list[int](), list[int]())
+        for number in range(ROUNDS):
+            for side in (number % 2, 1 - number % 2):
+                times[side].append(self._sample((before, after)[side], repeats))
+        return Race(median(times[0]) / median(times[1]), interval(*times)[0] > MIN_SPEEDUP)
+
+    def time_of(self, work: Work) -> float:
+        repeats = self._repeats(work)
+        return median(self._sample(work, repeats) for _ in range(3))
+
+    def time_on(self, function: Callable[..., Any], examples: Sequence[torch.Tensor]) -> float:
+        """On random tensors like the examples, which may be fake, and with its backward pass if the graph trains."""
+        return self.time_of(partial(self._pass, function, self.random_like(examples)))
+
+    def faster(
+        self, default: Callable[..., Any], forms: Mapping[str, Callable[..., Any]], examples: Sequence[torch.Tensor]
+    ) -> str | None:
+        """The fastest of the forms that run here, if it clearly beats the default."""
+        times: dict[str | None, float] = {None: self.time_on(default, examples) / MIN_LOCAL_SPEEDUP}
+        for name, form in forms.items():
+            with suppress(Exception):
+                times[name] = self.time_on(form, examples)
+        return min(times, key=times.__getitem__)
+
+    def random_like(self, examples: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        made = [torch.empty_like(one, device="meta") for one in examples]
+        made = [torch.empty_strided(one.shape, one.stride(), dtype=one.dtype, device=self.device.place) for one in made]
+        return [
+            one.normal_().requires_grad_(self.trains) if one.is_floating_point() else one.random_(2) for one in made
+        ]
+
+    def _pass(self, function: Callable[..., Any], inputs: list[torch.Tensor]) -> None:
+        outputs = [one for one in tensors_in([function(*inputs)]) if one.requires_grad]
+        if outputs:
+            sources = [one for one in inputs if one.requires_grad]
+            torch.autograd.grad(outputs, sources, [one.detach() for one in outputs], allow_unused=True)
+
+    def _repeats(self, work: Work) -> int:
+        work()
+        return max(SAMPLE_NS // self._sample(work, 1), 1)
+
+    def _sample(self, work: Work, repeats: int) -> int:
+        def loop() -> None:
+            for _ in range(repeats):
+                work()
+
+        return max(self.device.timed(loop)[1] // repeats, 1)

@@ -1,0 +1,161 @@
+"""Each change gives the model's results and gradients, and leaves alone what it would alter."""
+
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+from kernelsight.optimize.backend.captured import Captured
+from kernelsight.optimize.backend.changes import attention, changed, layout, loss
+from kernelsight.optimize.backend.editing import signature
+
+
+def notes_of(change, function, *inputs, choose=lambda module: {}, **tolerance):
+    """What the change says that it did, once it is seen to have kept the answer."""
+    notes = []
+
+    def backend(module, given):
+        lowered = Captured(module, given).lowered
+        module, said = changed(lowered, {change: choose(lowered)})
+        notes.extend(said[change])
+        return module
+
+    sources = [*(function.parameters() if isinstance(function, nn.Module) else ()), *inputs]
+    sources = [one for one in sources if one.requires_grad]
+    answers = []
+    for runner in (function, torch.compile(function, backend=backend, fullgraph=True)):
+        result = runner(*inputs)
+        answers.append([result, *torch.autograd.grad((result * result.detach().cos()).sum(), sources)])
+    torch.testing.assert_close(*answers, **tolerance)
+    assert answers[0][0].stride() == answers[1][0].stride()
+    return notes
+
+
+def leaf(*shape, dtype=torch.float64):
+    return torch.randn(shape, dtype=dtype, requires_grad=True)
+
+
+def future(scores):
+    return torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
+
+
+PADDING = torch.arange(6) >= 4
+MASKS = {
+    "none": (lambda s: s, "Attention"),
+    "causal": (lambda s: s.masked_fill(future(s), -math.inf), "Causal"),
+    "added": (lambda s: s + torch.where(future(s), -1e30, torch.tensor(0.0, dtype=s.dtype)).expand(s.shape), "Causal"),
+    "padding": (lambda s: s.masked_fill(PADDING, -math.inf), "Attention"),
+    "finite fill": (lambda s: s.masked_fill(PADDING | PADDING[:, None], -1e9), "Attention"),
+    "bias": (lambda s: (s + torch.arange(6.0)).masked_fill(future(s), -math.inf), "Attention"),
+    "small fill": (lambda s: s.masked_fill(PADDING, -3), None),
+    "capped": (lambda s: s.tanh(), None),
+}
+
+
+@pytest.mark.parametrize(("mask", "batch"), [*((name, (2, 3)) for name in MASKS), ("padding", (2,))])
+def test_written_out_attention(mask, batch):
+    masked, word = MASKS[mask]
+
+    def model(q, k, v):
+        return (masked(q @ k.transpose(-1, -2) / 3).softmax(-1) @ v).view(-1)
+
+    notes = notes_of("fused-attention", model, *(leaf(*batch, 6, 8, dtype=torch.float32) for _ in range(3)))
+    assert [note.split()[0] for note in notes] == [word] * bool(word)
+
+
+def test_attention_under_autocast_keeps_a_row_that_is_all_padding():
+    def model(q, k, v, mask):
+        with torch.autocast("cpu", torch.bfloat16):
+            return functional.softmax(q @ k.mT + mask, -1, dtype=torch.float32).to(v.dtype) @ v
+
+    mask = torch.where(torch.arange(6)[:, None] == 0, torch.finfo(torch.float32).min, 0).expand(6, 6)
+    inputs = [*torch.randn(2, 1, 2, 6, 8) / 2, leaf(1, 2, 6, 8, dtype=torch.float32), mask]
+    assert notes_of("fused-attention", model, *inputs, rtol=0.05, atol=0.05)
+
+
+@pytest.mark.parametrize("disturb", ["written", "gradients off"])
+def test_attention_is_not_moved_past_what_would_change_it(disturb):
+    def model(q, k, v):
+        own = q.detach() * 1
+        if disturb == "written":
+            weights = (own[:] @ k.detach().mT).softmax(-1)
+            own.zero_()
+        else:
+            with torch.no_grad():
+                weights = (own @ k.mT).softmax(-1)
+        return weights @ v + own + q + k
+
+    assert notes_of("fused-attention", model, *(leaf(2, 6, 8, dtype=torch.float32) for _ in range(3))) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", attention._BACKENDS)
+def test_attention_on_each_backend(backend):
+    def model(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    def choose(module):
+        return {signature(node): backend for node in attention.with_backends(module)}
+
+    inputs = [torch.randn(2, 4, 256, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
+    assert backend in notes_of("attention-backend", model, *inputs, choose=choose, rtol=0.05, atol=0.05)[0]
+
+
+class Projections(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v = nn.Linear(8, 6), nn.Linear(8, 4), nn.Linear(8, 4, bias=False)
+
+    def forward(self, x):
+        return torch.cat([self.q(x).view(-1), self.k(x).view(-1), self.v(x).view(-1)])
+
+
+def test_layers_on_one_input_become_one():
+    [note] = notes_of("merged-projections", Projections().double(), leaf(2, 3, 8))
+    assert "6 + 4 outputs" in note
+
+
+@pytest.mark.parametrize(("sizes", "padded"), [((257, 301), "320 to 320"), ((8, 301), "8 to 320"), ((256, 9), None)])
+def test_a_misaligned_layer_is_padded(sizes, padded):
+    notes = notes_of("padding", nn.Linear(*sizes).double(), leaf(2, 3, sizes[0]))
+    assert [note.endswith(f"padded to {padded}.") for note in notes] == [True] * bool(padded)
+
+
+def test_each_convolution_has_its_own_layout():
+    model = nn.Sequential(nn.Conv3d(2, 4, 3), nn.ReLU(inplace=True), nn.ConvTranspose3d(4, 2, 2, 2), nn.Flatten())
+
+    def choose(module):
+        return dict(zip(map(signature, layout.convolutions(module)), (layout.FIRST, layout.LAST), strict=True))
+
+    notes = notes_of("layout", model.double(), leaf(2, 2, 5, 5, 5), choose=choose)
+    assert notes == ["A convolution runs channels-first.", "A convolution runs channels-last."]
+
+
+@pytest.mark.parametrize(
+    ("options", "applies"),
+    [({}, True), ({"reduction": "sum", "ignore_index": 2}, True), ({"label_smoothing": 0.1}, False)],
+)
+def test_a_loss_is_taken_in_chunks(monkeypatch, options, applies):
+    def model(x, weight, bias, labels):
+        return functional.cross_entropy(functional.linear(x, weight, bias).view(-1, 11), labels, **options)
+
+    monkeypatch.setattr(loss, "CHUNK_LOGITS", 40)
+    labels = torch.tensor([1, 2, options.get("ignore_index", -100), 10, 0, 3, 3, 7, 2, 5])
+    notes = notes_of("chunked-loss", model, leaf(2, 5, 8), leaf(11, 8), leaf(11), labels)
+    assert ["3 chunks" in note for note in notes] == [True] * applies
+
+
+class Summed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(16, 32)
+
+    def forward(self, x):
+        return self.layer(x).sum(1)
+
+
+def test_optimizes_rewrites_apply_and_one_that_inductor_makes_is_no_change():
+    assert notes_of("exact-rewrites", Summed().double(), leaf(64, 16))
+    assert notes_of("exact-rewrites", lambda x: (x * 1).exp(), leaf(4)) == []

@@ -1,0 +1,120 @@
+"""A replayed function gives what the function gives, however it is called. On a CPU, a stand-in does the replaying."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+from kernelsight.optimize.backend import cuda_graph
+from kernelsight.optimize.backend.cuda_graph import Replayed
+
+
+class StandIn:
+    """As a graph does, it reads the tensors that it was recorded with, and overwrites its first results."""
+
+    @staticmethod
+    def stream():
+        return 0
+
+    def warm_up(self, work):
+        work()
+
+    def record(self, work):
+        first, trains = work(), torch.is_grad_enabled()
+
+        def replay():
+            with torch.set_grad_enabled(trains):
+                latest = work()
+            for old, new in zip(first, latest, strict=True):
+                old.data.copy_(new)
+
+        return replay, first
+
+
+def layer(x, weight, mean, variance):
+    normed = functional.batch_norm(x @ weight, mean, variance, training=True)
+    return normed.tanh(), normed.argmax(1)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def same(request, monkeypatch):
+    """Runs a program on the function and on its replay, and gives the number of replays."""
+    if request.param == "cpu":
+        monkeypatch.setattr(cuda_graph, "Recorder", StandIn)
+    replays, forward = [], cuda_graph._Graphs.forward
+    monkeypatch.setattr(cuda_graph._Graphs, "forward", lambda graphs: replays.append(1) or forward(graphs))
+
+    def check(program):
+        batches = list(torch.randn(3, 5, 4, device=request.param))
+        state = [
+            nn.Parameter(torch.randn(4, 4, device=request.param)),
+            *torch.rand(2, 4, device=request.param).unbind(),
+        ]
+        answers = []
+        for function in (layer, Replayed(layer, [False, True, True, True], [False, False, True, True])):
+            own = [copy.deepcopy(state[0]), *(one.clone() for one in state[1:])]
+            result = program(lambda x, function=function, own=own: function(x, *own)[0], batches, own)
+            answers.append([result, own, own[0].grad])
+        torch.testing.assert_close(*answers)
+        return len(replays)
+
+    return check
+
+
+def test_results_outlive_later_calls(same):
+    assert same(torch.no_grad()(lambda call, batches, _: [call(x) for x in batches])) == 3
+
+
+def test_gradients_accumulate_while_the_last_loss_is_held(same):
+    def program(call, batches, own):
+        losses = []
+        for x in batches:
+            losses.append(call(x)[0].sum())
+            losses[-1].backward()
+            own[0].data -= 0.1 * own[0].grad
+        return losses
+
+    assert same(program) == 3
+
+
+def test_a_second_call_before_the_backward_pass_is_not_replayed(same):
+    def program(call, batches, _):
+        call(batches[2])
+        (call(batches[0]) * call(batches[1])).sum().backward()
+
+    assert same(program) == 2
+
+
+def test_a_graph_that_is_retained_goes_backward_twice(same):
+    def program(call, batches, _):
+        result = call(batches[0])
+        result[0].sum().backward(retain_graph=True)
+        call(batches[1])
+        result[1].sum().backward()
+
+    assert same(program) == 1
+
+
+def test_a_parameter_that_moves_is_read_where_it_is(same):
+    def program(call, batches, own):
+        first = call(batches[0]).detach()
+        own[0].data = own[0].data * torch.arange(4, device=first.device)[:, None]
+        return first, call(batches[0])
+
+    assert same(program) == 1
+
+
+def test_under_checkpointing_nothing_is_replayed(same):
+    def program(call, batches, _):
+        checkpoint(lambda x: call(call(x)), batches[0], use_reentrant=False)[0].sum().backward()
+
+    assert same(program) == 0
+
+
+def test_a_function_that_cannot_be_captured_runs_as_it_is(same, monkeypatch):
+    monkeypatch.setattr(cuda_graph.Recorder, "record", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match="without replaying it: ZeroDivisionError"):
+        assert same(lambda call, batches, _: [call(x) for x in batches]) == 0

@@ -232,6 +232,8 @@ return (F.mse_loss(x, y), F.huber_loss(x, y), F.smooth_l1_loss(x, y, beta=0.3), 
         ("self.calls += 1\nreturn x * self.calls", "self.calls = 0", "changes its own attributes"),
         ("x * __import__('random').random()", "", "draws random numbers outside torch"),
         ("self.conv(x).relu()", f"{CONV}; self.conv.register_forward_hook(lambda *_: None)", "has hooks"),
+        ("with torch.autocast('cpu'):\n    return (x @ x).exp()", "", "switches autocast on"),
+        ("x.exp().max(1)", "", "returns an object of another class than tuple, list and dict"),
     ],
 )
 def test_what_no_graph_can_hold_is_left_whole(tmp_path, forward, layer, reason):

@@ -136,7 +136,7 @@ def _attribute(traced: Traced, node: Node, program: Program) -> str:
         return attribute_path(node.target)
     tensor = attrgetter(node.target)(traced.module)
     if isinstance(tensor, FakeTensor) or tensor.numel() > _LARGEST_LITERAL:
-        raise Unprintable("it uses a large tensor that it does not hold")
+        raise Unprintable("it uses a tensor that is neither an input nor an attribute of a layer")
     name = program.name("constant")
     values = literal(tensor.tolist(), program)
     program.line(f"{name} = torch.tensor({values}, dtype={tensor.dtype}, device={program.example}.device)")

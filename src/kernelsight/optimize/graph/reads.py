@@ -3,8 +3,6 @@
 import pickle
 import random
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -38,22 +36,30 @@ class Reads:
         names -= {name for name in names - vars(layer).keys() if hasattr(getattr(type(layer), name, 0), "__get__")}
         return {name: getattr(layer, name, None) for name in sorted(names)}
 
-    @contextmanager
-    def watching(self, model: nn.Module, inputs: tuple[Any, ...]) -> Iterator[None]:
+    def watch(self, model: nn.Module, inputs: tuple[Any, ...]) -> Any:
         def read(layer: nn.Module, name: str) -> Any:
             self.attributes[id(layer)].add(name)
             return object.__getattribute__(layer, name)
 
         self.model, self.inputs = model, inputs
         layers, state, chance = list(model.modules()), _state(model), _chance()
-        with patch.object(nn.Module, "__getattribute__", read), self.sizes.watching():
-            yield
-        if any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers):
-            self.obstacle = "it has hooks"
-        elif _state(model) != state:
-            self.obstacle = "it changes its own attributes"
-        elif _chance() != chance:
-            self.obstacle = "it draws random numbers outside torch"
+        with (
+            _calls_of(torch.autocast, "__init__") as casts,
+            _calls_of(torch.enable_grad, "__enter__") as differentiates,
+            patch.object(nn.Module, "__getattribute__", read),
+            self.sizes.watching(),
+        ):
+            result = model(*inputs)
+        obstacles = {
+            "it works out gradients itself": differentiates.called,
+            "it switches autocast on": any(call.kwargs.get("enabled", True) for call in casts.call_args_list),
+            "it has hooks": any(layer._forward_hooks or layer._forward_pre_hooks for layer in layers),
+            "it changes its own attributes": _state(model) != state,
+            "it draws random numbers outside torch": _chance() != chance,
+            "it returns an object of another class than tuple, list and dict": not _is_plain(result),
+        }
+        self.obstacle = next((reason for reason, holds in obstacles.items() if holds), "")
+        return result
 
 
 def reads_of(traced: Traced) -> Reads:
@@ -64,10 +70,20 @@ def reads_of(traced: Traced) -> Reads:
 @lru_cache(maxsize=8)
 def _reads(problem: Problem, dtype: torch.dtype | None, evaluating: bool) -> Reads:
     reads = Reads()
-    names = {node.name for node in trace_watched(problem, dtype, evaluating, reads.watching).nodes}
+    names = {node.name for node in trace_watched(problem, dtype, evaluating, reads.watch).nodes}
     for name, origins in reads.sizes.followed.items():
         reads.sizes.fixed |= not name or not names.issuperset(origin for origin, _ in origins.values())
     return reads
+
+
+def _calls_of(owner: type, method: str) -> Any:
+    return patch.object(owner, method, autospec=True, side_effect=getattr(owner, method))
+
+
+def _is_plain(result: Any) -> bool:
+    if type(result) in (tuple, list, dict):
+        return all(map(_is_plain, result.values() if isinstance(result, dict) else result))
+    return result is None or isinstance(result, torch.Tensor | int | float | str)
 
 
 def _state(model: nn.Module) -> list[dict[str, object]]:

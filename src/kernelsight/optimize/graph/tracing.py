@@ -26,8 +26,8 @@ aten = torch.ops.aten
 _READS_VALUES = (fake_tensor.DataDependentOutputException, fake_tensor.DynamicOutputShapeException)
 WRITTEN_CONSTANT = "_written_constant"
 
-Watch = Callable[[torch.nn.Module, tuple[Any, ...]], AbstractContextManager[object]]
-"""Takes the model and its inputs, and lasts for the forward pass."""
+Watch = Callable[[torch.nn.Module, tuple[Any, ...]], Any]
+"""Calls the model on its inputs."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,8 +86,7 @@ def trace(problem: Problem, dtype: torch.dtype | None = None) -> Traced:
 
 def trace_watched(problem: Problem, dtype: torch.dtype | None, evaluating: bool, watch: Watch | None = None) -> Traced:
     def forward(*given: Any) -> Any:
-        with watch(model, given) if watch else nullcontext():
-            return model(*given)
+        return watch(model, given) if watch else model(*given)
 
     with (
         _as_input_error(problem),

@@ -100,10 +100,12 @@ class Guard:
         return None if self.ties and any(found[i] is not found[j] for i, j in self.ties) else tensors
 
     def needs_torch(self, tensors):
-        """For gradients, or for autocast."""
+        """For gradients, autocast, or a transform such as vmap."""
         if torch.is_grad_enabled() and (self.free == "nothing" or any([x.requires_grad for x in tensors])):
             return True
-        return torch._C._is_any_autocast_enabled() or torch.autograd.forward_ad._current_level >= 0
+        if torch._C._is_any_autocast_enabled() or torch._C._are_functorch_transforms_active():
+            return True
+        return torch.autograd.forward_ad._current_level >= 0
 
     def route_for(self, key):
         route = "traced"

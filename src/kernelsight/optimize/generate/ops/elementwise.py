@@ -24,6 +24,8 @@ def claim(node: Node, program: Program) -> bool:
         return True
     if not (is_pointwise(node) or name in (*RESHAPES, "permute", "transpose")):
         return False
+    if name == "view" and "dtype" in arguments(node):
+        return False
     source = node.args[0]
     if not (is_float(node) and node.meta["val"].dtype == source.meta["val"].dtype and program.is_lazy(source)):
         return False

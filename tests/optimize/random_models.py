@@ -37,9 +37,9 @@ def get_init_inputs():
 POINTWISE = """F.relu(y); F.gelu(y); F.silu(y); F.mish(y); F.elu(y); F.softplus(y); F.logsigmoid(y); F.hardswish(y)
 F.leaky_relu(y, 0.2); F.hardtanh(y); F.softshrink(y); F.selu(y); F.hardsigmoid(y); F.gelu(y, approximate="tanh")
 y.tanh(); y.sigmoid(); y.abs().log1p(); y.clamp(max=2).expm1(); y.clamp(min={n}); y * y; {n} - y; (y * y + 1).rsqrt()
-y * scalar; y + scalar; y * self.factor; y / self.step**0.5; self.act(y); y * GAIN; torch.max(y, -y); y.clone()
 y + other; y * other; y - x; torch.min(y, other); y * (other > 0); torch.where(other > 0, y, {n}); y.add_(1)
-F.dropout(y, 0.5, self.training); y.float(); y * torch.tensor(1.5)"""
+F.dropout(y, 0.5, self.training); y.float(); y * torch.tensor(1.5); torch.max(y, -y); y.clone()"""
+SETTINGS = "y * scalar; y + scalar; y * self.factor; y / self.step**0.5; self.act(y); y * GAIN"
 ALONG = """y.sum({a}); y.mean({a}, keepdim=True); y.amax({a}); y.amin(({a}, {b})); y.max({a}, keepdim=True)[0]
 y.min({a})[0]; y.logsumexp({a}); y.softmax({a}); y.log_softmax({a}); y.norm(dim={a}); y - y.amax({a}, True); y.max()
 y.cumsum({a}); y.tanh().cumprod({a}); y.flip({a}).cumsum({a}).flip({a}); y.flip({b}).cumsum({a}); y.mean(({a}, {b}))
@@ -62,7 +62,7 @@ nn.RMSNorm({l}, 0.1); nn.Conv1d({c}, 4, 3, step, 1); nn.Conv2d({c}, {c}, 3, padd
 nn.ConvTranspose2d({c}, 3, 2, 2); nn.BatchNorm1d({c}); nn.BatchNorm2d({c}, momentum=factor); nn.GroupNorm(2, {c})
 nn.BatchNorm2d({c}).eval(); nn.GroupNorm(step, {c}, 0.1); nn.InstanceNorm2d({c}, affine=True); nn.Dropout(0.25)
 nn.InstanceNorm1d({c}, track_running_stats=True); nn.LeakyReLU(factor); nn.MaxPool1d(2, step); nn.Softmax(step)"""
-KINDS = [POINTWISE, POINTWISE, POINTWISE, ALONG, ALONG, SHAPING, SHAPING, PRODUCTS, LOSSES, LAYERS, LAYERS, LAYERS]
+KINDS = [*[POINTWISE, LAYERS] * 3, *[SETTINGS, ALONG, SHAPING, PRODUCTS] * 2, LOSSES]
 
 
 def problem_text(draw):

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from kernelsight.optimize.judge import Timing, Verdict
+from kernelsight.optimize.search.own_code import measured_by_text
 from kernelsight.optimize.trials.measuring import measurement_of
 from scripted import run
 
@@ -44,7 +45,7 @@ def test_it_leaves_a_file_that_stands_alone(device):
     result, source = json.loads(out), Path("gate_triton.py").read_text()
     assert (code, result["correct"], result["speedup"] is None) == (0, True, device == "cpu")
     assert source == Path("trials/gate", f"{result['best_trial']}.py").read_text()
-    assert "@triton.jit" in source
+    assert "@triton.jit" in source and result["has_kernels"] and result["kernelbench_allclose"]
     assert "import kernelsight" not in source and "from kernelsight" not in source
     assert run("optimize", "gate.py", "--device", device)[0] == 2
 
@@ -56,6 +57,17 @@ def test_on_a_cpu_a_kernel_goes_before_a_bare_library_call():
     )
     assert run("optimize", "gate.py", "--device", "cpu", "--dtype", "bf16", "--max-trials", 1)[0] == 0
     assert "tl.dot" in Path("gate_triton.py").read_text()
+
+
+def test_a_file_with_no_kernel_says_so_even_where_the_judge_cannot_run_it(monkeypatch):
+    Path("gate.py").write_text(PROBLEM.replace("torch.sigmoid(x * self.gain) + x", "x.sort()[0]"))
+    monkeypatch.setattr("kernelsight.optimize.search.run._errors", lambda *_: ())
+    monkeypatch.setattr("kernelsight.optimize.search.run.judge", lambda *_, **__: Verdict("cpu", 0, not_checked=["."]))
+    result = json.loads(run("optimize", "gate.py", "--device", "cpu", "--json")[1])
+    assert (result["correct"], result["has_kernels"]) == (True, False)
+    assert "launches no kernel" in result["message"] and "no generated kernel" in result["trials"][0]["strategy"]
+    Path("other.py").write_text(Path("gate_triton.py").read_text().replace("[0]", "[1]"))
+    assert measured_by_text(Path("gate.py"), Path("other.py"), None) is None
 
 
 def test_a_wrong_proposal_leaves_no_file():

@@ -11,6 +11,7 @@ from kernelsight.core.text import plain
 from kernelsight.core.units import counted, duration
 from kernelsight.optimize.proposers.builtin import NO_KERNEL
 from kernelsight.optimize.search.loop import Extras, Winners
+from kernelsight.optimize.search.own_code import BY_TEXT
 from kernelsight.optimize.trials.state import Measurement, TreeState
 from kernelsight.optimize.trials.terminal import print_findings, print_tree
 from kernelsight.optimize.trials.tree import TrialTree
@@ -113,7 +114,10 @@ class SearchOutcome:
             ]
         if best is None:
             return [f"No correct candidate in {counted(len(self.state.trials), 'trial')}. Nothing was written."]
-        if self.device == "cpu":
+        measurement = self.state.trials[best].measurement
+        if measurement and BY_TEXT in measurement.not_checked:
+            lines = [f"{best} is correct only in being the problem's own code: a CPU could not check it in full."]
+        elif self.device == "cpu":
             doubt = ", so it may be slower than the baseline" if self.has_kernels else ""
             lines = [f"{best} is correct on the CPU. Nothing was timed{doubt}."]
         elif self.beats_baseline:
@@ -122,6 +126,8 @@ class SearchOutcome:
             lines = [f"Nothing beat the baseline, so keep it. The closest, {best}, runs at {self._speed(best)}."]
         if not self.has_kernels:
             lines.append("It launches no kernel of its own: PyTorch's operators do all the work.")
+        if self.unjudged:
+            lines.append(f"{', '.join(self.unjudged)} could not be judged here. The next search judges them first.")
         lines += self._on_allclose(best)
         if rewrites := self.state.trials[best].rewrites:
             lines += ["It rests on algebraic rewrites:", *(f"  {rewrite}" for rewrite in rewrites)]

@@ -23,6 +23,7 @@ from kernelsight.optimize.proposers.interface import Proposal, Proposer
 from kernelsight.optimize.rewrites import rewritten
 from kernelsight.optimize.search.loop import Extras, FileCheck, Search, Track
 from kernelsight.optimize.search.outcome import SearchOutcome
+from kernelsight.optimize.search.own_code import measured_by_text
 from kernelsight.optimize.trials.measuring import Judge, check_destination, copy_out, measurement_of
 from kernelsight.optimize.trials.state import Measurement
 from kernelsight.optimize.trials.tree import TrialTree
@@ -155,7 +156,9 @@ def _judge(settings: Settings, extras: dict[str, Extras], say: Callable[[str], N
         failed = extras.get(candidate.name, Extras()).kernelbench_allclose is False
         tf32_us = verdict.timing.tf32_us if verdict.timing else None
         extras[candidate.name] = Extras(not failed and verdict.kernelbench_allclose, tf32_us)
-        return measurement_of(verdict, settings.dtype)
+        unproven = verdict.correct is None and settings.device == "cpu"
+        by_text = measured_by_text(baseline, candidate, settings.dtype) if unproven else None
+        return by_text or measurement_of(verdict, settings.dtype)
 
     return measured
 

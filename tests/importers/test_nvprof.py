@@ -105,6 +105,11 @@ def test_a_summary_gives_each_kernels_totals_once(tmp_path, text):
     assert capture.manifest.warnings == ([] if text is SUMMARY_CSV else [ROUNDED])
 
 
+def test_a_section_is_known_in_any_column(tmp_path):
+    moved = SUMMARY_CSV.replace("======== NVTX", ",,,,,,,======== NVTX")
+    assert load(tmp_path, moved).table("totals")["launches"].to_pylist() == [3, 4]
+
+
 @pytest.mark.parametrize("text", [TRACE_TEXT, TRACE_CSV], ids=["text", "csv"])
 def test_a_trace_gives_a_timeline_whose_streams_stay_in_order(tmp_path, text):
     capture = load(tmp_path, text + SUMMARY_TEXT)

@@ -15,7 +15,7 @@ MAX_OTHER_BYTES = 256 << 20
 MAX_NAME_LENGTH = 1 << 20
 
 _PROCESSING = re.compile(r'"?(?:Processing \[(.{1,4096}?)\] with \[|Running \[[^\]]{1,4096}?\.py ([^\]]{1,4096})\])')
-_SECTION = re.compile(r'"?==([\d=]{1,9}== (?:[\w ]{1,40} result|API calls|Dependency Analysis))[: ]')
+_SECTION = re.compile(r'[",;\t]*==([\d=]{1,9}== (?:[\w ]{1,40} result|API calls|Dependency Analysis))[: ]')
 """With which nvprof announces a process's table."""
 _LOG = re.compile(
     r'"?(?:==\w+==|={8} |# |```|(?:SKIPPED|NOTICE|WARNING|ERROR|PROCESSED)\b|(?:Generating|Exporting|Using) )'

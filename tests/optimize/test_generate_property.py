@@ -63,7 +63,7 @@ def test_a_generated_file_gives_the_models_answer(tmp_path, seed):
             continue
         try:
             expected, state = call.run(problem.model_class, variables)
-        except (RuntimeError, ValueError, IndexError, ZeroDivisionError, TypeError):
+        except Exception:  # The model itself refuses this call.
             continue
         try:
             exact, _ = call.run(problem.model_class, variables, state, torch.float64)

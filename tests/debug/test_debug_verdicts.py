@@ -277,3 +277,28 @@ def test_gradients_on_a_gpu(tmp_path):
     assert diagnose(written(tmp_path, SQUARE, on_device), device="cuda").ok
     result = diagnose(written(tmp_path, SQUARE, on_device, ("dy, 2.0", "dy, 1.0")), device="cuda")
     assert (result.ok, result.subject) == (False, "gradients")
+
+
+WIDE_ROWS = """
+SIZES = {"rows": 2**13, "columns": 2**12}
+@triton.jit
+def double(x, out, n, B: tl.constexpr):
+    at = tl.program_id(0) * B + tl.arange(0, B)
+    tl.store(out + at, 2 * tl.load(x + at, at < n), at < n)
+def make_inputs(rows, columns):
+    return (torch.randn(rows, columns),)
+def run(x):
+    if x.shape[1] < 128:
+        raise ValueError("Rows are too short.")
+    out = torch.empty(x.shape)
+    double[(triton.cdiv(x.numel(), 2**15),)](x.contiguous(), out, x.numel(), 2**15)
+    return out
+def reference(x):
+    return 2 * x
+"""
+
+
+def test_sizes_that_were_shrunk_to_lengthen_another_may_be_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(Examination, "_probed", lambda *_: None)
+    result = diagnose(written(tmp_path, WIDE_ROWS))
+    assert result.ok and "raised" in [trial["outcome"] for trial in result.trials]

@@ -175,6 +175,14 @@ class Examination:
             change = f"{name} at its real length" if length == size else f"a longer {name}"
             reached.append(base.vary(change, sizes=small | {name: length}, dirty=True, batched=batched))
             outcome = reached[-1][1]
+            if (
+                outcome.status == "raised"
+                and len(reached) == 1
+                and reached[0][0].sizes != base.trial.sizes | {name: length}
+            ):
+                # It may be the other sizes that are refused, and those are of our choosing.
+                small, reached = base.trial.sizes, []
+                continue
             if length == size or outcome.status not in ("right", "wrong"):
                 return reached
             # A fault is best described at the real length.

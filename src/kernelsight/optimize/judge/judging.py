@@ -87,6 +87,7 @@ class _BenchJob:
     settings: Settings
     progress: Progress
     deadline: float
+    drops_out: bool = False
 
     def verdict(self, seed: int, *, audit: bool = False) -> Verdict:
         """On a CPU: the problem if it is quick, or else scaled down, or else the problem with a longer limit."""
@@ -103,7 +104,10 @@ class _BenchJob:
             verdict, faults = self._checked(problem, seed, limit_s, audit)
             if not faults or not self._is_size_refusal(verdict, faults[0]):
                 verdict.scaled_down = sizes
-                return self._concluded(verdict, faults or self._at_real_sizes(verdict, sizes, options))
+                faults = faults or self._at_real_sizes(verdict, sizes, options)
+                # A file that gives sizes it was not written for to PyTorch has refused them too.
+                if not faults or not faults[0].has_other_kernels:
+                    return self._concluded(verdict, faults)
             reason = f"A scaled-down problem did not suit it. {faults[0].message}"
             if faults[0].id == "too-slow":
                 break
@@ -124,12 +128,13 @@ class _BenchJob:
             if faults and faults[0].id not in UNPROVEN:
                 return faults
             gaps += faults
-            if OUT_OF_TIME in gaps:
+            if OUT_OF_TIME in gaps or any(gap.has_other_kernels for gap in gaps):
                 break
         return tuple(gaps)
 
     def _addresses(self, verdict: Verdict) -> tuple[Fault, ...]:
-        arguments = self.baseline, self.candidate, self.settings.dtype, verdict.kernels, _has_backward(verdict)
+        files = self.baseline, self.candidate
+        arguments = *files, self.settings.dtype, verdict.kernels, _has_backward(verdict), self.drops_out
         try:
             faults = self._in_worker("real_sizes:address_faults", *arguments, limit_s=self.settings.limit_s)
         except (KernelSightError, WorkerFailure) as failure:
@@ -201,6 +206,7 @@ class _BenchJob:
                 if size > LARGE:
                     return verdict, (Fault("too-slow", f"The problem's {size:,} elements are too many for a CPU."),)
                 session.load_candidate()
+                self.drops_out = session.traits.drops_out
                 CheckSuite(session, verdict, self.progress, audit=audit).run(limit_s if size > SMALL else 0)
             except CheckFailure as stop:
                 return verdict, stop.faults

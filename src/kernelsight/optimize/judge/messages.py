@@ -79,6 +79,8 @@ class Fault:
     id: str
     message: str
     line: int | None = None
+    has_other_kernels: bool = False
+    """At the real sizes it launches kernels that the scaled-down ones did not."""
 
     def finding(self, file: Path) -> Finding:
         return Finding(self.id, self.message, remedy_for("bench", self.id), file=str(file), line=self.line)

@@ -28,7 +28,7 @@ _AT = "At the real sizes"
 
 
 def address_faults(
-    baseline: Path, candidate: Path, dtype: str | None, kernels: list[str], backward: bool
+    baseline: Path, candidate: Path, dtype: str | None, kernels: list[str], backward: bool, evaluating: bool = False
 ) -> list[Fault]:
     """With each autotune configuration. `kernels` are those whose values were checked at smaller sizes."""
     file, gaps = str(source_file(candidate)), []
@@ -38,7 +38,7 @@ def address_faults(
         while configuration < configurations:
             tracker = AddressTracker()
             try:
-                results = _run(baseline, candidate, dtype, backward, tracker, configuration)
+                results = _run(baseline, candidate, dtype, backward, tracker, configuration, evaluating)
             except Exception as error:
                 fault = _fault(candidate, error)
                 if fault.id != "cannot-run":
@@ -56,16 +56,26 @@ def address_faults(
             for gap in tracker.gaps[:1]:
                 gaps.append(Fault("cannot-run", f"{_AT}, {gap}.", gap.line if gap.file == file else None))
             if unseen := [name for name in tracker.kernels if name not in kernels]:
-                gaps.append(Fault("cannot-run", f"{_AT} it launches {', '.join(unseen)}, which no smaller size ran."))
+                message = f"{_AT} it launches {', '.join(unseen)}, which no smaller size ran."
+                gaps.append(Fault("cannot-run", message, has_other_kernels=True))
             configuration, configurations = configuration + 1, max(configurations, tracker.configurations)
     return gaps[:1]
 
 
 def _run(
-    baseline: Path, candidate: Path, dtype: str | None, backward: bool, tracker: AddressTracker, configuration: int
+    baseline: Path,
+    candidate: Path,
+    dtype: str | None,
+    backward: bool,
+    tracker: AddressTracker,
+    configuration: int,
+    evaluating: bool,
 ) -> models.Outputs:
     problem = load_problem(baseline, EITHER_MODEL)
     model = candidate_class(load_module(candidate))(*problem.get_init_inputs()).to("meta", torch_dtype(dtype))
+    # Its values were compared in that mode.
+    if evaluating:
+        model.eval()
     inputs: Any = placed(problem.get_inputs(), torch.device("meta"), dtype)
     with tracker.tracking(configuration):
         outputs = models.outputs_of(model(*inputs))

@@ -69,9 +69,9 @@ def generated_files(region: Region) -> list[Path]:
     with tracing(None), torch.autocast(value(first).device.type, enabled=False):
         traced = trace(load_problem(written(region, cache_folder())))
         allowed = [one for one in strategies(traced) if not (is_exact and (one.fuse_gemm or one.fuse_attention))]
-        sources = [generate(traced, strategy).source for strategy in allowed[:MAX_STRATEGIES]]
+        files = [generate(traced, strategy) for strategy in allowed[:MAX_STRATEGIES]]
     paths = []
-    for at, source in enumerate(source for source in sources if "@triton.jit" in source):
+    for at, source in enumerate(one.source for one in files if one.has_kernels):
         paths.append(cache_folder() / f"{region.name}_{at}{CANDIDATE_SUFFIX}")
         with replacing(paths[-1], overwrite=True) as file:
             file.write(source.encode())

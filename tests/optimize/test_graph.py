@@ -104,3 +104,15 @@ def test_a_layer_that_is_cast_when_it_is_built(tmp_path):
         "def get_inputs():\n    return [torch.rand(2, 4).half()]\n"
     )
     assert {tensor.dtype for node in trace(load_problem(path)).nodes for tensor in tensors(node)} == {torch.float16}
+
+
+def test_a_variable_that_the_model_reads_keeps_its_size(tmp_path):
+    (tmp_path / "problem.py").write_text("""import torch
+rows, width = 4096, 96
+scale = width**0.5
+class Model(torch.nn.Module):
+    def forward(self, x, rows=None): return x / scale if rows is None else x
+def get_inputs(): return [torch.rand(rows, width)]
+""")
+    sizes = small_sizes(load_problem(tmp_path / "problem.py"), keep_settings=True)
+    assert sizes.get(96, 96) == 96 and sizes[4096] < 200

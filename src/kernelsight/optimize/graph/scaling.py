@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from importlib.util import decode_source
 from pathlib import Path
+from symtable import symtable
 from types import ModuleType
 
 import torch
@@ -54,7 +55,8 @@ def small_sizes(
     """What to put for each size: odd and unlike the others where it can be, to show partial tiles and swapped axes.
 
     Each size that changes is rounded up to a multiple of `multiple`. With `powers`, a power of two stays one.
-    `keep_settings` leaves out such numbers as a count of groups or a divisor, which a candidate may have built in.
+    `keep_settings` leaves out such numbers as a count of groups, a divisor or a variable that the model reads,
+    which a candidate may have built in.
     `keep_heads` allows no change to the size of an attention head, and `keep` is one more size that stays.
     """
     traced = trace(problem)
@@ -67,7 +69,7 @@ def small_sizes(
     rank = max((tensor.dim() for tensor in _all_tensors(traced)), default=1)
     aim = max(int(elements ** (1 / max(rank, 2))), 5) | 1
     tree = ast.parse(read_source(problem.path))
-    kept = (_settings(traced) if keep_settings else set()) | ({keep} if keep else set())
+    kept = (_settings(traced) | _read_by_methods(tree) if keep_settings else set()) | ({keep} if keep else set())
     sizes = dict(sorted(((size, size) for size in _values(written_sizes(tree)) - kept), reverse=True))
     fixed = {value for value in _values(list(ast.walk(tree))) if 1 < value < 16 or value in kept}
 
@@ -167,6 +169,32 @@ def _settings(traced: Traced) -> set[int]:
     axes = {size for tensor in _all_tensors(traced) for size in tensor.shape}
     groups = {node.args[1] for node in traced.nodes if node.target is aten.group_norm.default}
     return {value for value in taken - axes | groups if value > 1}
+
+
+def _read_by_methods(tree: ast.Module) -> set[int]:
+    """The integers behind the file's variables that a class reads. A candidate has its own copy of those."""
+    scopes = [scope for scope in symtable(ast.unparse(tree), "", "exec").get_children() if scope.get_type() == "class"]
+    names: set[str] = set()
+    for scope in scopes:
+        scopes += scope.get_children()
+        names |= {symbol.get_name() for symbol in scope.get_symbols() if symbol.is_global()}
+    values: set[int] = set()
+    for statement in reversed(tree.body):
+        if not isinstance(statement, ast.Assign):
+            continue
+        for target in statement.targets:
+            pairs = [(target, statement.value)]
+            if isinstance(target, ast.Tuple) and isinstance(statement.value, ast.Tuple):
+                pairs = list(zip(target.elts, statement.value.elts, strict=False))
+            for assigned, expression in pairs:
+                if _names(assigned) & names:
+                    names |= _names(expression)
+                    values |= _values(list(ast.walk(expression)))
+    return values
+
+
+def _names(node: ast.AST) -> set[str]:
+    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
 
 
 def _head_sizes(traced: Traced) -> list[int]:

@@ -29,7 +29,7 @@ def hyphenated_strings(package):
         ),
         ("validate", "validate", "", ""),
         ("vtune", "vtune", "", "computing-task gpu-offload utf-8"),
-        ("optimize", "search", "duplicate", "step-back"),
+        ("optimize", "search", "duplicate", "step-back no-kernel never-launched"),
     ],
 )
 def test_the_code_and_the_catalogue_agree(command, package, one_word_ids, not_ids):

@@ -1,5 +1,10 @@
+import json
 import random
+import re
+import struct
 import tracemalloc
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,8 +14,10 @@ from kernelsight.core.chips import Device
 from kernelsight.core.errors import InputError
 from kernelsight.core.taxonomy import L1
 from kernelsight.phases.model import Model
+from kernelsight.record import lock
 from kernelsight.record.spool import LAYOUTS
 from kernelsight.watch import gpu as watched
+from kernelsight.watch import prometheus
 from kernelsight.watch.json_lines import JsonLines
 from kernelsight.watch.prometheus import parse_address
 from kernelsight.watch.sample_stats import BurstSums, WindowStats
@@ -127,3 +134,36 @@ def test_lines_are_not_added_to_those_of_a_newer_version(tmp_path):
     (path := tmp_path / "log").write_text('{"version": 2}\n')
     with pytest.raises(InputError, match="upgrade KernelSight"):
         JsonLines(str(path))
+
+
+STREAMING, MULTIPLYING = IDLE | {"sm_active": 90, "dram_read": 70, "alu": 20}, IDLE | {"sm_active": 90, "tensor": 80}
+
+
+@pytest.mark.parametrize(
+    ("runs", "bound"),
+    [
+        ([(999, IDLE), (1, STREAMING)], "idle"),
+        ([(60, IDLE), (40, MULTIPLYING)], "host"),
+        ([(40, IDLE), (35, STREAMING), (25, MULTIPLYING)], "memory"),
+        ([(40, IDLE), (25, STREAMING), (35, MULTIPLYING)], "compute"),
+        ([(100, {"sm_active": 90})], None),
+    ],
+)
+def test_the_verdict(runs, bound):
+    assert WindowStats.of([BurstSums.of(burst(*runs), None)]).bound == bound
+
+
+def test_the_dashboard_asks_only_for_metrics_and_labels_that_are_served():
+    dashboard = json.loads((Path(__file__).parents[2] / "examples" / "grafana.json").read_text())
+    queries = " ".join(target["expr"] for panel in dashboard["panels"] for target in panel["targets"])
+    asked = re.findall(r"kernelsight_(\w+)\{(.*?)\}", queries)
+    assert len(asked) == len(dashboard["panels"])
+    for name, labels in asked:
+        assert set(re.findall(r"(\w+)=", labels)) <= {"instance", prometheus._METRICS[name][1]}
+
+
+@pytest.mark.parametrize(("user", "may"), [(0, True), (1000, True), (1001, False)])
+def test_only_the_same_user_or_root_may_ask_for_the_counters(monkeypatch, user, may):
+    monkeypatch.setattr(lock.os, "geteuid", lambda: 1000)
+    request = SimpleNamespace(getsockopt=lambda *_: struct.pack("iII", 77, user, 5))
+    assert lock.asker(request) == (77 if may else None)

@@ -35,7 +35,8 @@ def test_the_figures_are_the_captures(here):
     last = json.loads((here.folder / "log").read_text().splitlines()[-1])
     stored = json.loads((Path(__file__).parent / "lines-1.jsonl").read_text())
     assert last["version"] == stored["version"]
-    assert last["gpus"] == stored["gpus"] == [gpu]
+    assert last["gpus"] == [gpu] and counters.pop("bound") == "host"
+    assert stored["gpus"] == [gpu]
 
 
 def test_the_shipped_model_names_the_phases_of_a_real_job(here):

@@ -15,6 +15,7 @@ from kernelsight.analysis.replay.graph import Graph
 from kernelsight.analysis.replay.replay import HOST_COPIES
 from kernelsight.capture.rows import Array, Rows, look_up
 from kernelsight.capture.schema import TransferKind
+from kernelsight.core.channels import COMPUTE_PIPES
 
 Bound = Literal["host", "input", "memory", "compute", "communication"]
 BOUNDS: tuple[Bound, ...] = ("host", "input", "memory", "compute", "communication")
@@ -157,7 +158,7 @@ def _kinds(evidence: Evidence) -> list[str]:
         elif costs.floor_ns[number] > 0:
             kinds.append("compute" if costs.compute_bound[number] else "memory")
         elif (measured := evidence.usage.utilisation([number])) and measured.dram is not None:
-            busiest = max(measured.channels.get(pipe, 0) for pipe in ("tensor", "fma", "alu", "xu"))
+            busiest = max(measured.channels.get(pipe, 0) for pipe in COMPUTE_PIPES)
             kinds.append("compute" if busiest > measured.dram else "memory")
         else:
             kinds.append({"unknown": "unknown"}.get(phase, "memory" if _reads_weights(evidence, number) else "compute"))

@@ -45,6 +45,7 @@ CHANNELS: tuple[Channel, ...] = (
 )
 
 CHANNEL_NAMES: tuple[str, ...] = tuple(channel.name for channel in CHANNELS)
+COMPUTE_PIPES = ("tensor", "fma", "alu", "xu")
 
 
 def channels_among(metrics: Mapping[str, float]) -> dict[str, float]:

@@ -1,12 +1,13 @@
 """A GPU has room for one sampler. Whoever holds this lock is it, and a holder that listens gives way when asked."""
 
+import os
 import socket
 import struct
 from contextlib import suppress
 from uuid import UUID
 
 HANDOVER_PATIENCE_S = 10
-_CREDENTIALS = struct.Struct("3i")
+_CREDENTIALS = struct.Struct("iII")
 
 
 def take(gpu: UUID) -> socket.socket | None:
@@ -31,9 +32,10 @@ def claim(gpu: UUID) -> socket.socket | None:
     return take(gpu)
 
 
-def asker(request: socket.socket) -> int:
-    """Its pid, or 0 if it is in another container."""
-    return int(_CREDENTIALS.unpack(request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))[0])
+def asker(request: socket.socket) -> int | None:
+    """Its pid, or 0 if it is in another container. None if it may not ask: it is neither this user nor root."""
+    pid, user, _ = _CREDENTIALS.unpack(request.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+    return int(pid) if user in (0, os.geteuid()) else None
 
 
 def _name(gpu: UUID) -> str:

@@ -60,9 +60,8 @@ class GpuCounters:
         if not self._worker:
             if time.monotonic() >= self._retry_at and not (self._deep_run and _is_deep_run(self._deep_run)):
                 self._acquire()
-        elif request := self._request():
-            with request:
-                self._lend(lock.asker(request))
+        elif self._is_lent():
+            return
         elif self._worker.poll():
             self._receive(self._worker)
         elif time.monotonic() > self._answer_by:
@@ -89,12 +88,17 @@ class GpuCounters:
         self._answer_by = time.monotonic() + ANSWER_LIMIT_S
         self._ask("open", self._uuid, self._sampling)
 
-    def _request(self) -> socket.socket | None:
+    def _is_lent(self) -> bool:
+        """Answers one request. Its end tells the asker to try the lock."""
         assert self._lock
         try:
-            return self._lock.accept()[0]
+            request = self._lock.accept()[0]
         except BlockingIOError:
-            return None
+            return False
+        with request:
+            if (sampler := lock.asker(request)) is not None:
+                self._lend(sampler)
+        return sampler is not None
 
     def _lend(self, sampler: int) -> None:
         self._lent_to = _parent(sampler)

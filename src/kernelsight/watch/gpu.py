@@ -53,6 +53,7 @@ class Reading:
         return {
             "bursts": figures.bursts,
             "sampled_ns": figures.sampled_ns,
+            "bound": figures.bound,
             "idle": round(figures.idle, 4),
             "phases": {phase: round(figures.shares[phase], 4) for phase in phases} if self.has_model else None,
             "margins": {state: round(margin, 4) for state, margin in figures.margins.items()},

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from kernelsight.core.errors import InputError, MachineError
 from kernelsight.watch.gpu import Reading
 from kernelsight.watch.nvml import THROTTLES
+from kernelsight.watch.sample_stats import BOUNDS
 
 LOOPBACK = "127.0.0.1"
 
@@ -17,6 +18,7 @@ LOOPBACK = "127.0.0.1"
 _METRICS = {
     "counters_up": ("Whether the window has samples of the hardware counters.", None),
     "counters_denied": ("Present while counters cannot be had.", "cause"),
+    "bound": ("1 for what bounds the GPU in the window, and 0 for the others.", "bound"),
     "time_ratio": ("Share of sampled time in the window: a phase, or busy without a model, and idle.", "phase"),
     "peak_ratio": ("Share of the chip's peak in the window, idle time included.", "channel"),
     "busy_peak_ratio": ("Share of the chip's peak in the window, while busy.", "channel"),
@@ -79,6 +81,7 @@ def _values(reading: Reading) -> dict[str, float | dict[str, float] | None]:
         "lost_bursts_total": reading.lost_bursts,
     }
     if figures := reading.figures:
+        values["bound"] = {name: name == figures.bound for name in BOUNDS} if figures.bound else None
         values["time_ratio"] = {state: figures.shares.get(state, 0) for state in reading.total_ns}
         values["peak_ratio"] = {name: percent / 100 for name, percent in figures.channels.items()}
         values["busy_peak_ratio"] = {name: percent / 100 for name, percent in figures.while_busy.items()}

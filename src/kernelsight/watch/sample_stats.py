@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelsight.analysis.sampled import IDLE_BELOW_PERCENT
-from kernelsight.core.channels import CHANNEL_NAMES
+from kernelsight.core.channels import CHANNEL_NAMES, COMPUTE_PIPES
 from kernelsight.core.rows import TABLE
 from kernelsight.core.taxonomy import L1, UNKNOWN
 from kernelsight.phases.model import Model
@@ -21,6 +21,10 @@ STATES = (*L1, UNKNOWN, BUSY, IDLE)
 """Time that is not idle is `busy` without a model, and has a phase with one."""
 FIGURES = (*CHANNEL_NAMES, "dram")
 FEWEST_FOR_A_MARGIN = 5
+BOUNDS = (IDLE, "host", "memory", "compute")
+"""The last two are those of busy time. A GPU that waits for its host or its input looks the same from here."""
+UNUSED = 0.995
+"""Idle for this share of the time, a GPU has no job to speak of."""
 
 _ROWS = {row.name: row for row in TABLE}
 
@@ -33,6 +37,8 @@ class BurstSums:
     """[STATES, FIGURES]: percent of peak times nanoseconds."""
     measured_ns: NDArray[np.float64]
     """[STATES, FIGURES]: the time in which the figure was there."""
+    bound_ns: NDArray[np.float64]
+    """For each of the BOUNDS of busy time."""
 
     @classmethod
     def of(cls, samples: Samples, model: Model | None) -> "BurstSums":
@@ -46,7 +52,14 @@ class BurstSums:
         columns = [*(samples[name] for name in CHANNEL_NAMES), samples["dram_read"] + samples["dram_write"]]
         values = np.column_stack(columns)
         there = np.isfinite(values)
-        return cls(weights.sum(1), weights @ np.where(there, values, 0), weights @ there)
+        bound_ns = _bounds(samples, busy, columns[-1]) @ weights.sum(0)
+        return cls(weights.sum(1), weights @ np.where(there, values, 0), weights @ there, bound_ns)
+
+
+def _bounds(samples: Samples, busy: NDArray[np.bool_], dram: NDArray[Any]) -> NDArray[np.bool_]:
+    """As `report` judges a kernel by its counters. A sample that lacks them has no bound."""
+    busiest = np.fmax.reduce([samples[pipe] for pipe in COMPUTE_PIPES])
+    return np.array([busy & (busiest <= dram), busy & (busiest > dram)])
 
 
 def model_input(samples: Samples, rows: Sequence[str]) -> NDArray[np.float32]:
@@ -70,6 +83,8 @@ class WindowStats:
     channels: dict[str, float]
     while_busy: dict[str, float]
     by_state: dict[str, dict[str, float]]
+    bound: str | None
+    """One of BOUNDS. None if the GPU is mostly busy, and the counters do not say with what."""
 
     @classmethod
     def of(cls, bursts: Sequence[BurstSums]) -> "WindowStats":
@@ -93,8 +108,17 @@ class WindowStats:
             channels=means(present),
             while_busy=means([index for index in present if STATES[index] != IDLE]),
             by_state={STATES[index]: means([index]) for index in present},
+            bound=_bound(float(shares[STATES.index(IDLE)]), np.sum([one.bound_ns for one in bursts], 0)),
         )
 
     @property
     def idle(self) -> float:
         return self.shares.get(IDLE, 0.0)
+
+
+def _bound(idle: float, bound_ns: NDArray[np.float64]) -> str | None:
+    """As in `report`, memory and compute count together against the host."""
+    if idle > 0.5:
+        return IDLE if idle >= UNUSED else "host"
+    memory, compute = bound_ns
+    return None if not memory + compute else "memory" if memory > compute else "compute"

@@ -17,11 +17,12 @@ _COLOURS = {**COLOURS, BUSY: "green", IDLE: "bright_black"}
 _PIPES = {
     channel.name: channel.title for channel in CHANNELS if channel.name not in ("tensor", "dram_read", "dram_write")
 }
+_VERDICTS = {None: "", IDLE: "unused", "host": "starved by the host"}
 _LABEL = 16
 
 
 def summary(reading: Reading, named: bool = True) -> Text:
-    """One line: `GPU 0 NVIDIA H200: 41% matmul, 22% attention, 18% idle; tensor 35%, DRAM 48%`."""
+    """One line: `GPU 0 NVIDIA H200: 41% matmul, 22% attention, 18% idle; tensor 35%, DRAM 48%; bound by memory`."""
     line = plain(f"GPU {reading.index}" + (f" {reading.name}" if named else "") + ": ")
     line.stylize("bold")
     if figures := reading.figures:
@@ -32,7 +33,8 @@ def summary(reading: Reading, named: bool = True) -> Text:
             for name, title in (("tensor", "tensor"), ("dram", "DRAM"))
             if name in figures.channels
         ]
-        return line + Text(", ").join(shares) + ("; " + ", ".join(ceilings) if ceilings else "")
+        verdict = _VERDICTS.get(figures.bound, f"bound by {figures.bound}")
+        return line + Text(", ").join(shares) + "".join(f"; {part}" for part in (", ".join(ceilings), verdict) if part)
     state = f"no counters ({reading.denial.cause})" if reading.denial else "waiting for samples"
     return line + Text(state, "yellow") + (Text("; ") + _nvml_line(reading.nvml_status) if reading.nvml_status else "")
 

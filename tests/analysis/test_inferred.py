@@ -4,6 +4,7 @@ import hashlib
 import json
 import subprocess
 import sys
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -51,7 +52,6 @@ def labels(result):
 def test_only_a_sampled_kernel_of_one_phase_that_nothing_labels_gets_the_models(model):
     result, none = report(mystery(), model), ("unknown", "none")
     assert labels(result) == {GEMM: ("matmul", "name"), "k1": ("softmax", "model"), "mega": none, "k2": none}
-    assert result["phases"] == {"unknown": 0.8, "matmul": 0.15, "softmax": 0.05}
     assert result["label_sources"] == {"none": 0.8, "name": 0.15, "model": 0.05}
     [kernel] = [kernel for kernel in result["kernels"] if kernel["confidence"]]
     assert (kernel["name"], kernel["inferred_from"], kernel["l2"]) == ("k1", "samples", "softmax_log_softmax")
@@ -200,3 +200,13 @@ def test_the_commands_flags(tmp_path):
     assert json.loads(run("--no-model").stdout)["model"] is None
     refused = run("--model", path, "--html", path, "--force")
     assert refused.returncode == 2 and "would replace the input" in refused.stderr
+
+
+@pytest.mark.parametrize("marks", [[], [("reduction", 450), ("matmul", 550)]], ids=["by the model", "by markers"])
+def test_a_kernel_of_several_phases_counts_by_its_parts(model, marks):
+    result, expected = report(mystery(marks), model), Counter(unknown=0.3, matmul=0.15, softmax=0.05)
+    for phase, us in marks or MEGA:
+        expected[phase] += us / 2000
+    assert result["phases"] == pytest.approx(expected, abs=0.002)
+    assert sum(each["time_ns"] for each in result["phase_totals"]) == result["attributed_ns"]
+    assert sum(each["launches"] for each in result["phase_totals"]) == result["launches"]

@@ -1,8 +1,8 @@
 """What a report says: totals, phases, kernels, steps, idle time and findings."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from kernelsight.analysis.inferred.splits import Split
 from kernelsight.analysis.inferred.votes import Guess
 from kernelsight.analysis.lines import LineCoverage, LineTotal, frame_json
 from kernelsight.analysis.memory import Memory
+from kernelsight.analysis.phase_parts import phase_parts
 from kernelsight.analysis.ranks import RankTime
 from kernelsight.analysis.regions import RegionTotal
 from kernelsight.analysis.rules.ranking import rank, step_with
@@ -204,7 +205,7 @@ def summary_of(evidence: Evidence) -> Summary:
         launches=launches,
         kernel_time_ns=evidence.kernel_time_ns,
         attributed_ns=evidence.attributed_ns,
-        phases=_totals(evidence, lambda group: group.label.l1),
+        phases=_phase_totals(evidence),
         kernels=sorted((_kernel_total(evidence, guesses, *entry) for entry in by_name), key=lambda k: -k.time_ns),
         operators=_totals(evidence, lambda group: group.operator.name if group.operator else None),
         modules=_totals(evidence, lambda group: group.operator.module if group.operator else None),
@@ -268,6 +269,22 @@ def _sums(evidence: Evidence, members: list[int]) -> tuple[int, int, Utilisation
 def _totals(evidence: Evidence, key: Callable[[Group], str | None]) -> list[Total]:
     named = _grouped(evidence, lambda group: key(group) or None)
     return [Total(name, *_sums(evidence, members)) for name, members in named[:MAX_LISTED]]
+
+
+def _phase_totals(evidence: Evidence) -> list[Total]:
+    """A kernel of several phases gives each its part of the time. Its launches and counters go to the largest."""
+    divided, members, times = phase_parts(evidence), defaultdict[str, list[int]](list), Counter[str]()
+    for number, (group, time) in enumerate(zip(evidence.groups, evidence.usage.time.tolist(), strict=True)):
+        parts = divided.get(number, {group.label.l1: 1.0})
+        largest = max(parts, key=parts.__getitem__)
+        others = {phase: round(share * time) for phase, share in parts.items() if phase != largest}
+        members[largest].append(number)
+        times.update({phase: part for phase, part in others.items() if part} | {largest: time - sum(others.values())})
+    totals = {phase: Total(phase, *_sums(evidence, numbers)) for phase, numbers in members.items()}
+    return [
+        replace(totals.get(phase) or Total(phase, 0, 0, None, None), time_ns=time)
+        for phase, time in times.most_common()
+    ]
 
 
 def _kernel_total(evidence: Evidence, guesses: dict[Kernel, Guess], name: str, members: list[int]) -> KernelTotal:

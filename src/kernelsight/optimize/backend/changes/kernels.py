@@ -65,7 +65,8 @@ def generated_files(region: Region) -> list[Path]:
     """Those of the most promising strategies that have a kernel, and keep the region's precision."""
     first = region.nodes[0]
     # Our fp32 products are split into 16-bit ones, which is closer than TF32 and not as close as fp32.
-    is_exact = is_product(first) and value(first).dtype == torch.float32 and not torch.backends.cuda.matmul.allow_tf32
+    allows_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    is_exact = is_product(first) and value(first).dtype == torch.float32 and not allows_tf32
     with tracing(None), torch.autocast(value(first).device.type, enabled=False):
         traced = trace(load_problem(written(region, cache_folder())))
         allowed = [one for one in strategies(traced) if not (is_exact and (one.fuse_gemm or one.fuse_attention))]

@@ -28,23 +28,27 @@ class Builder:
         return not is_chosen and can_be_replayed(self.captured)
 
     def for_tuning(self, plan: Plan) -> tuple[GraphModule, Compiled, dict[str, list[str]]]:
-        """The changed graph, its function, and what each change did.
+        """The graph in ATen's operators, its function, and what each change did.
 
         Inductor's own CUDA graphs stay off: a run of one would overwrite the results of the user's earlier graphs.
         """
-        module, notes = changed(self.captured.lowered, plan)
+        module, notes = self._graph(plan)
         notes |= {CUDA_GRAPH: ["Each call replays a CUDA graph."], UNCOMPILED: ["It runs on PyTorch's own kernels."]}
-        return module, self._compiled(module, plan, self._config | {_INDUCTORS_GRAPHS: False}), notes
+        compiled = self._compiled(module, plan, self._config | {_INDUCTORS_GRAPHS: False})
+        return self.captured.lowered if module is self.captured.module else module, compiled, notes
 
     def for_use(self, plan: Plan) -> Compiled:
         if not plan:
             return inductor(self.captured.module, self.captured.inputs, self._config)
-        return self._compiled(changed(self.captured.lowered, plan)[0], plan, self._config)
+        return self._compiled(self._graph(plan)[0], plan, self._config)
+
+    def _graph(self, plan: Plan) -> tuple[GraphModule, dict[str, list[str]]]:
+        """Dynamo's own, unless the plan changes it."""
+        return changed(self.captured.lowered, plan) if plan.keys() & CHANGES else (self.captured.module, {})
 
     def _compiled(self, module: GraphModule, plan: Plan, config: dict[str, Any]) -> Compiled:
         names = [name for name in plan if name in CHANGES]
         config = {key: value for name in names for key, value in CHANGES[name].inductor.items()} | config
-        module = module if names else self.captured.module
         if UNCOMPILED in plan:
             uncompiled: Compiled = module.forward
             return uncompiled

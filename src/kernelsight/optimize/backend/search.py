@@ -41,7 +41,8 @@ class Search:
             budget_s = max(BUDGET_IN_COMPILES * (time.monotonic() - began), MIN_BUDGET_S)
         self._stopwatch.deadline, longest_s = time.monotonic() + budget_s, 0.0
         for names in self._proposals():
-            if self._stopwatch.left_s <= longest_s * (names != (UNCOMPILED,)):
+            needs_s = 0 if UNCOMPILED in names else longest_s
+            if self._stopwatch.left_s <= needs_s:
                 self._decision.trials.append(Trial(names, "out of time"))
                 continue
             began = time.monotonic()
@@ -72,8 +73,6 @@ class Search:
             yield (UNCOMPILED,)
 
     def _applies(self, name: str) -> bool:
-        if name == YOUR_KERNELS:
-            return bool(self._yours)
         change, plan = CHANGES[name], self._decision.plan
         try:
             if change.places:

@@ -11,14 +11,13 @@ from torch.fx import GraphModule
 from kernelsight.optimize.backend.captured import Captured, Compiled
 from kernelsight.optimize.graph.operators import draws, name_of
 from kernelsight.optimize.graph.tracing import copied
-from kernelsight.optimize.judge.own_error import widened
+from kernelsight.optimize.judge.own_error import NARROW, widened
 from kernelsight.problem.compare import Allowance, allowance, compare
-from kernelsight.problem.gradients import upstream_gradient
+from kernelsight.problem.gradients import gradients_of, upstream_gradient
 
 Results = dict[str, torch.Tensor]
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
-_NARROW = (torch.float16, torch.bfloat16, torch.float32)
 
 
 @contextmanager
@@ -77,10 +76,8 @@ class Workload:
                 self._upstream[at] = upstream_gradient(ends[at].shape, at, ends[at].device).to(ends[at].dtype)
             upstream = [self._upstream[at].to(one.dtype) for at, one in ends.items()]
             with torch.autocast(self._captured.device.type, enabled=False):
-                found = torch.autograd.grad([*ends.values()], [*sources.values()], upstream, allow_unused=True)
-            results |= {
-                f"the gradient of {name}": one for name, one in zip(sources, found, strict=True) if one is not None
-            }
+                found = gradients_of([*ends.values()], sources, upstream)
+            results |= {f"the gradient of {name}": one for name, one in found.items() if one is not None}
         return results
 
     def expect(self, baseline: Compiled) -> None:
@@ -104,7 +101,9 @@ class Workload:
     def _with_own_errors(self) -> dict[str, Allowance]:
         module, device = _without_dropout(self._captured.lowered), self._captured.device.type
         values = [node.meta.get("val") for node in module.graph.nodes]
-        is_narrow = any(isinstance(one, torch.Tensor) and one.dtype in _NARROW[:2] for one in values)
+        is_narrow = any(
+            isinstance(one, torch.Tensor) and one.dtype in (torch.float16, torch.bfloat16) for one in values
+        )
         dtype = torch.float32 if is_narrow else torch.float64
         for node in module.graph.nodes:
             if name_of(node) == "_enter_autocast":
@@ -112,7 +111,7 @@ class Workload:
         module.recompile()
         with torch.autocast(device, enabled=False), widened(torch.nn.Module(), dtype):
             self._reset()
-            wide = [one.detach().to(dtype) if one.dtype in _NARROW else one.detach() for one in self._inputs]
+            wide = [one.detach().to(dtype) if one.dtype in NARROW else one.detach() for one in self._inputs]
             leaves = [one.requires_grad_(ours.requires_grad) for one, ours in zip(wide, self._inputs, strict=True)]
             exact = self._answer(module, leaves)
         return {name: allowance(one, exact.get(name)) for name, one in self._expected.items()}
@@ -121,9 +120,8 @@ class Workload:
         """From the user's values and one seed."""
         self._reset()
         device = self._captured.device
-        (torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator).manual_seed(
-            0
-        )
+        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        generator.manual_seed(0)
         results = {name: one.detach().clone() for name, one in self.run(function, leaves).items()}
         torch.clear_autocast_cache()
         return results

@@ -16,7 +16,7 @@ from kernelsight.problem.compare import CHUNK, Allowance, allowance
 from kernelsight.problem.tensors import mapped, tensors_in
 
 Run = Callable[[Any], Outputs]
-_NARROW = (torch.float16, torch.bfloat16, torch.float32)
+NARROW = (torch.float16, torch.bfloat16, torch.float32)
 _CASTS = (torch.Tensor.half, torch.Tensor.bfloat16, torch.Tensor.float)
 _PRODUCTS = (torch.matmul, torch.mm, torch.Tensor.matmul, torch.Tensor.mm, torch.Tensor.__matmul__)
 
@@ -66,11 +66,11 @@ def _merged(whole: Allowance, part: Allowance) -> Allowance:
 
 def _wide_inputs(inputs: Any, dtype: torch.dtype, room: float) -> Any:
     """A large one waits until it is used, unless it is the only one that would make the result wide."""
-    least = min((tensor.nbytes for tensor in tensors_in(inputs) if tensor.dtype in _NARROW), default=0)
+    least = min((tensor.nbytes for tensor in tensors_in(inputs) if tensor.dtype in NARROW), default=0)
 
     def widen(_: int, tensor: torch.Tensor) -> torch.Tensor:
         fits = tensor.numel() * dtype.itemsize <= room or tensor.nbytes == least
-        return tensor.to(dtype) if tensor.dtype in _NARROW and fits else tensor
+        return tensor.to(dtype) if tensor.dtype in NARROW and fits else tensor
 
     return mapped(inputs, widen)
 
@@ -83,7 +83,7 @@ def widened(model: torch.nn.Module, dtype: torch.dtype, room: float = math.inf) 
     """
     namespaces = [each for part in model.modules() for each in (vars(part), part._buffers)]
     held = [*model.parameters(), *(value for each in namespaces for value in each.values())]
-    narrow = {id(one): one for one in held if isinstance(one, torch.Tensor) and one.dtype in _NARROW}
+    narrow = {id(one): one for one in held if isinstance(one, torch.Tensor) and one.dtype in NARROW}
     # A recurrent layer compares the types before it calls anything.
     recurrent = {id(one) for part in model.modules() if isinstance(part, torch.nn.RNNBase) for one in part.parameters()}
     with ExitStack() as stack:
@@ -137,10 +137,10 @@ class _Widening(TorchFunctionMode):  # type: ignore[misc]
         return function(*kept, *rest, **keywords)
 
     def _wide(self, value: Any) -> Any:
-        return value.to(self.dtype) if isinstance(value, torch.Tensor) and value.dtype in _NARROW else value
+        return value.to(self.dtype) if isinstance(value, torch.Tensor) and value.dtype in NARROW else value
 
     def _wide_type(self, value: Any) -> Any:
-        return self.dtype if isinstance(value, torch.dtype) and value in _NARROW else value
+        return self.dtype if isinstance(value, torch.dtype) and value in NARROW else value
 
     def _by_columns(self, function: Any, left: Any = None, right: Any = None, bias: Any = None, *_: Any) -> Any:
         """A product with a large matrix, which is never wide all at once. None for any other call."""

@@ -2,6 +2,7 @@
 
 from torch.fx import Graph, GraphModule, Node
 
+from kernelsight.optimize.backend.captured import placeholders
 from kernelsight.optimize.backend.decision import Choices
 from kernelsight.optimize.backend.editing import is_switch, signature
 from kernelsight.optimize.backend.regions import is_product
@@ -12,7 +13,7 @@ from kernelsight.optimize.rewrites import rewrite_graph
 def rewrite_exactly(module: GraphModule, _: Choices) -> list[str]:
     if any(map(is_switch, module.graph.nodes)):
         return []
-    before, inputs = _heavy_calls(module), list(module.graph.find_nodes(op="placeholder"))
+    before, inputs = _heavy_calls(module), placeholders(module)
     held = {node for node in inputs if node.meta["is_static"]}
     # The rewrites would drop one that they no longer need, and the graph must keep its inputs.
     graph, copies = Graph(), dict[Node, Node]()

@@ -1,6 +1,5 @@
 """Puts a candidate in a region's place, as an operator that Inductor calls: a generated one, or the user's."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -49,7 +48,7 @@ def choose_generated(module: GraphModule, stopwatch: Stopwatch) -> Choices:
     by_name, choices = {region.name: region for region in found}, {}
     reserve_s = (1 - MAX_BUDGET_SHARE) * stopwatch.left_s
     for name, _ in moved.most_common():
-        if math.isfinite(reserve_s) and stopwatch.left_s < reserve_s:
+        if stopwatch.left_s < reserve_s:
             break
         region = by_name[name]
         examples = [value(node).contiguous() for node in region.inputs]

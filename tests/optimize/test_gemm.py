@@ -88,6 +88,15 @@ def test_the_swizzle_reaches_every_tile_of_an_uneven_grid(tmp_path):
     layer(tmp_path, "return self.fc(x)", 128 * 9 + 5, 130, 8).check(FUSED)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_programs_that_stay_take_every_tile(tmp_path, monkeypatch, device, batch):
+    monkeypatch.setattr("kernelsight.optimize.generate.gemm.kernel.SMS", 2)
+    gemm = case(tmp_path, "return (a @ b).relu()", dtype=torch.float16, a=(*batch, 300, 72), b=(*batch, 72, 264))
+    gemm.check(FUSED, device)
+    assert "staying = 2 *" in gemm.source
+
+
 def test_inputs_need_not_lie_as_they_did_in_the_trace(tmp_path):
     def shifted_and_transposed(inputs):
         a, b = inputs

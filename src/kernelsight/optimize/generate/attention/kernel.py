@@ -7,7 +7,7 @@ import torch
 
 from kernelsight.optimize.generate.attention.match import Attention
 from kernelsight.optimize.generate.codegen.text import autotune, number
-from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y, power_of_two
+from kernelsight.optimize.generate.codegen.tiles import power_of_two
 
 
 class Tile(NamedTuple):
@@ -17,11 +17,12 @@ class Tile(NamedTuple):
     stages: int
 
 
-# By the bytes of an element, then by the widest head that the tiles have room for.
+# By the bytes of an element, then by the widest head that the tiles have room for. Where an SM holds two programs,
+# one's softmax runs beside the other's dots.
 _TILES: dict[int, dict[int, tuple[Tile, ...]]] = {
     2: {
-        64: (Tile(128, 128, 8, 3), Tile(128, 64, 4, 3), Tile(64, 64, 4, 3)),
-        128: (Tile(128, 128, 8, 3), Tile(128, 64, 8, 3), Tile(64, 64, 4, 3)),
+        64: (Tile(64, 64, 4, 2), Tile(64, 128, 4, 1), Tile(128, 64, 8, 3)),
+        128: (Tile(64, 64, 4, 3), Tile(64, 128, 4, 1), Tile(128, 64, 8, 3)),
         256: (Tile(128, 64, 8, 2), Tile(64, 32, 4, 3)),
     },
     4: {
@@ -57,9 +58,11 @@ def {name}_kernel(
     q_ptr, k_ptr, v_ptr, {mask_pointer}out_ptr, q_strides, k_strides, v_strides, out_strides,
     heads, group, queries, keys,{mask_strides} BLOCK_QUERIES: tl.constexpr, BLOCK_KEYS: tl.constexpr,
 ):  # fmt: skip
+    blocks = tl.cdiv(queries, BLOCK_QUERIES)
+    which, block = swizzled(tl.program_id(0), tl.num_programs(0) // blocks, blocks)
     {first_row}
     rows = first_row + tl.arange(0, BLOCK_QUERIES)
-    batch, head = (tl.program_id(1) // heads).to(tl.int64), (tl.program_id(1) % heads).to(tl.int64)
+    batch, head = (which // heads).to(tl.int64), (which % heads).to(tl.int64)
     q_ptr += batch * q_strides[0] + head * q_strides[1]
     k_ptr += batch * k_strides[0] + head // group * k_strides[1]
     v_ptr += batch * v_strides[0] + head // group * v_strides[1]{mask_offset}
@@ -94,12 +97,11 @@ def {name}(q, k, v{mask_parameter}):
     batches, heads, queries, _ = q.shape
     assert (q.shape[3], k.shape[3], v.shape[3]) == ({size}, {size}, {value_size}), "the head sizes are fixed"
     assert k.shape[:3] == v.shape[:3] and len(k) == batches and heads % k.shape[1] == 0, "q, k and v do not match"
-    assert batches * heads <= {most_heads}, "the grid would be too large"
     q, k, v, keys = tma_aligned(q), tma_aligned(k), tma_aligned(v), k.shape[2]{mask_expansion}
     out = {allocation}
 
     def grid(meta):
-        return cdiv(queries, meta["BLOCK_QUERIES"]), batches * heads
+        return (cdiv(queries, meta["BLOCK_QUERIES"]) * batches * heads,)
 
     {name}_kernel[grid](
         q, k, v{mask_parameter}, out, q.stride(), k.stride(), v.stride(), out.stride(),
@@ -108,7 +110,7 @@ def {name}(q, k, v{mask_parameter}):
     return out
 '''
 _PLAIN = {
-    "first_row": "first_row = tl.program_id(0) * BLOCK_QUERIES",
+    "first_row": "first_row = block * BLOCK_QUERIES",
     "bounds": "keys // BLOCK_KEYS * BLOCK_KEYS, keys",
     "visible": "cols[None, :] < keys",
     "exp": "tl.exp2",
@@ -121,7 +123,7 @@ _PLAIN = {
 _IN_FP32 = {"score_precision": ', input_precision="bf16x6"', "precision": ', input_precision="bf16x3"'}
 _CAUSAL = {
     "first_row": "# The last queries have the most keys to see, so they start first.\n"
-    "    first_row = (tl.num_programs(0) - 1 - tl.program_id(0)) * BLOCK_QUERIES",
+    "    first_row = (blocks - 1 - block) * BLOCK_QUERIES",
     "bounds": "tl.minimum(first_row, keys) // BLOCK_KEYS * BLOCK_KEYS, tl.minimum(first_row + BLOCK_QUERIES, keys)",
     "visible": "(cols[None, :] < keys) & (cols[None, :] <= rows[:, None])",
 }
@@ -154,7 +156,6 @@ def flash_attention(name: str, found: Attention) -> str:
         fields["divisor"] = "tl.where(total == 0.0, 1.0, total)"
     return _SOURCE.format(
         name=name,
-        most_heads=MAX_GRID_Y,
         size=size,
         block=_block(size),
         value_size=value_size,

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch.fx import Node, map_arg
 
-from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y
 from kernelsight.optimize.generate.nodes import is_float, only_user, operator_name, shape_of
 from kernelsight.optimize.graph.operators import ancestors, arguments, draws, value
 from kernelsight.optimize.graph.tracing import mutates
@@ -209,4 +208,4 @@ def _fits(found: Attention) -> bool:
         return False
     # Several heads of queries may share one of keys and values.
     shared = key[:-2] == values[:-2] and key[:-3] == query[:-3]
-    return shared and math.prod(query[:-2]) <= MAX_GRID_Y and max(found.head_sizes) <= _WIDEST_HEAD[found.dtype]
+    return shared and max(found.head_sizes) <= _WIDEST_HEAD[found.dtype]

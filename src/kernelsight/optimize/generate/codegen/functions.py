@@ -62,6 +62,12 @@ def normalise_groups(x, GROUPS: tl.constexpr, eps):
     variance = tl.sum(centred * centred, axis=2, keep_dims=True) / groups.shape[2]
     return tl.reshape(centred * tl.rsqrt(variance + eps), x.shape)
 
+def swizzled(tile, rows, columns):
+    """A tile's row and column. Neighbours go down a band of 8 rows, so that they find their operands in L2."""
+    band, place = tile // (8 * columns), tile % (8 * columns)
+    depth = tl.minimum(rows - 8 * band, 8)
+    return 8 * band + place % depth, place // depth
+
 def finite_or_zero(x):
     """A shift for exponentials that never leads to inf - inf."""
     return tl.where(tl.abs(x) == float("inf"), 0.0, x)

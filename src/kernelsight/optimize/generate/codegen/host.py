@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from kernelsight.optimize.generate.codegen.functions import FUNCTIONS
 from kernelsight.optimize.generate.strategy import Strategy
 
-DEFINED = {*FUNCTIONS, "Guard", "guard", "described", "swizzled_tile", "split_bf16", "halves_kernel"}
+DEFINED = {*FUNCTIONS, "Guard", "guard", "described", "split_bf16", "halves_kernel"}
 DEFINED |= {"bf16_halves", "descriptor_memory", "with_descriptor_memory", "tma_aligned"}
 """What a generated file may define under a fixed name."""
 _TAKEN = {"self", "torch", "triton", "tl", "nn", "F", "grid", "contextvars", *DEFINED, *keyword.kwlist, *dir(builtins)}

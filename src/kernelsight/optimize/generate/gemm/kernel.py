@@ -3,19 +3,11 @@
 from kernelsight.optimize.generate.codegen.functions import TMA_HELPERS
 from kernelsight.optimize.generate.codegen.program import Program
 from kernelsight.optimize.generate.codegen.text import autotune, call, indented, jit_function
-from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y
+from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y, SMS
 from kernelsight.optimize.generate.gemm.epilogue import STRETCH, Epilogue
 from kernelsight.optimize.generate.gemm.match import Operand
 from kernelsight.optimize.generate.gemm.plan import GemmPlan
 
-_SWIZZLED = '''
-@triton.jit
-def swizzled_tile(tiles_m, tiles_n):
-    """This program's tile. Neighbours go down a band of 8 tile rows, so that they find their operands in L2."""
-    band, place = tl.program_id(0) // (8 * tiles_n), tl.program_id(0) % (8 * tiles_n)
-    depth = tl.minimum(tiles_m - 8 * band, 8)
-    return 8 * band + place % depth, place // depth
-'''
 _SPLIT = '''
 @triton.jit
 def split_bf16(x):
@@ -39,6 +31,7 @@ def bf16_halves(x):
 '''
 _BLOCKS = ["BLOCK_M: tl.constexpr", "BLOCK_N: tl.constexpr"]
 _INDICES = ["rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)", "cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)"]
+_PLACE = "tile_m, tile_n = swizzled({}, tiles_m, tiles_n)"
 _INSIDE = "inside = (rows[:, None] < M) & (cols[None, :] < N)"
 _OFFSETS = "rows[:, None].to(tl.int64) * N + cols[None, :]"
 
@@ -47,7 +40,6 @@ def define_gemm(plan: GemmPlan, epilogue: Epilogue, program: Program) -> str:
     """Adds the kernels and their launcher to the file, and returns the launcher's name."""
     function = program.name("_".join(["fused", *list(dict.fromkeys(epilogue.operators))[:3]]))
     store, kernel, finisher = (program.name(f"{function}_{role}") for role in ("store", "kernel", "finish_kernel"))
-    program.define(_SWIZZLED)
     if plan.descriptors:
         program.define(TMA_HELPERS)
     if plan.halved:
@@ -83,32 +75,52 @@ def _store_function(name: str, plan: GemmPlan, epilogue: Epilogue) -> str:
 
 def _main_kernel(name: str, store: str, plan: GemmPlan, epilogue: Epilogue) -> str:
     """With K shared out, it leaves partial sums, and `_finishing_kernel` does the rest."""
+    setup, summing = _summing(plan)
     body = [
-        f"tile_m, tile_n = swizzled_tile(tl.cdiv({_height(plan)}, BLOCK_M), tl.cdiv(N, BLOCK_N))",
-        *(_INDICES if plan.span or not plan.descriptors else []),
+        f"tiles_m, tiles_n = tl.cdiv({_height(plan)}, BLOCK_M), tl.cdiv(N, BLOCK_N)",
         *(["batch = tl.program_id(1).to(tl.int64)"] if plan.gemm.batch > 1 else []),
         *([f"first = tl.program_id(1) * {plan.span}"] if plan.span else []),
-        *_summing(plan),
+        *setup,
     ]
-    whole = _storing(store, plan, epilogue)
-    if plan.span:
-        body += [_INSIDE, "sums_ptr += tl.program_id(1).to(tl.int64) * M * N"]
-        body.append(f"tl.store(sums_ptr + {_OFFSETS}, acc, mask=inside)")
-    elif plan.precision:
-        body.append(whole)
-    else:
-        halves = [
-            "# Half a tile at a time, or the epilogue would run out of registers.",
-            "left, right = tl.split(tl.permute(tl.reshape(acc, (BLOCK_M, 2, BLOCK_N // 2)), (0, 2, 1)))",
-            _storing(store, plan, epilogue, "left", "2 * tile_n"),
-            _storing(store, plan, epilogue, "right", "2 * tile_n + 1"),
+    if plan.is_persistent:
+        step = [
+            _PLACE.format("tile"),
+            *summing,
+            "# The epilogue counts tiles by itself, so that the next tile's loads can start before it.",
+            "stored += tl.num_programs(0)",
+            _PLACE.format("stored"),
+            *_leaving(store, plan, epilogue),
         ]
-        body += [f"if BLOCK_N > {epilogue.narrowest}:", *indented(halves), "else:", *indented([whole])]
+        body += [
+            "stored = tl.program_id(0) - tl.num_programs(0)",
+            "for tile in tl.range(tl.program_id(0), tiles_m * tiles_n, tl.num_programs(0), flatten=True):",
+            *indented(step),
+        ]
+    else:
+        body += [_PLACE.format("tl.program_id(0)"), *(_INDICES if plan.span or not plan.descriptors else [])]
+        body += [*summing, *_leaving(store, plan, epilogue)]
     pointers = [f"{part}_ptr" for part in _parts(plan, "a") + _parts(plan, "b")]
     pointers += ["sums_ptr"] if plan.span else ["out_ptr", *epilogue.pointers]
     # Its tiles all fit, so it needs no pruning function.
     tuning = autotune(["BLOCK_M", "BLOCK_N", "BLOCK_K"], plan.tiles(epilogue.narrowest), key=["M", "N", "K"])
     return tuning + "\n" + jit_function(name, [*pointers, *_sizes(plan), *_BLOCKS, "BLOCK_K: tl.constexpr"], body)
+
+
+def _leaving(store: str, plan: GemmPlan, epilogue: Epilogue) -> list[str]:
+    """Takes `acc` to memory."""
+    if plan.span:
+        share = "sums_ptr += tl.program_id(1).to(tl.int64) * M * N"
+        return [_INSIDE, share, f"tl.store(sums_ptr + {_OFFSETS}, acc, mask=inside)"]
+    whole = _storing(store, plan, epilogue)
+    if plan.precision:
+        return [whole]
+    halves = [
+        "# Half a tile at a time, or the epilogue would run out of registers.",
+        "left, right = tl.split(tl.permute(tl.reshape(acc, (BLOCK_M, 2, BLOCK_N // 2)), (0, 2, 1)))",
+        _storing(store, plan, epilogue, "left", "2 * tile_n"),
+        _storing(store, plan, epilogue, "right", "2 * tile_n + 1"),
+    ]
+    return [f"if BLOCK_N > {epilogue.narrowest}:", *indented(halves), "else:", *indented([whole])]
 
 
 def _finishing_kernel(name: str, store: str, plan: GemmPlan, epilogue: Epilogue) -> str:
@@ -149,12 +161,19 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
             "# The result has too few tiles to occupy the chip, so several programs share each tile's sum over K.",
             f"sums = a.new_empty((cdiv(K, {plan.span}), M, N), dtype=torch.float32)",
         ]
-    body += ["", "def grid(meta):", f"    return ({tiles},{second})", ""]
+    grid = [f"return ({tiles},{second})"]
+    if plan.is_persistent:
+        grid = [
+            "# Programs stay, and take one tile after another. An SM has room for two if their tiles are small.",
+            f'staying = {SMS} * (2 if meta["BLOCK_N"] <= 128 else 1)',
+            f"return (min({tiles}, {'max(staying // (M // height), 1)' if second else 'staying'}),{second})",
+        ]
+    body += ["", "def grid(meta):", *indented(grid), ""]
     if plan.span:
-        grid = f"(cdiv(M, 16), cdiv(N, {epilogue.narrowest}))"
+        cells = f"(cdiv(M, 16), cdiv(N, {epilogue.narrowest}))"
         blocks = ["BLOCK_M=16", f"BLOCK_N={epilogue.narrowest}"]
         body.append(call(f"{kernel}[grid]", [*operands, "sums", *_sizes(plan)], depth=1))
-        body.append(call(f"{finisher}[{grid}]", ["sums", "out", *extra, "M", "N", "len(sums)", *blocks], depth=1))
+        body.append(call(f"{finisher}[{cells}]", ["sums", "out", *extra, "M", "N", "len(sums)", *blocks], depth=1))
     else:
         body.append(call(f"{kernel}[grid]", [*operands, "out", *extra, *_sizes(plan)], depth=1))
     body.append(f"return {epilogue.combine}.to(a.dtype)" if epilogue.combine else "return out")
@@ -191,8 +210,8 @@ def _parts(plan: GemmPlan, name: str) -> list[str]:
     return [f"{name}_high", f"{name}_low"] if name in plan.halved else [name]
 
 
-def _summing(plan: GemmPlan) -> list[str]:
-    """Leaves the tile of the GEMM in `acc`."""
+def _summing(plan: GemmPlan) -> tuple[list[str], list[str]]:
+    """What a program does once, and what leaves a tile of the GEMM in `acc`."""
     # wgmma can take its left operand from registers, so the operand that is split in the loop goes on the left.
     swapped = plan.halved == "a"
     before: list[str] = []
@@ -229,8 +248,7 @@ def _summing(plan: GemmPlan) -> list[str]:
         step.append(f"acc = tl.dot(a, b, acc{precision})")
     if swapped:
         before.append("# The tile is summed transposed: b is split in registers, where only a left operand can be.")
-    return [
-        *before,
+    return before, [
         f"acc = tl.zeros(({'BLOCK_N, BLOCK_M' if swapped else 'BLOCK_M, BLOCK_N'}), tl.float32)",
         f"for k in range({bounds}, BLOCK_K):",
         *indented(step),

@@ -13,6 +13,7 @@ SPLIT_AHEAD = "bf16x3 split ahead"
 _SHORTEST_SPAN = 1024
 # Writing out the larger operand's halves costs a pass over it, which pays if its tiles are each used this widely.
 _WIDE_REUSE = 2048
+_MOST_PERSISTENT_BATCHES = 16
 
 
 class Tile(NamedTuple):
@@ -26,7 +27,6 @@ class Tile(NamedTuple):
 _TILES_16_BIT = (
     Tile(128, 256, 64, 8, 4),
     Tile(128, 256, 64, 8, 3),
-    Tile(256, 128, 64, 8, 4),
     Tile(128, 128, 64, 8, 5),
     Tile(128, 128, 64, 4, 3),
     Tile(64, 128, 64, 4, 4),
@@ -54,6 +54,11 @@ class GemmPlan:
     """Which of the operands `a` and `b` are split ahead."""
     span: int
     """The length of K that one program sums, or 0 for all of it."""
+
+    @property
+    def is_persistent(self) -> bool:
+        """Many batches cannot be shared evenly among programs that stay."""
+        return self.descriptors and not (self.precision or self.span) and self.gemm.batch <= _MOST_PERSISTENT_BATCHES
 
     def tiles(self, narrowest: int) -> list[Tile]:
         """Without those of which half would lie outside the result."""

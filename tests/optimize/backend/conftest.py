@@ -19,7 +19,7 @@ def compiles(monkeypatch, tmp_path):
     """The options of each compile."""
     found, backend = [], torch._dynamo.lookup_backend("aot_eager")
 
-    def compile_fx(module, inputs, config_patches):
+    def compile_fx(module, inputs, _, config_patches):
         found.append(config_patches)
         return backend(module, inputs)
 

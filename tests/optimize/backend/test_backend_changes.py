@@ -8,8 +8,9 @@ from torch import nn
 from torch.nn import functional
 
 from kernelsight.optimize.backend.captured import Captured
-from kernelsight.optimize.backend.changes import attention, changed, layout, loss
+from kernelsight.optimize.backend.changes import activations, attention, changed, layout, loss
 from kernelsight.optimize.backend.editing import signature
+from kernelsight.toolchain import interpreter
 
 
 def notes_of(change, function, *inputs, choose=lambda module: {}, **tolerance):
@@ -101,6 +102,54 @@ def test_attention_on_each_backend(backend):
 
     inputs = [torch.randn(2, 4, 256, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True) for _ in range(3)]
     assert backend in notes_of("attention-backend", model, *inputs, choose=choose, rtol=0.05, atol=0.05)[0]
+
+
+@pytest.mark.parametrize(
+    ("mask", "word"),
+    [
+        (lambda: torch.arange(6)[:, None] >= torch.arange(6), "causal"),
+        (lambda: torch.zeros(1, 1, 6, 6), "nothing"),
+        (lambda: (torch.arange(6) >= 0).expand(6, 6), "nothing"),
+        (lambda: torch.arange(6)[:, None] <= torch.arange(6), None),
+        (lambda: PADDING.expand(6, 6), None),
+    ],
+)
+def test_only_a_mask_that_is_known_is_dropped(mask, word):
+    def model(q, k, v):
+        return functional.scaled_dot_product_attention(q, k, v, mask(), scale=0.3)
+
+    notes = notes_of("constant-masks", model, *(leaf(2, 3, 6, 8, dtype=torch.float32) for _ in range(3)))
+    assert [word in note for note in notes] == [True] * bool(word)
+
+
+ACTIVATIONS = {
+    "gelu": functional.gelu,
+    "gelu, silu": lambda h: functional.silu(functional.gelu(h, approximate="tanh")),
+    "mul, pow, add, tanh": lambda h: 0.5 * h * (1 + (h + 0.04 * h.float() ** 3).tanh()).to(h.dtype),
+    "relu, sigmoid": lambda h: functional.dropout(h.relu().view(-1, 40), 0.0).sigmoid(),
+    "elu": functional.elu,
+    "softmax": lambda h: h.softmax(-1),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_an_activation_joins_the_gemms_on_both_sides(monkeypatch, tmp_path, device, name):
+    def model(x, first, bias, second):
+        return ACTIVATIONS[name](functional.linear(x, first, bias)) @ second
+
+    def choose(module):
+        return {pair.name: activations.FUSED for pair in activations.pairs_of(module)}
+
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    shapes = (2, 9, 16), (40, 16), (40,), (40, 24)
+    inputs = [(torch.randn(shape, device=device) / 2).half().requires_grad_() for shape in shapes]
+    interpreter.install()
+    try:
+        notes = notes_of("fused-activations", model, *inputs, choose=choose, rtol=0.02, atol=0.15)
+    finally:
+        interpreter.uninstall()
+    assert [f" {name} on [18, 40]" in note for note in notes] == [True] * (name not in ("elu", "softmax"))
 
 
 class Projections(nn.Module):

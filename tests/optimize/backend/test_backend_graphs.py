@@ -23,7 +23,8 @@ class StandIn:
         work()
 
     def record(self, work):
-        first, trains = work(), torch.is_grad_enabled()
+        with torch.random.fork_rng([]):
+            first, trains = work(), torch.is_grad_enabled()
 
         def replay():
             with torch.set_grad_enabled(trains):
@@ -36,7 +37,7 @@ class StandIn:
 
 def layer(x, weight, mean, variance):
     normed = functional.batch_norm(x @ weight, mean, variance, training=True)
-    return normed.tanh(), normed.argmax(1)
+    return (functional.dropout(normed, 0.3) * mean.clone()).tanh(), normed.argmax(1)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -55,6 +56,7 @@ def same(request, monkeypatch):
         ]
         answers = []
         for function in (layer, Replayed(layer, [False, True, True, True], [False, False, True, True])):
+            torch.manual_seed(0)
             own = [copy.deepcopy(state[0]), *(one.clone() for one in state[1:])]
             result = program(lambda x, function=function, own=own: function(x, *own)[0], batches, own)
             answers.append([result, own, own[0].grad])

@@ -25,9 +25,9 @@ def network():
     return nn.Sequential(nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 8), nn.ReLU(), nn.Linear(8, 4), nn.LayerNorm(4))
 
 
-def run(model, folder, x):
+def run(model, folder, *inputs):
     torch._dynamo.reset()
-    return torch.compile(model, backend="kernelsight", options={"regions": folder, "budget": 1000})(x)
+    return torch.compile(model, backend="kernelsight", options={"regions": folder, "budget": 1000})(*inputs)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=["plain", "autocast"])
@@ -39,6 +39,20 @@ def test_each_distinct_region_is_a_problem(compiles, tmp_path, dtype):
     problem = load_problem(second)
     x, weight, bias = inputs = problem.get_inputs()
     torch.testing.assert_close(problem.build()(*inputs), (x.to(dtype) @ weight.to(dtype).T + bias.to(dtype)).relu())
+
+
+def test_a_region_may_branch_if_it_meets_again(compiles, tmp_path):
+    def model(x, weight):
+        product = x @ weight
+        gated = (product * product.sigmoid()).max(1)[0]
+        leaked = gated.exp()
+        return leaked.sin() + 1, leaked
+
+    x, weight = torch.randn(5, 8), torch.randn(8, 8)
+    expected = run(model, tmp_path / "regions", x, weight)[1]
+    first, second = sorted((tmp_path / "regions").iterdir())
+    assert (first.stem[:-9], second.stem[:-9]) == ("matmul_sigmoid_mul", "sin_add")
+    torch.testing.assert_close(load_problem(first).build()(x, weight), expected)
 
 
 @pytest.mark.parametrize(("factor", "outcome"), [(1, "kept"), (1.01, "wrong")])
@@ -71,11 +85,12 @@ def test_a_generated_kernel_takes_a_region(compiles, all_gain, monkeypatch, devi
         assert stopwatch.time_on(default, examples) > 0
         return list(forms)[-1]
 
-    monkeypatch.setattr(kernels, "gpu_regions", regions_of)
+    monkeypatch.setattr(kernels, "promising_regions", regions_of)
     monkeypatch.setitem(
         CHANGES, "generated-kernels", Change(kernels.plug_in_generated, regions_of, kernels.choose_generated)
     )
     monkeypatch.setattr(timing.Stopwatch, "faster", last)
+    monkeypatch.setattr(timing.Stopwatch, "is_worth_saving", lambda *_: True)
     inputs = [torch.randn(shape, device=device, requires_grad=True) for shape in ((4, 32), (4, 32), (32,))]
     interpreter.install()
     try:

@@ -204,11 +204,14 @@ def test_a_bad_option_is_named(options, word):
         compiled(nn.Linear(2, 2), **options)(torch.randn(2))
 
 
+@pytest.mark.filterwarnings("error:KernelSight")
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_with_inductor_itself(all_gain, device, monkeypatch, tmp_path):
     monkeypatch.setattr("kernelsight.optimize.backend.decision.cache_dir", lambda: tmp_path)
-    model, x = nn.Linear(8, 257, device=device), torch.randn(4, 8, device=device)
-    result = compiled(model)(x)
+    model, x = nn.Sequential(nn.Linear(8, 257), nn.GELU()).to(device), torch.randn(4, 8, device=device)
+    run, weight = compiled(model), model[0].weight
+    for _ in range(4):
+        loss = run(x).square().sum()
+        found = [torch.autograd.grad(loss, weight, retain_graph=is_first) for is_first in (True, False)]
+        torch.testing.assert_close(found, [torch.autograd.grad(model(x).square().sum(), weight)] * 2)
     assert "padding" in decisions()[-1].plan and ("cuda-graph" in decisions()[-1].plan) == (device == "cuda")
-    found = [torch.autograd.grad(result.square().sum(), model.weight, retain_graph=True) for _ in range(2)]
-    torch.testing.assert_close(found, [torch.autograd.grad(model(x).square().sum(), model.weight)] * 2)

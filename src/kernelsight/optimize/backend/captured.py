@@ -1,6 +1,7 @@
 """A graph that Dynamo captured: whether it may be tuned, its form in ATen's operators, and Inductor's compile of it."""
 
 import copy
+import inspect
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,8 @@ from typing import Any
 import torch
 from torch._dynamo.utils import get_static_address_type
 from torch._guards import tracing
-from torch._inductor.compile_fx import compile_fx
+from torch._inductor.compile_fx import compile_fx, compile_fx_inner
+from torch._inductor.utils import get_donated_idxs
 from torch._ops import HigherOrderOperator, OpOverload, OpOverloadPacket
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx import GraphModule, Interpreter, Node
@@ -19,6 +21,7 @@ from torch.fx.traceback import preserve_node_meta
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves
 
+from kernelsight.optimize.backend.decision import digest
 from kernelsight.optimize.backend.editing import sweep
 from kernelsight.optimize.graph.operators import value
 from kernelsight.optimize.graph.tracing import aten, copied, has_effect, make_out_of_place, mutates, owner, tensors
@@ -27,6 +30,7 @@ Compiled = Callable[..., Sequence[Any]]
 
 _KNOWN_PACKAGES = ("torch", "_operator", "builtins", "math", "einops")
 _SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_CACHEABLE = "unsafe_marked_cacheable_functions"
 _PLACE = re.compile(r'File "(.+)", line (\d+)')
 
 
@@ -42,6 +46,10 @@ class Captured:
     @property
     def device(self) -> torch.device:
         return max((tensor.device for tensor in self.inputs), key=lambda device: device.type != "cpu")
+
+    @property
+    def trains(self) -> bool:
+        return torch.is_grad_enabled() and any(one.requires_grad for one in self.inputs)
 
     def obstacle(self) -> str | None:
         """Why it cannot be tuned. Tuning's runs must have no effect, and must stand for every call."""
@@ -82,6 +90,7 @@ class Captured:
                 node.kwargs = {"dtype": made.dtype, "device": made.device}
         for node, is_static in zip(placeholders(module), self.static, strict=True):
             node.meta["is_static"] = is_static
+        module.meta["trains"] = self.trains
         sweep(module)
         return module
 
@@ -111,12 +120,24 @@ class Captured:
             ours.meta = copy.copy(theirs.meta)
             ours._dynamo_source = getattr(theirs, "_dynamo_source", None)
         module._param_name_to_source = {}
-        return inductor(module, self.inputs, config)
+        # AOTAutograd caches no graph that calls a function of ours, unless it is told that function's version.
+        called = (node.target for node in module.graph.nodes if node.op == "call_function")
+        ours = {f"{one.__module__}.{one.__name__}": one for one in called if one.__module__.startswith("kernelsight.")}
+        versions = {name: digest(inspect.getsource(inspect.getmodule(one) or one)) for name, one in ours.items()}
+        return inductor(module, self.inputs, {_CACHEABLE: versions, **config} if ours else config)
 
 
 def inductor(module: GraphModule, inputs: Sequence[Any], config: Mapping[str, Any]) -> Compiled:
-    compiled: Compiled = compile_fx(module, inputs, config_patches=dict(config))
+    compiled: Compiled = compile_fx(module, inputs, _compile_pass, config_patches=dict(config))
     return compiled
+
+
+def _compile_pass(*given: Any, **settings: Any) -> Any:
+    """Inductor's cache does not tell a backward pass that overwrites what was saved from one that may run twice."""
+    donated = settings.get("is_backward") and get_donated_idxs()
+    tag = torch.compiler.config.cache_key_tag + (f" donated {donated}" if donated else "")
+    with torch.compiler.config.patch(cache_key_tag=tag):
+        return compile_fx_inner(*given, **settings)
 
 
 def placeholders(module: GraphModule) -> list[Node]:

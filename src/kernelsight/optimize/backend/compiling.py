@@ -68,7 +68,7 @@ def _decide(builder: Builder, asked: Options) -> Decision:
         decision.is_cached = True
         return decision
     # A backward pass cannot be compiled at its first run while Dynamo is compiling.
-    with untouched(captured.device), torch._functorch.config.patch(force_non_lazy_backward_lowering=True):
+    with untouched(captured.device), torch._functorch.config.patch(force_non_lazy_backward_lowering=captured.trains):
         decision = Search(builder, yours).decision(asked.budget_s)
     for trial in decision.trials:
         if trial.outcome in ("failed", "out of memory"):

@@ -16,13 +16,22 @@ from torch._prims_common import clone_preserve_strides
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from kernelsight.optimize.backend.captured import Captured, Compiled
-from kernelsight.optimize.backend.workload import untouched
+from kernelsight.optimize.backend.workload import generator_of, untouched
 from kernelsight.optimize.graph.operators import value
 from kernelsight.optimize.graph.tracing import owner, tensors
 from kernelsight.problem.files import described
 
 Result = TypeVar("Result")
-WARM_UPS = 2
+WARM_UPS = 1
+PLAIN_CALLS = 2
+"""Inductor compiles the backward pass at its first run, to suit whether the caller retains the graph."""
+MAX_FREE_SHARE = 0.25
+"""A graph keeps its memory to itself between calls."""
+
+
+def has_room(device: torch.device, peak_bytes: int) -> bool:
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return bool(peak_bytes <= MAX_FREE_SHARE * (torch.cuda.mem_get_info(device)[0] + cached))
 
 
 def can_be_replayed(captured: Captured) -> bool:
@@ -80,15 +89,18 @@ def _waits_refused() -> Iterator[None]:
 
 
 class Replayed:
-    def __init__(self, function: Compiled, static: Sequence[bool], written: Sequence[bool]) -> None:
-        """`static` marks the inputs that are read where they are. The others are copied in."""
-        self._function, self._static, self._written = function, static, written
+    def __init__(self, function: Compiled, static: Sequence[bool], written: Sequence[bool], waits: int = 0) -> None:
+        """`static` marks the inputs that are read where they are. The first `waits` calls run the function itself."""
+        self._function, self._static, self._written, self._waits = function, static, written, waits
         self._copied = [not one for one in static]
         self._graphs: _Graphs | None = None
         self._lock = threading.Lock()
         self.failure: str | None = None
 
     def __call__(self, *inputs: torch.Tensor) -> Sequence[Any]:
+        if self._waits > 0:
+            self._waits -= 1
+            return self._function(*inputs)
         stream = Recorder.stream()
         has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
         if stream is None or has_hooks or self.failure or not self._lock.acquire(blocking=False):
@@ -102,8 +114,9 @@ class Replayed:
                 for ours, theirs in compress(zip(graphs.inputs, inputs, strict=True), self._copied):
                     ours.copy_(theirs)
             torch.autograd.graph.increment_version(list(compress(inputs, self._written)))
-            sources = [one for one in inputs if one.requires_grad]
-            outputs: Sequence[Any] = _Replay.apply(graphs, *sources) if graphs.trains else graphs.forward()
+            if not graphs.trains:
+                return graphs.forward()
+            outputs: Sequence[Any] = _Replay.apply(graphs, *(one for one in inputs if one.requires_grad))
             return outputs
         finally:
             self._lock.release()
@@ -116,7 +129,7 @@ class Replayed:
         before = [(one, one.clone()) for one in compress(own, self._written)]
         try:
             with untouched(inputs[0].device):
-                self._graphs, self._places = _Graphs(self._function, own), places
+                self._graphs, self._places = _Graphs(self._function, own, self._written), places
         except Exception as error:
             self.failure = described(error)
             warnings.warn(f"KernelSight runs a graph without replaying it: {self.failure}", stacklevel=2)
@@ -127,14 +140,17 @@ class Replayed:
 
 
 class _Graphs:
-    def __init__(self, function: Compiled, inputs: list[torch.Tensor]) -> None:
+    def __init__(self, function: Compiled, inputs: list[torch.Tensor], written: Sequence[bool]) -> None:
         self._function, self.inputs = function, inputs
         self._saved: StorageWeakRef | None = None
+        self._generator = generator_of(inputs[0].device)
+        self._written, self._unwritten = list(compress(inputs, written)), list[torch.Tensor]()
         recorder = Recorder()
         recorder.warm_up(lambda: (self._run_forward(), self._run_backward(self._new_upstream())))
+        self.differentiable = [one.requires_grad for one in self._latest]
+        self.trains, self._is_spent = any(self.differentiable), False
+        self._unwritten = [one.clone() for one in self._written if self.trains]
         self._replay_forward, self._outputs = recorder.record(self._run_forward)
-        self.differentiable = [one.requires_grad for one in self._outputs]
-        self.trains = any(self.differentiable)
         if self.trains:
             self._upstream = self._new_upstream()
             self._replay_backward, self._gradients = recorder.record(lambda: self._run_backward(self._upstream))
@@ -145,6 +161,8 @@ class _Graphs:
         return self._saved is not None and not self._saved.expired()
 
     def forward(self) -> tuple[torch.Tensor, ...]:
+        if self.trains:
+            self._random_state, self._is_spent = self._generator.get_state(), False
         self._replay_forward()
         return tuple(one.detach().clone() for one in self._outputs)
 
@@ -155,13 +173,26 @@ class _Graphs:
         return token
 
     def backward(self, upstream: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
+        if self._is_spent:
+            self._forward_again()
+        self._is_spent = True
         for ours, theirs in zip(self._upstream, compress(upstream, self.differentiable), strict=True):
             ours.copy_(theirs)
         self._replay_backward()
         copies = iter(torch._foreach_mul([one for one in self._gradients if one is not None], 1))
         return [None if one is None else next(copies) for one in self._gradients]
 
+    def _forward_again(self) -> None:
+        """For a graph that was retained, since the backward pass reuses the memory of what the forward pass saved."""
+        state, latest = self._generator.get_state(), [one.clone() for one in self._written]
+        self._generator.set_state(self._random_state)
+        _copy(self._written, self._unwritten)
+        self._replay_forward()
+        _copy(self._written, latest)
+        self._generator.set_state(state)
+
     def _run_forward(self) -> Sequence[torch.Tensor]:
+        _copy(self._unwritten, self._written)
         self._latest = self._function(*self.inputs)
         return self._latest
 
@@ -170,20 +201,26 @@ class _Graphs:
 
     def _run_backward(self, upstream: list[torch.Tensor]) -> Sequence[torch.Tensor | None]:
         ends, sources = ([one for one in each if one.requires_grad] for each in (self._latest, self.inputs))
-        return torch.autograd.grad(ends, sources, upstream, retain_graph=True, allow_unused=True) if ends else ()
+        return torch.autograd.grad(ends, sources, upstream, allow_unused=True) if ends else ()
+
+
+def _copy(targets: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+    """Unseen by autograd, and in one launch for each type."""
+    for dtype in {one.dtype for one in targets}:
+        torch._foreach_copy_(*([one.data for one in each if one.dtype == dtype] for each in (targets, sources)))
 
 
 class _Replay(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(ctx: Any, graphs: _Graphs, *_: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def forward(ctx: Any, graphs: _Graphs, *sources: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = graphs.forward()
         ctx.graphs = graphs
-        ctx.save_for_backward(graphs.token())
+        ctx.save_for_backward(graphs.token(), *(one for one in sources if one.is_leaf))
         ctx.mark_non_differentiable(*compress(outputs, (not one for one in graphs.differentiable)))
         return outputs
 
     @staticmethod
     @torch.autograd.function.once_differentiable  # type: ignore[untyped-decorator]
     def backward(ctx: Any, *upstream: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        _ = ctx.saved_tensors  # Raises, as any operator does, if the graph was not retained.
+        _ = ctx.saved_tensors  # Raises, as any operator does, if the graph was not retained or a weight changed.
         return None, *ctx.graphs.backward(upstream)

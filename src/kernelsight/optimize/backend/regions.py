@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from kernelsight.core.files import cannot_write, replacing
 from kernelsight.optimize.backend.editing import is_undisturbed
-from kernelsight.optimize.generate.nodes import is_float, only_user, operator_name
+from kernelsight.optimize.generate.nodes import is_float, operator_name
 from kernelsight.optimize.generate.ops.fallback import printed
 from kernelsight.optimize.graph.operators import arguments, convolution, draws, value
 from kernelsight.optimize.graph.tracing import aliases, has_effect
@@ -44,9 +45,15 @@ def get_init_inputs():
 
 @dataclass(frozen=True)
 class Region:
-    """A chain of operators, in which each result but the last has one user."""
+    """Operators of which only the last is needed elsewhere."""
 
     nodes: tuple[Node, ...]
+    kept: tuple[Node, ...] = ()
+    """Others of them that it returns too, after the last."""
+
+    @property
+    def results(self) -> list[Node]:
+        return [self.nodes[-1], *self.kept]
 
     @cached_property
     def inputs(self) -> list[Node]:
@@ -56,7 +63,7 @@ class Region:
     @cached_property
     def name(self) -> str:
         """The same for all regions that compute the same on the same sizes."""
-        names = [operator_name(node).strip("_") for node in self.nodes if not aliases(node)]
+        names = [operator_name(node).strip("_") for node in self.nodes if operator_name(node) and not aliases(node)]
         return "_".join([*names[:MAX_NAMED], hashlib.sha256(self.problem.encode()).hexdigest()[:8]])
 
     @cached_property
@@ -66,7 +73,8 @@ class Region:
         for at, node in enumerate(self.nodes):
             lines.append(f"y{at} = {_call_text(node, names)}")
             names[node] = f"y{at}"
-        body = "\n".join(f"        {line}" for line in [*lines, f"return {names[self.nodes[-1]]}"])
+        lines.append(f"return {', '.join(names[node] for node in self.results)}")
+        body = "\n".join(f"        {line}" for line in lines)
         inputs = "\n".join(f"        {_input_text(value(node))}," for node in self.inputs)
         return _PROBLEM.format(suffix=CANDIDATE_SUFFIX, parameters=parameters, body=body, inputs=inputs)
 
@@ -75,19 +83,27 @@ def regions_of(module: GraphModule) -> list[Region]:
     """A GEMM, convolution or attention with what follows it, or else two or more passes over memory."""
     taken, found = set[Node](), []
     for first in module.graph.nodes:
-        if first in taken or not _can_join(first) or aliases(first):
+        if first in taken or not (is_float(first) and operator_name(first) and _can_join(first)) or aliases(first):
             continue
-        nodes = [first]
-        while (user := only_user(nodes[-1])) and user not in taken and _can_join(user) and not is_product(user):
-            if not is_undisturbed([nodes[-1], user]):
-                break
-            nodes.append(user)
-        while aliases(nodes[-1]):
-            nodes.pop()
+        nodes = _grown(first, taken)
         if is_product(first) or sum(not aliases(node) for node in nodes) > 1:
             taken.update(nodes)
             found.append(Region(tuple(nodes)))
     return found
+
+
+def _grown(first: Node, taken: set[Node]) -> list[Node]:
+    """Users join in the graph's order, so nothing that stays outside can lie between two of them."""
+    nodes, waiting, size = [first], set(first.users), 1
+    while waiting and (user := min(waiting)) not in taken and _can_join(user) and not is_product(user):
+        if not is_undisturbed([nodes[-1], user]):
+            break
+        nodes.append(user)
+        waiting.remove(user)
+        if not waiting and is_float(user) and not aliases(user):
+            size = len(nodes)
+        waiting.update(user.users)
+    return nodes[:size]
 
 
 def is_product(node: Node) -> bool:
@@ -120,7 +136,11 @@ def fingerprint(path: str | Path) -> str:
 
 def _can_join(node: Node) -> bool:
     """A problem's inputs are random, so indices cannot be among them."""
-    if not (operator_name(node) and is_float(node) and node.all_input_nodes) or has_effect(node) or draws(node):
+    if node.target is getitem:
+        return is_float(node)
+    if not (operator_name(node) and node.all_input_nodes) or has_effect(node) or draws(node):
+        return False
+    if not (is_float(node) or (operator_name(node) in ("min", "max") and all(map(is_float, node.users)))):
         return False
     given = arguments(node)
     if given.get("use_input_stats") and given.get("running_mean") is not None:
@@ -135,6 +155,8 @@ def _is_mask(node: Node) -> bool:
 
 def _call_text(node: Node, names: dict[Node, str]) -> str:
     """With the casts that autocast made, since a problem runs without it."""
+    if node.target is getitem:
+        return f"{names[node.args[0]]}[{node.args[1]}]"
     dtype = value(node).dtype if _is_autocast(node) else None
 
     def operand(one: Any) -> str:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 
 from kernelsight.optimize.backend.building import CUDA_GRAPH, UNCOMPILED, Builder
-from kernelsight.optimize.backend.changes import CHANGES, YOUR_KERNELS, changed
-from kernelsight.optimize.backend.decision import Decision, Outcome, Plan, Trial
+from kernelsight.optimize.backend.changes import CHANGES, COMBINED, YOUR_KERNELS, changed
+from kernelsight.optimize.backend.cuda_graph import has_room
+from kernelsight.optimize.backend.decision import Choices, Decision, Outcome, Plan, Trial
 from kernelsight.optimize.backend.timing import Stopwatch
 from kernelsight.optimize.backend.workload import Workload
 from kernelsight.optimize.judge.memory import MemoryMeter, is_out_of_memory
-from kernelsight.optimize.judge.stock import GRAPH_LIMIT_BYTES
 from kernelsight.problem.device import Device
 from kernelsight.problem.files import described
 
@@ -25,24 +25,26 @@ class Search:
     def __init__(self, builder: Builder, yours: dict[str, str]) -> None:
         """`yours` has the user's file for each region that has one."""
         self._builder, self._captured, self._yours = builder, builder.captured, yours
-        self._decision = Decision()
+        self._decision, self._tried, self._chosen = Decision(), list[Plan](), dict[str, Choices]()
 
     def decision(self, budget_s: float | None) -> Decision:
         began = time.monotonic()
         self._workload = Workload(self._captured)
         device = Device(str(self._captured.device))
-        self._stopwatch, self._meter = Stopwatch(device, self._workload.trains), MemoryMeter(device)
+        self._stopwatch, self._meter = Stopwatch(device, self._captured.trains), MemoryMeter(device)
         self._best = self._builder.for_tuning({})[1]
         self._workload.expect(self._best)
-        self._decision.inductor_ns = round(self._stopwatch.time_of(partial(self._workload.run, self._best)))
+        self._stopwatch.whole_ns = self._stopwatch.time_of(partial(self._workload.run, self._best))
+        self._decision.inductor_ns = round(self._stopwatch.whole_ns)
         self._peak = self._meter.rise(partial(self._workload.run, self._best))[1] or 0
 
+        quickest_s = time.monotonic() - began
         if budget_s is None:
-            budget_s = max(BUDGET_IN_COMPILES * (time.monotonic() - began), MIN_BUDGET_S)
-        self._stopwatch.deadline, longest_s = time.monotonic() + budget_s, 0.0
+            budget_s = max(BUDGET_IN_COMPILES * quickest_s, MIN_BUDGET_S)
+        self._stopwatch.deadline = time.monotonic() + budget_s
         for names in self._proposals():
-            needs_s = 0 if UNCOMPILED in names else longest_s
-            if self._stopwatch.left_s <= needs_s:
+            compiles = not {UNCOMPILED, CUDA_GRAPH} & set(names)
+            if not budget_s or (compiles and self._stopwatch.left_s <= quickest_s):
                 self._decision.trials.append(Trial(names, "out of time"))
                 continue
             began = time.monotonic()
@@ -53,27 +55,44 @@ class Search:
                     names, "out of memory" if is_out_of_memory(error) else "failed", notes=(described(error),)
                 )
             self._decision.trials += [trial] if trial else []
-            longest_s = max(longest_s, time.monotonic() - began)
+            if trial and compiles:
+                quickest_s = min(quickest_s, time.monotonic() - began)
         return self._decision
 
     def _proposals(self) -> Iterator[tuple[str, ...]]:
         # While the host sets the pace, a faster kernel would not show.
-        if self._builder.may_replay and self._peak <= GRAPH_LIMIT_BYTES:
+        may_replay = self._builder.may_replay and has_room(self._captured.device, self._peak)
+        if may_replay:
             yield (CUDA_GRAPH,)
         if self._yours:
             yield (YOUR_KERNELS,)
-        likely = tuple(name for name, change in CHANGES.items() if change.is_likely and self._applies(name))
+        likely = self._likely()
         if len(likely) > 1:
             yield likely
         for name in sorted(CHANGES, key=lambda name: name not in likely):
-            if name not in (*self._decision.plan, YOUR_KERNELS) and self._applies(name):
+            is_idle = name == COMBINED and CUDA_GRAPH not in self._plan
+            if name not in (*self._plan, YOUR_KERNELS) and not is_idle and self._applies(name, self._plan):
                 yield (name,)
+        if may_replay and self._plan and CUDA_GRAPH not in self._plan:
+            yield (CUDA_GRAPH,)
         # A graph of eager code would keep autocast's cached copies of the weights.
-        if CUDA_GRAPH not in self._decision.plan:
+        if CUDA_GRAPH not in self._plan:
             yield (UNCOMPILED,)
 
-    def _applies(self, name: str) -> bool:
-        change, plan = CHANGES[name], self._decision.plan
+    @property
+    def _plan(self) -> Plan:
+        return self._decision.plan
+
+    def _likely(self) -> tuple[str, ...]:
+        """One may make way for the next, as a mask that is dropped does for a faster backend."""
+        plan = dict(self._plan)
+        for name, change in CHANGES.items():
+            if change.is_likely and self._applies(name, plan):
+                plan[name] = {}
+        return tuple(name for name in plan if name not in self._plan)
+
+    def _applies(self, name: str, plan: Plan) -> bool:
+        change = CHANGES[name]
         try:
             if change.places:
                 return bool(change.places(changed(self._captured.lowered, plan)[0]))
@@ -84,8 +103,10 @@ class Search:
     def _trial(self, names: tuple[str, ...]) -> Trial | None:
         """None if, timed by themselves, the forms that a change can take gave it nothing to do."""
         plan = self._with(names)
-        if plan is None:
+        names = tuple(name for name in names if name in plan)
+        if not names or plan in self._tried:
             return None
+        self._tried.append(plan)
         module, compiled, notes = self._builder.for_tuning(plan)
         said = tuple(note for name in names for note in notes[name])
         if fault := self._workload.fault(module, compiled):
@@ -99,18 +120,20 @@ class Search:
         if outcome == "kept":
             self._best, self._decision.plan = compiled, plan
             self._decision.speedup *= race.speedup
+            self._stopwatch.whole_ns /= race.speedup
         return Trial(names, outcome, race.speedup, said)
 
-    def _with(self, names: tuple[str, ...]) -> Plan | None:
-        plan = dict(self._decision.plan)
+    def _with(self, names: tuple[str, ...]) -> Plan:
+        plan = dict(self._plan)
         for name in names:
             choose = CHANGES[name].choose if name in CHANGES else None
-            if choose:
-                # It sees the graph as the changes before it leave it.
-                before = {one: plan[one] for one in list(CHANGES)[: list(CHANGES).index(name)] if one in plan}
-                plan[name] = choose(changed(self._captured.lowered, before)[0], self._stopwatch)
-                if not plan[name]:
-                    return None
-            else:
+            if not choose:
                 plan[name] = self._yours if name == YOUR_KERNELS else {}
+                continue
+            # It sees the graph as the changes before it leave it.
+            before = {one: plan[one] for one in list(CHANGES)[: list(CHANGES).index(name)] if one in plan}
+            if (key := repr((name, before))) not in self._chosen:
+                self._chosen[key] = choose(changed(self._captured.lowered, before)[0], self._stopwatch)
+            if self._chosen[key]:
+                plan[name] = self._chosen[key]
         return plan

@@ -22,6 +22,7 @@ SAMPLE_NS = 3_000_000
 """Calls are repeated for this long, since a loop hides the wait for its first launch and its last kernel."""
 MIN_SPEEDUP = 1.01
 MIN_LOCAL_SPEEDUP = 1.05
+SLOW_BYTES_PER_NS = 2000
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,16 @@ class Stopwatch:
     trains: bool
     deadline: float = math.inf
     """By `time.monotonic`."""
+    whole_ns: float = 0
+    """One call of the graph."""
 
     @property
     def left_s(self) -> float:
         return self.deadline - time.monotonic()
+
+    def is_worth_saving(self, moved_bytes: int) -> bool:
+        """Whether a change that moved so much less memory could win a race. A trial costs a compile."""
+        return moved_bytes / SLOW_BYTES_PER_NS > (MIN_SPEEDUP - 1) * self.whole_ns
 
     def race(self, before: Work, after: Work) -> Race:
         """They take turns, and turns at going first."""

@@ -32,6 +32,10 @@ def untouched(device: torch.device) -> Iterator[None]:
         yield
 
 
+def generator_of(device: torch.device) -> torch.Generator:
+    return torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+
+
 class Workload:
     def __init__(self, captured: Captured) -> None:
         self._captured = captured
@@ -50,10 +54,6 @@ class Workload:
         self._upstream: dict[int, torch.Tensor] = {}
         self._allowed: dict[str, Allowance] = {}
 
-    @property
-    def trains(self) -> bool:
-        return torch.is_grad_enabled() and any(one.requires_grad for one in self._inputs)
-
     @cached_property
     def is_random(self) -> bool:
         """Inductor draws other numbers after a change, so such a graph is checked uncompiled, with no dropout."""
@@ -71,7 +71,7 @@ class Workload:
         results |= {name: one for name, one, is_written in zip(self._names, given, written, strict=True) if is_written}
         ends = {at: one for at, one in outputs.items() if one.requires_grad}
         sources = {name: one for name, one in zip(self._names, leaves, strict=True) if one.requires_grad}
-        if ends and self.trains:
+        if ends and self._captured.trains:
             for at in ends.keys() - self._upstream:
                 self._upstream[at] = upstream_gradient(ends[at].shape, at, ends[at].device).to(ends[at].dtype)
             upstream = [self._upstream[at].to(one.dtype) for at, one in ends.items()]
@@ -119,9 +119,7 @@ class Workload:
     def _answer(self, function: Compiled, leaves: list[torch.Tensor] | None = None) -> Results:
         """From the user's values and one seed."""
         self._reset()
-        device = self._captured.device
-        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-        generator.manual_seed(0)
+        generator_of(self._captured.device).manual_seed(0)
         results = {name: one.detach().clone() for name, one in self.run(function, leaves).items()}
         torch.clear_autocast_cache()
         return results

@@ -9,6 +9,7 @@ from torch.fx import Node, map_arg
 from kernelsight.optimize.graph.operators import Convolution, alike, depends_on_inputs, name_of, number, value
 from kernelsight.optimize.graph.tracing import aten
 
+LAYERS = ("linear", "matmul", "mm", "addmm")
 Operand: TypeAlias = Node | float
 Rewrite = tuple[Node, str]
 """What takes a node's place, and why."""
@@ -64,14 +65,15 @@ class Linear:
 def linear(node: Node) -> Linear | None:
     """A linear layer, or a GEMM with one matrix on its right."""
     name = name_of(node)
-    if name not in ("linear", "matmul", "mm") or value(node.args[1]).dim() != 2:
+    if name not in LAYERS or node.kwargs:
         return None
-    source, weight = node.args[:2]
-    bias = node.args[2] if len(node.args) > 2 else None
+    source, weight, bias = (*node.args[1:], node.args[0]) if name == "addmm" else (*node.args, None)[:3]
+    if value(weight).dim() != 2:
+        return None
     if bias is not None and value(bias).shape != value(node).shape[-1:]:
         return None
     if name != "linear" and name_of(weight) in ("t", "numpy_T"):
-        return Linear(source, weight.args[0], None, 0)
+        return Linear(source, weight.args[0], bias, 0)
     return Linear(source, weight, bias, int(name != "linear"))
 
 

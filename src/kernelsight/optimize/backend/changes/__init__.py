@@ -7,7 +7,7 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from kernelsight.optimize.backend.changes import attention, exact, kernels, layout, linear, loss
+from kernelsight.optimize.backend.changes import activations, attention, exact, kernels, layout, linear, loss
 from kernelsight.optimize.backend.decision import Choices, Plan
 from kernelsight.optimize.backend.editing import keep_lines, sweep
 from kernelsight.optimize.backend.timing import Stopwatch
@@ -27,25 +27,31 @@ class Change:
     inductor: Mapping[str, Any] = field(default_factory=dict)
 
 
-YOUR_KERNELS = "your-kernels"
+YOUR_KERNELS, COMBINED = "your-kernels", "combined-kernels"
 CHANGES = {
     YOUR_KERNELS: Change(kernels.plug_in_files),
     "exact-rewrites": Change(exact.rewrite_exactly, is_likely=True),
     "fused-attention": Change(attention.fuse_attention, is_likely=True),
-    "attention-backend": Change(attention.set_backends, attention.with_backends, attention.choose_backends),
+    "constant-masks": Change(attention.drop_masks, is_likely=True),
+    "attention-backend": Change(attention.set_backends, attention.with_backends, attention.choose_backends, True),
     "chunked-loss": Change(loss.chunk_losses),
     "merged-projections": Change(linear.merge_projections),
     "padding": Change(linear.pad_layers, is_likely=True),
-    "generated-kernels": Change(kernels.plug_in_generated, kernels.gpu_regions, kernels.choose_generated),
+    "fused-activations": Change(activations.fuse_pairs, activations.gpu_pairs, activations.choose_pairs, True),
+    "generated-kernels": Change(kernels.plug_in_generated, kernels.promising_regions, kernels.choose_generated),
     "layout": Change(
         layout.set_layouts, layout.convolutions, layout.choose_layouts, inductor={"layout_optimization": False}
+    ),
+    COMBINED: Change(
+        lambda *_: ["Small kernels that do not depend on each other run as one"], inductor={"combo_kernels": True}
     ),
 }
 
 
 def changed(module: GraphModule, plan: Plan) -> tuple[GraphModule, dict[str, list[str]]]:
     """A copy with the plan's changes, and what each of them did."""
-    module, notes = copied(module), {}
+    module, meta, notes = copied(module), module.meta, {}
+    module.meta.update(meta)
     for name in (name for name in CHANGES if name in plan):
         counts = Counter(CHANGES[name].apply(module, plan[name]))
         notes[name] = [f"{note}." if count == 1 else f"{note} ({count} times)." for note, count in counts.items()]

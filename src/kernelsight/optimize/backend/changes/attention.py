@@ -10,7 +10,7 @@ from torch.fx import GraphModule, Node
 from kernelsight.optimize.backend.decision import Choices
 from kernelsight.optimize.backend.editing import calls, cast, is_undisturbed, signature, substitute
 from kernelsight.optimize.backend.timing import Stopwatch
-from kernelsight.optimize.generate.attention.match import Attention, written_out
+from kernelsight.optimize.generate.attention.match import Attention, constant_mask, written_out
 from kernelsight.optimize.graph.operators import arguments, value
 from kernelsight.optimize.graph.tracing import aten
 from kernelsight.optimize.rewrites.building import call
@@ -71,6 +71,21 @@ def _masked(found: Attention, mask: Node) -> tuple[Node, Node]:
     is_hidden = call(aten.le.Scalar, highest, -mask_fill(value(mask)))
     lifted = call(aten.where.self, is_hidden, call(aten.sub.Tensor, mask, highest), mask)
     return call(aten.masked_fill.Scalar, found.query, is_hidden, 0), lifted
+
+
+def drop_masks(module: GraphModule, _: Choices) -> list[str]:
+    """Under `torch.compile`, `transformers` spells out masks that it leaves away in eager code."""
+    notes, kinds = [], {}
+    for node in calls(module, FUSED):
+        given = arguments(node)
+        if given["attn_mask"] is None or given["is_causal"]:
+            continue
+        key = given["attn_mask"], signature(node)
+        kinds[key] = kind = kinds[key] if key in kinds else constant_mask(node)
+        if kind:
+            node.args = *node.args[:3], None, given["dropout_p"], kind == "causal"
+            notes.append("A mask that is always causal is a flag" if kind == "causal" else "A mask hides nothing")
+    return notes
 
 
 def with_backends(module: GraphModule) -> list[Node]:

@@ -9,7 +9,7 @@ from kernelsight.optimize.backend.decision import Choices
 from kernelsight.optimize.backend.editing import calls, cast, is_undisturbed, substitute
 from kernelsight.optimize.graph.operators import value
 from kernelsight.optimize.graph.tracing import aten
-from kernelsight.optimize.rewrites.building import Linear, call, linear
+from kernelsight.optimize.rewrites.building import LAYERS, Linear, call, linear
 
 ALIGNMENT_BYTES = 16
 PADDED_TO = 64
@@ -19,7 +19,7 @@ MIN_PADDED = 256
 
 def pad_layers(module: GraphModule, _: Choices) -> list[str]:
     notes = []
-    for node, layer in _layers(module):
+    for node, layer in layers(module):
         result = value(node)
         sizes = value(layer.source).shape[-1], result.shape[-1]
         is_misaligned = [size >= MIN_PADDED and size * result.element_size() % ALIGNMENT_BYTES != 0 for size in sizes]
@@ -36,7 +36,7 @@ def pad_layers(module: GraphModule, _: Choices) -> list[str]:
 
 def merge_projections(module: GraphModule, _: Choices) -> list[str]:
     siblings = defaultdict(list)
-    for node, layer in _layers(module):
+    for node, layer in layers(module):
         # Only weights that are inputs of the graph are sure to exist before the first of the layers.
         if all(one is None or one.op == "placeholder" for one in (layer.weight, layer.bias)):
             siblings[layer.source, value(node).dtype, layer.bias is None].append(node)
@@ -63,8 +63,8 @@ def operands_of(node: Node, layer: Linear | None) -> tuple[Node, Node, Node | No
     return cast(layer.source, dtype), cast(weight, dtype), cast(layer.bias, dtype)
 
 
-def _layers(module: GraphModule) -> list[tuple[Node, Linear]]:
-    found = [(node, linear(node)) for node in calls(module, "linear", "matmul", "mm") if node.users]
+def layers(module: GraphModule) -> list[tuple[Node, Linear]]:
+    found = [(node, linear(node)) for node in calls(module, *LAYERS) if node.users]
     return [(node, layer) for node, layer in found if layer and value(node).is_floating_point()]
 
 

@@ -37,7 +37,7 @@ def claim(node: Node, program: Program) -> bool:
         return False
     last, missing = found.nodes[-1], 4 - len(shape_of(found.query))
     operands = [program.value(found.query), _keys(found, program), program.value(found.value)]
-    if found.causal_mask:
+    if found.dropped_mask:
         lengths = shape_of(found.query)[-2], shape_of(found.value)[-2]
         program.require(f"({operands[0]}.shape[-2], {operands[2]}.shape[-2]) == {lengths}")
     if len(found.nodes) > 1 and missing < 2:  # Where a call shares heads, a GEMM broadcasts.

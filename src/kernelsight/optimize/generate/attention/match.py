@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch.fx import Node, map_arg
@@ -35,8 +35,8 @@ class Attention:
     fill: float | None = None
     empty_row: float = math.nan
     """The result for a query that may see no key."""
-    causal_mask: Node | None = None
-    """The tensor that `causal` stands for."""
+    dropped_mask: Node | None = None
+    """One that hides nothing, or that `causal` stands for."""
     dropout: float = 0.0
     biases: list[Node] = field(default_factory=list)
     """Added to the scores before the mask."""
@@ -63,11 +63,11 @@ def attention_at(node: Node) -> Attention | None:
 
 
 def unneeded_masks(start: Node) -> set[Node]:
-    """If `start` makes a tensor from nothing, and only for causal masks, every node that builds those."""
+    """If `start` makes a tensor from nothing, and only for masks that are dropped, every node that builds those."""
     if start.all_input_nodes:
         return set()
-    matches = [found for found in map(attention_at, start.graph.nodes) if found and found.causal_mask]
-    masks = {found.causal_mask for found in matches}
+    matches = [found for found in map(attention_at, start.graph.nodes) if found and found.dropped_mask]
+    masks = {found.dropped_mask for found in matches}
     fused = {node for found in matches for node in found.nodes}
     unneeded: set[Node] = set()
     for node in reversed(start.graph.nodes):
@@ -84,6 +84,13 @@ def _from_call(node: Node) -> Attention | None:
     found.scale = shape_of(found.query)[-1] ** -0.5 if given["scale"] is None else given["scale"]
     _set_mask(found, given["attn_mask"])
     return found
+
+
+def constant_mask(node: Node) -> Literal["causal", "open"] | None:
+    """What the mask of a call of `scaled_dot_product_attention` always is, if it need not be loaded."""
+    found = Attention(*node.args[:3])
+    _set_mask(found, arguments(node)["attn_mask"])
+    return None if found.mask else "causal" if found.causal else "open"
 
 
 def written_out(scores: Node) -> Attention | None:
@@ -159,10 +166,13 @@ def _take_mask(found: Attention, node: Node) -> bool:
 
 
 def _set_mask(found: Attention, mask: Node | None) -> None:
-    """A mask that `forward` builds from nothing may turn out to be the causal one, which needs no loads."""
+    """A mask that `forward` builds from nothing may turn out to be the causal one, or to hide nothing."""
     found.mask = mask
     values = _constant(mask) if mask and not found.biases else None
     if values is None:
+        return
+    if (values if found.fill is None and not values.is_floating_point() else values == 0).all():
+        found.dropped_mask, found.mask, found.fill = mask, None, None
         return
     lengths = shape_of(found.query)[-2], shape_of(found.key)[-1 if found.key_transposed else -2]
     if values.shape[-2:] != lengths:
@@ -175,7 +185,7 @@ def _set_mask(found: Attention, mask: Node | None) -> None:
     else:
         causal = found.fill <= _AS_GOOD_AS_INFINITE and values.equal(future)
     if causal:
-        found.causal, found.causal_mask, found.mask, found.fill = True, mask, None, None
+        found.causal, found.dropped_mask, found.mask, found.fill = True, mask, None, None
 
 
 def _constant(node: Node) -> torch.Tensor | None:

@@ -52,6 +52,17 @@ def gelu(x):
 def gelu_tanh(x):
     return x * tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
 
+def gelu_slope(x):
+    return 0.5 + 0.5 * tl.erf(x * 0.7071067811865476) + 0.3989422804014327 * x * tl.exp(-0.5 * x * x)
+
+def gelu_tanh_slope(x):
+    gate = tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
+    return gate + x * gate * (1.0 - gate) * 1.5957691216057308 * (1.0 + 0.134145 * x * x)
+
+def silu_slope(x):
+    gate = tl.sigmoid(x)
+    return gate + x * gate * (1.0 - gate)
+
 def hardsigmoid(x):
     return clamp(x + 3.0, 0.0, 6.0) * (1.0 / 6.0)
 

@@ -45,7 +45,11 @@ def claim(node: Node, program: Program) -> bool:
     epilogue = take_epilogue(gemm, program)
     function = define_gemm(plan, epilogue, program)
     out = program.name(epilogue.nodes[-1].name)
-    program.line(call(f"{out} = {function}", [*operands, *epilogue.pointers.values()]))
+    results = out
+    if epilogue.keeps_product:
+        program.bind(node, kept := program.name(node.name))
+        results += f", {kept}"
+    program.line(call(f"{results} = {function}", [*operands, *epilogue.pointers.values()]))
     program.bind(epilogue.nodes[-1], out, covering=epilogue.nodes)
     program.note(_described(plan, epilogue))
     return True

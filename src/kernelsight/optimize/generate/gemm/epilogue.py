@@ -25,6 +25,10 @@ acc = tl.reshape(groups, (BLOCK_M, BLOCK_N))"""
 _STRETCHES = f"""\
 # Each stretch of {STRETCH} columns becomes one number, and the launcher combines those.
 acc = tl.reshape(tl.where(cols[None, :] < N, acc, {{padding}}), (BLOCK_M, BLOCK_N // {STRETCH}, {STRETCH}))"""
+_KEEPING = """\
+product = acc.to(kept_ptr.dtype.element_ty)
+tl.store(kept_ptr + rows[:, None].to(tl.int64) * N + cols[None, :], product, mask=inside)
+acc = product.to(tl.float32)"""
 _LOGSUMEXP = """\
 top = finite_or_zero(tl.max(acc, 2))
 acc = top + tl.log(tl.sum(tl.exp(acc - top[:, :, None]), 2))"""
@@ -47,6 +51,8 @@ class Epilogue:
     """The least `BLOCK_N` that `lines` work with."""
     combine: str = ""
     """Where rows are reduced, the expression that finishes them from `out`."""
+    keeps_product: bool = False
+    """Whether the model returns the GEMM's own result too, as for a backward pass. It goes to `kept_ptr`."""
 
     @property
     def operators(self) -> list[str]:
@@ -74,6 +80,8 @@ def take_epilogue(gemm: Gemm, program: Program) -> Epilogue:
     found = Epilogue([gemm.node])
     _add_bias(found, gemm, program)
     _add_pointwise(found, program)
+    if found.keeps_product:
+        return found
     if _add_group_norm(found, gemm, program):
         _add_pointwise(found, program)
     _add_row_reduction(found)
@@ -96,14 +104,22 @@ def _add_bias(found: Epilogue, gemm: Gemm, program: Program) -> None:
 def _add_pointwise(found: Epilogue, program: Program) -> None:
     """The longest run of pointwise nodes of which only the last is needed elsewhere. It may be empty."""
     root = found.nodes[-1]
-    chain = _chain(root, program.reserved)
+    may_keep = len(found.nodes) == 1
+    chain = _chain(root, program.reserved, may_keep)
+    if chain and any(user.op == "output" for user in root.users):
+        found.keeps_product = True
+        found.lines += _KEEPING.splitlines()
     program.reserved.update(chain)
     found.nodes += chain
-    name = Names(["acc", "rows", "cols"])
+    name = Names(["acc", "rows", "cols", "product"])
     variables = {root: "acc"}
 
     def variable(operand: Node) -> str:
-        if operand not in variables:
+        if operand not in variables and _is_unwritten(operand, root, program):
+            value = expression(operand, variable)
+            variables[operand] = name(f"other_{operator_name(operand)}")
+            found.lines.append(f"{variables[operand]} = {value}")
+        elif operand not in variables:
             variables[operand] = name(f"{operand.target if operand.op == 'get_attr' else operand.name}_tile")
             pointer = f"{variables[operand]}_ptr"
             found.take(pointer, operand, program)
@@ -117,7 +133,17 @@ def _add_pointwise(found: Epilogue, program: Program) -> None:
         found.lines.append(f"{variables[node]} = {value}")
 
 
-def _chain(root: Node, taken: set[Node]) -> list[Node]:
+def _is_unwritten(operand: Node, root: Node, program: Program) -> bool:
+    """Whether it is a pointwise result that is not in memory, and that a tile can work out from what is."""
+    shape = shape_of(root)
+    if operand in program.reserved or not is_pointwise(operand) or shape_of(operand) != shape:
+        return False
+    if any(_address(shape_of(source), shape) is None for source in operand.all_input_nodes):
+        return False
+    return program.is_lazy(operand) and program.lazy(operand).stored is None
+
+
+def _chain(root: Node, taken: set[Node], may_keep: bool) -> list[Node]:
     shape = shape_of(root)
     members, after = [root], {root}
     best: list[Node] = []
@@ -129,7 +155,8 @@ def _chain(root: Node, taken: set[Node]) -> list[Node]:
         after.add(node)
         if fits and all(_address(shape_of(operand), shape) is not None for operand in others):
             members.append(node)
-            if all(user in members for member in members[:-1] for user in member.users):
+            outside = [(member, user) for member in members[:-1] for user in member.users if user not in members]
+            if all(may_keep and member is root and user.op == "output" for member, user in outside):
                 best = members[1:]
     return best
 

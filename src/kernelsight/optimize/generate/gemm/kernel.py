@@ -100,7 +100,7 @@ def _main_kernel(name: str, store: str, plan: GemmPlan, epilogue: Epilogue) -> s
         body += [_PLACE.format("tl.program_id(0)"), *(_INDICES if plan.span or not plan.descriptors else [])]
         body += [*summing, *_leaving(store, plan, epilogue)]
     pointers = [f"{part}_ptr" for part in _parts(plan, "a") + _parts(plan, "b")]
-    pointers += ["sums_ptr"] if plan.span else ["out_ptr", *epilogue.pointers]
+    pointers += ["sums_ptr"] if plan.span else _results(epilogue) + list(epilogue.pointers)
     # Its tiles all fit, so it needs no pruning function.
     tuning = autotune(["BLOCK_M", "BLOCK_N", "BLOCK_K"], plan.tiles(epilogue.narrowest), key=["M", "N", "K"])
     return tuning + "\n" + jit_function(name, [*pointers, *_sizes(plan), *_BLOCKS, "BLOCK_K: tl.constexpr"], body)
@@ -149,6 +149,8 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
         leading = f"*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), {height}"
     result = f"(*shape[:-1], cdiv(N, {STRETCH})), dtype=torch.float32" if epilogue.combine else "shape"
     body += [f"shape = ({leading}, N)", f"out = a.new_empty({result})", "M = out.numel() // out.shape[-1]"]
+    body += ["kept = torch.empty_like(out)"] if epilogue.keeps_product else []
+    results = [pointer.removesuffix("_ptr") for pointer in _results(epilogue)]
     body += [f"assert {pointer.removesuffix('_ptr')}.shape == {shape}" for pointer, shape in epilogue.shapes.items()]
     body += [f'assert M // height <= {MAX_GRID_Y}, "the grid would be too large"'] if gemm.batch > 1 else []
     whole = "tma_aligned({})" if plan.descriptors else "{}"
@@ -173,10 +175,10 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
         cells = f"(cdiv(M, 16), cdiv(N, {epilogue.narrowest}))"
         blocks = ["BLOCK_M=16", f"BLOCK_N={epilogue.narrowest}"]
         body.append(call(f"{kernel}[grid]", [*operands, "sums", *_sizes(plan)], depth=1))
-        body.append(call(f"{finisher}[{cells}]", ["sums", "out", *extra, "M", "N", "len(sums)", *blocks], depth=1))
+        body.append(call(f"{finisher}[{cells}]", ["sums", *results, *extra, "M", "N", "len(sums)", *blocks], depth=1))
     else:
-        body.append(call(f"{kernel}[grid]", [*operands, "out", *extra, *_sizes(plan)], depth=1))
-    body.append(f"return {epilogue.combine}.to(a.dtype)" if epilogue.combine else "return out")
+        body.append(call(f"{kernel}[grid]", [*operands, *results, *extra, *_sizes(plan)], depth=1))
+    body.append(f"return {epilogue.combine}.to(a.dtype)" if epilogue.combine else f"return {', '.join(results)}")
     decorators = ["@with_descriptor_memory"] if plan.descriptors else []
     return "\n".join([*decorators, call(f"def {name}", ["a", "b", *extra], ":", depth=0), *indented(body)])
 
@@ -274,8 +276,12 @@ def _loading(plan: GemmPlan, name: str, part: str, operand: Operand) -> tuple[li
     return setup, call("tl.load", [address, mask, "other=0.0"], depth=5)
 
 
+def _results(epilogue: Epilogue) -> list[str]:
+    return ["out_ptr", "kept_ptr"] if epilogue.keeps_product else ["out_ptr"]
+
+
 def _destination(plan: GemmPlan, epilogue: Epilogue) -> list[str]:
-    return ["out_ptr", *epilogue.pointers, *(size for size in _sizes(plan) if size != "K")]
+    return [*_results(epilogue), *epilogue.pointers, *(size for size in _sizes(plan) if size != "K")]
 
 
 def _storing(store: str, plan: GemmPlan, epilogue: Epilogue, tile: str = "acc", at: str = "tile_n") -> str:

@@ -44,7 +44,9 @@ _TEMPLATES = {
     "rsub": "{other} - {self}",
     "selu": "1.0507009873554805 * tl.where({self} > 0.0, {self}, 1.6732632423543772 * expm1({self}))",
     "sigmoid": "tl.sigmoid({self})",
+    "sigmoid_backward": "{grad_output} * {output} * (1.0 - {output})",
     "silu": "{self} * tl.sigmoid({self})",
+    "silu_backward": "{grad_output} * silu_slope({self})",
     "sin": "tl.sin({self})",
     "softplus": "tl.where({self} * {beta} > {threshold}, {self}, softplus({self} * {beta}) / {beta})",
     "softshrink": "{self} - clamp({self}, -{lambd}, {lambd})",
@@ -52,7 +54,9 @@ _TEMPLATES = {
     "square": "{self} * {self}",
     "sub": "{self} - {other}",
     "tanh": "tanh({self})",
+    "tanh_backward": "{grad_output} * (1.0 - {output} * {output})",
     "threshold": "tl.where({self} <= {threshold}, {value}, {self})",
+    "threshold_backward": "tl.where({self} <= {threshold}, 0.0, {grad_output})",
     "where": "tl.where({condition} != 0.0, {self}, {other})",
     "xlogy": "tl.where(({self} == 0.0) & ({other} == {other}), 0.0, {self} * tl.log({other}))",
 }
@@ -108,6 +112,8 @@ def _template(node: Node) -> str | None:
         return _TEMPLATES[f"{name}imum"]
     if name == "gelu":
         return "gelu_tanh({self})" if given["approximate"] == "tanh" else "gelu({self})"
+    if name == "gelu_backward":
+        return f"{{grad_output}} * {'gelu_tanh' if given['approximate'] == 'tanh' else 'gelu'}_slope({{self}})"
     if name == "pow":
         return _POWERS.get(given["exponent"])
     if name == "clamp":

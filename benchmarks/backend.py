@@ -1,11 +1,10 @@
 """`torch.compile(backend="kernelsight")` against the best stock PyTorch, in bf16, on KernelBench and in training.
 
-python benchmarks/backend.py CHECKOUT --warm 14        fills Inductor's cache, that many models side by side
-python benchmarks/backend.py CHECKOUT [--sealed]       then times each model alone, and prints the tables
-python benchmarks/backend.py CHECKOUT --compile-times  times compiling too, from empty caches
+python benchmarks/backend.py CHECKOUT [--side-by-side N] [--sealed] [--compile-times] [--kernels]
 
-Each result is kept in the work folder, so run it again to go on. `--device cpu` rehearses at tiny sizes, and its times
-mean nothing. The exit code is 1 if a model fails or a target is missed.
+Models compile side by side, and take turns at the GPU. Each result is kept in the work folder, so run it again to go
+on. `--device cpu` rehearses at tiny sizes, and its times mean nothing. The exit code is 1 if a model fails or a
+target is missed.
 """
 
 import argparse
@@ -19,10 +18,11 @@ from pathlib import Path
 from jobs.running import Settings
 
 TRAINED = "gpt2 llama bert t5 resnet50 mobilenet_v3_large vit_small_patch16_224 convnext_tiny"
+# Those that take longest start first.
 MODELS = [
-    *(f"level2/{number}" for number in range(2, 100, 5)),
-    *(f"level3/{number}" for number in (1, 5, 9, 12, 16, 20, 24, 28, 33, 43, 44, 48)),
     *(f"training/{name}" for name in TRAINED.split()),
+    *(f"level3/{number}" for number in (16, 20, 24, 48, 9, 28, 12, 5, 44, 43, 33, 1)),
+    *(f"level2/{number}" for number in range(2, 100, 5)),
 ]
 SHORTCUT = 5
 """A level 2 problem that gains more has an algebraic shortcut, and is left out."""
@@ -40,8 +40,11 @@ def main() -> None:
     add("--device", default="cuda")
     add("--models", nargs="+", choices=MODELS, metavar="SET/NAME")
     add("--sealed", action="store_true", help="the third of each set that is set aside, in place of the others")
-    add("--warm", type=int, metavar="N")
-    add("--compile-times", action="store_true")
+    add("--side-by-side", type=int, default=1, metavar="N")
+    add(
+        "--compile-times", action="store_true", help="ours does not start from Inductor's cache, and both compile twice"
+    )
+    add("--kernels", action="store_true", help="also keep the microseconds of each kernel")
     add("--max-autotune", action="store_true")
     add("--timeout", type=float, default=900, help="seconds for each model")
     options = parser.parse_args()
@@ -49,20 +52,19 @@ def main() -> None:
     names = options.models or [name for name in MODELS if is_sealed(name) == options.sealed]
     options.work.mkdir(parents=True, exist_ok=True)
     paths = {name: options.work / f"{name.replace('/', '-')}.json" for name in names}
-    flags = [flag for flag in ("warm", "compile_times", "max_autotune") if getattr(options, flag)]
+    flags = [flag for flag in ("compile_times", "max_autotune", "kernels") if getattr(options, flag)]
     settings = Settings(Path(tempfile.gettempdir()), [], 1, 1, options.timeout, reuse=False, command_line=False)
 
     def measure(name: str) -> dict:
-        return settings.result_of("backend_models.py", name, str(options.checkout), options.device, *flags)[0]
+        arguments = name, str(options.checkout), options.device, *flags
+        return settings.result_of("backend_models.py", *arguments, shown=True)[0]
 
-    for name, result in settings.each((one for one in names if not paths[one].exists()), measure, options.warm or 1):
+    for name, result in settings.each((one for one in names if not paths[one].exists()), measure, options.side_by_side):
         print(name, *result["decisions"], sep="\n", flush=True)
-        if not options.warm:
-            paths[name].write_text(json.dumps(result, indent=1))
-    if not options.warm:
-        results = {name: json.loads(path.read_text()) if path.exists() else None for name, path in paths.items()}
-        print(table(results))
-        judge(results, settings)
+        paths[name].write_text(json.dumps(result, indent=1))
+    results = {name: json.loads(path.read_text()) if path.exists() else None for name, path in paths.items()}
+    print(table(results))
+    judge(results, settings)
     sys.exit("\n".join(settings.shortfalls) or None)
 
 

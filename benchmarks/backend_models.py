@@ -1,37 +1,39 @@
 """The process in which backend.py measures one model, under each way of running it.
 
-python benchmarks/backend_models.py RESULT.json SET/NAME CHECKOUT DEVICE [warm] [compile_times] [max_autotune]
+python benchmarks/backend_models.py RESULT.json SET/NAME CHECKOUT DEVICE [compile_times] [max_autotune] [kernels]
 """
 
 import copy
+import gc
 import json
-import shutil
+import os
 import statistics
 import sys
-import time
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch._inductor.utils import fresh_cache
+from torch._inductor.utils import clear_caches
 
+import turns
 from honest_candidates import find
 from kernelsight.optimize.backend import decisions
-from kernelsight.optimize.backend.decision import cache_folder
-from kernelsight.optimize.backend.timing import Stopwatch
 from kernelsight.optimize.graph import scaled_down
-from kernelsight.optimize.judge.memory import MemoryMeter
 from kernelsight.problem.compare import allowance, compare
 from kernelsight.problem.device import Device
 from kernelsight.problem.files import load_problem
 from kernelsight.problem.tensors import placed
+from strategies import kernels_of
 
-STEPS, ROUNDS = 50, 7
+STEPS, ROUNDS, SAMPLE_NS = 50, 5, 10_000_000
+OURS, DEFAULT = "kernelsight", "default"
+SMALL_LLAMA = {"num_hidden_layers": 8, "hidden_size": 1024, "intermediate_size": 2816, "num_attention_heads": 16}
 LANGUAGE = {
     "gpt2": ("GPT2Config", "AutoModelForCausalLM", {}),
-    "llama": ("LlamaConfig", "AutoModelForCausalLM", {"num_hidden_layers": 8, "hidden_size": 1024, "head_dim": 32}),
+    "llama": ("LlamaConfig", "AutoModelForCausalLM", SMALL_LLAMA),
     "bert": ("BertConfig", "AutoModelForMaskedLM", {}),
     "t5": ("T5Config", "AutoModelForSeq2SeqLM", {"decoder_start_token_id": 0}),
 }
@@ -74,6 +76,14 @@ def training_step(model: Any, run: Any, loss_of: Callable[[Any], Any], device: s
     return step
 
 
+def converted(model: Any, dtype: torch.dtype) -> Any:
+    """With the tensors that it holds as plain attributes."""
+    for layer in model.modules():
+        loose = {key: one for key, one in vars(layer).items() if torch.is_tensor(one) and one.is_floating_point()}
+        vars(layer).update({key: one.to(dtype) for key, one in loose.items()})
+    return model.to(dtype)
+
+
 def steps_of(name: str, checkout: Path, device: str) -> tuple[Callable[[str], Callable[[], Any]], Any]:
     """What makes a step under a way of running, and for a problem its result in fp32."""
     group, _, own = name.partition("/")
@@ -81,7 +91,7 @@ def steps_of(name: str, checkout: Path, device: str) -> tuple[Callable[[str], Ca
     def wrapped(model: Any, way: str) -> Any:
         if way == "eager":
             return model
-        return torch.compile(model, backend=way) if way == "kernelsight" else torch.compile(model, mode=way)
+        return torch.compile(model, backend=way) if way == OURS else torch.compile(model, mode=way)
 
     torch.manual_seed(0)
     if group == "training":
@@ -92,55 +102,97 @@ def steps_of(name: str, checkout: Path, device: str) -> tuple[Callable[[str], Ca
     problem = scaled_down(problem) if device == "cpu" else problem
     with torch.device(device), torch.no_grad():
         model, inputs = (
-            problem.build().eval().bfloat16(),
+            converted(problem.build().eval(), torch.bfloat16),
             placed(problem.get_inputs(), torch.device(device), "bfloat16"),
         )
-        exact = copy.deepcopy(model).float()(*placed(inputs, torch.device(device), "float32"))
+        with turns.turn():
+            exact = converted(copy.deepcopy(model), torch.float32)(*placed(inputs, torch.device(device), "float32"))
     return lambda way: torch.no_grad()(partial(wrapped(model, way), *inputs)), exact
 
 
-def compile_times(step_under: Callable[[str], Callable[[], Any]]) -> dict:
-    """Both have been compiled before, so neither pays for what a process does once."""
-    times: dict = {"first_s": {}, "cached_s": {}}
-    for way in ("default", "kernelsight"):
-        with fresh_cache():
-            for key in times:
-                torch._dynamo.reset()
-                step, began = step_under(way), time.monotonic()
-                step().sum().item()
-                times[key][way] = time.monotonic() - began
-    return times
+def first_step(step_under: Callable[[str], Callable[[], Any]], way: str) -> tuple[Callable[[], Any], Any, float]:
+    """The step, its first result, and the seconds that this took."""
+    step, began = step_under(way), turns.clock()
+    torch.manual_seed(1)
+    return step, step().clone(), turns.clock() - began
 
 
-def main(result: str, name: str, checkout: str, device: str, *flags: str) -> None:
-    ways = ["eager", "default", *["reduce-overhead"] * (device != "cpu"), *["max-autotune"] * ("max_autotune" in flags)]
-    step_under, exact = steps_of(name, Path(checkout), device)
-    steps, answers, peaks = {}, {}, {}
-    stopwatch = Stopwatch(Device(device), False)
-    for way in (*ways, "kernelsight"):
-        steps[way] = step_under(way)
-        torch.manual_seed(1)
-        count = STEPS if exact is None and device != "cpu" and "warm" not in flags else 3
-        answers[way] = [steps[way]().clone() for _ in range(count)]
-        peaks[way] = MemoryMeter(stopwatch.device).rise(steps[way])[1]
+def use_cache(folder: Path) -> None:
+    clear_caches()
+    os.environ.update(TORCHINDUCTOR_CACHE_DIR=str(folder), TRITON_CACHE_DIR=str(folder / "triton"))
+
+
+def held_bytes() -> int:
+    gc.collect()
+    torch.cuda.empty_cache()
+    return torch.cuda.memory_reserved()
+
+
+def peak_bytes(step: Callable[[], Any]) -> int:
+    """What the allocator takes from the card, so that a CUDA graph's pool counts."""
+    held_bytes()
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return torch.cuda.max_memory_reserved()
+
+
+def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratch: Path) -> dict:
+    graphed = ["reduce-overhead"] * (device != "cpu") + ["max-autotune"] * ("max_autotune" in flags)
+    use_cache(scratch / DEFAULT)
+    # What a process does once is charged to nobody.
+    torch.compile(torch.sin)(torch.ones(2, device=device, requires_grad=True)).sum().backward()
+    step_under, exact = steps_of(name, checkout, device)
+    steps, answers, seconds, peaks = {}, {}, {}, {}
+    for way in ("eager", DEFAULT, OURS, *graphed):
+        if way == OURS and "compile_times" in flags:
+            use_cache(scratch / OURS)
+        before = held_bytes()
+        steps[way], first, seconds[way] = first_step(step_under, way)
+        print(f"{name}: {way} took {seconds[way]:.0f} s to begin", flush=True)
+        with turns.turn():
+            more = STEPS - 1 if exact is None and device != "cpu" else 3
+            answers[way] = [first, *(steps[way]().clone() for _ in range(more))][0 if exact is None else -1 :]
+            peaks[way] = device != "cpu" and peak_bytes(steps[way]) - before
     found = {
         "device": torch.cuda.get_device_name() if device != "cpu" else "a CPU",
         "decisions": list(map(str, decisions())),
         "kept": sorted({change for decision in decisions() for change in decision.plan}),
     }
-    if "warm" in flags:
-        # These were decided on a GPU that others were using.
-        shutil.rmtree(cache_folder(), ignore_errors=True)
-    else:
-        rounds = [{way: stopwatch.time_of(step) for way, step in steps.items()} for _ in range(ROUNDS)]
-        found["ns"] = {way: statistics.median(each[way] for each in rounds) for way in steps}
-    if exact is None:
-        found["losses"] = {way: [loss.item() for loss in losses] for way, losses in answers.items()}
-        found["peak_bytes"] = peaks if device != "cpu" else None
-    else:
-        expected = answers["eager"][-1]
-        found["is_right"] = compare(answers["kernelsight"][-1], expected, allowance(expected, exact)).ok
-    Path(result).write_text(json.dumps(found | (compile_times(step_under) if "compile_times" in flags else {})))
+    with turns.turn():
+        found["ns"] = times_of(steps, Device(device))
+        if exact is None:
+            found["losses"] = {way: [loss.item() for loss in losses] for way, losses in answers.items()}
+            found["peak_bytes"] = peaks if device != "cpu" else None
+        else:
+            expected = answers["eager"][-1]
+            found["is_right"] = compare(answers[OURS][-1], expected, allowance(expected, exact)).ok
+    if "kernels" in flags:
+        kernels_of(lambda: None)
+        with turns.turn():
+            found["kernels"] = {way: kernels_of(steps[way]) for way in (DEFAULT, OURS)}
+    if "compile_times" in flags:
+        steps.clear()
+        found["first_s"], found["cached_s"] = seconds, {}
+        for way in (DEFAULT, OURS):
+            torch._dynamo.reset()
+            use_cache(scratch / way)
+            found["cached_s"][way] = first_step(step_under, way)[2]
+    return found
+
+
+def times_of(steps: dict[str, Callable[[], Any]], device: Device) -> dict[str, float]:
+    """They take turns. A sample is several steps, so that the host can run ahead as it does in a loop."""
+    samples: dict[str, list[float]] = {way: [] for way in steps}
+    repeats = {way: max(SAMPLE_NS // device.timed(step)[1], 3) for way, step in steps.items()}
+    for way in [*steps] * ROUNDS:
+        samples[way].append(device.timed(lambda way=way: [steps[way]() is None for _ in range(repeats[way])])[1])
+    return {way: statistics.median(samples[way]) / repeats[way] for way in steps}
+
+
+def main(result: str, name: str, checkout: str, device: str, *flags: str) -> None:
+    turns.install()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        Path(result).write_text(json.dumps(measure(name, Path(checkout), device, flags, Path(scratch))))
 
 
 if __name__ == "__main__":

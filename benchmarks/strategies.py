@@ -12,6 +12,7 @@ import multiprocessing
 import os
 import statistics
 import tempfile
+from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -69,9 +70,10 @@ def kernels_of(call) -> dict[str, float]:
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         call()
         torch.cuda.synchronize()
-    return {
-        event.key[:80]: round(event.device_time_total) for event in profile.key_averages() if event.device_time_total
-    }
+    totals = Counter()
+    for event in profile.key_averages():
+        totals[event.key[:120]] += round(event.device_time_total)
+    return dict((+totals).most_common())
 
 
 def cold_ns(device: Device, call) -> int:

@@ -100,7 +100,7 @@ def _grown(first: Node, taken: set[Node]) -> list[Node]:
             break
         nodes.append(user)
         waiting.remove(user)
-        if not waiting and is_float(user) and not aliases(user):
+        if not waiting and is_float(user) and (user.target is getitem or not aliases(user)):
             size = len(nodes)
         waiting.update(user.users)
     return nodes[:size]

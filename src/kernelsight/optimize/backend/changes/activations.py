@@ -1,4 +1,4 @@
-"""In training, an activation between two linear layers joins their GEMMs: the first's forward, the second's backward."""
+"""In training, an activation between two layers joins the first's forward GEMM and the second's backward one."""
 
 from dataclasses import dataclass
 from functools import cached_property, partial

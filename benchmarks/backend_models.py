@@ -132,7 +132,8 @@ def peak_bytes(step: Callable[[], Any]) -> int:
     """What the allocator takes from the card, so that a CUDA graph's pool counts."""
     held_bytes()
     torch.cuda.reset_peak_memory_stats()
-    step()
+    with turns.turn():
+        step()
     return torch.cuda.max_memory_reserved()
 
 
@@ -143,7 +144,7 @@ def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratc
     torch.compile(torch.sin)(torch.ones(2, device=device, requires_grad=True)).sum().backward()
     step_under, exact = steps_of(name, checkout, device)
     steps, answers, seconds, peaks = {}, {}, {}, {}
-    for way in ("eager", DEFAULT, OURS, *graphed):
+    for way in (DEFAULT, "eager", OURS, *graphed):
         if way == OURS and "compile_times" in flags:
             use_cache(scratch / OURS)
         before = held_bytes()
@@ -152,7 +153,8 @@ def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratc
         with turns.turn():
             more = STEPS - 1 if exact is None and device != "cpu" else 3
             answers[way] = [first, *(steps[way]().clone() for _ in range(more))][0 if exact is None else -1 :]
-            peaks[way] = device != "cpu" and peak_bytes(steps[way]) - before
+        if exact is None and device != "cpu":
+            peaks[way] = peak_bytes(steps[way]) - before
     found = {
         "device": torch.cuda.get_device_name() if device != "cpu" else "a CPU",
         "decisions": list(map(str, decisions())),
@@ -162,14 +164,12 @@ def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratc
         found["ns"] = times_of(steps, Device(device))
         if exact is None:
             found["losses"] = {way: [loss.item() for loss in losses] for way, losses in answers.items()}
-            found["peak_bytes"] = peaks if device != "cpu" else None
+            found["peak_bytes"] = peaks
         else:
             expected = answers["eager"][-1]
             found["is_right"] = compare(answers[OURS][-1], expected, allowance(expected, exact)).ok
     if "kernels" in flags:
-        kernels_of(lambda: None)
-        with turns.turn():
-            found["kernels"] = {way: kernels_of(steps[way]) for way in (DEFAULT, OURS)}
+        found["kernels"] = {way: kernels_of(turns.turn()(steps[way])) for way in (DEFAULT, OURS)}
     if "compile_times" in flags:
         steps.clear()
         found["first_s"], found["cached_s"] = seconds, {}

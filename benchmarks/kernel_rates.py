@@ -2,7 +2,8 @@
 
 python benchmarks/kernel_rates.py
 
-Each pair takes turns, in loops of at least 10 ms on random data. The exit code is 1 if a target is missed.
+Each pair takes turns, on random data, in CUDA graphs of 10 calls so that the host does not count.
+The exit code is 1 if a target is missed.
 """
 
 import statistics
@@ -19,7 +20,7 @@ from generated_gemms import LAYERS, case
 from kernelsight.optimize.generate import Strategy
 from kernelsight.problem.device import Device
 
-OF_CUBLAS, ATTENTION_TFLOPS = 0.95, 460
+OF_CUBLAS, ATTENTION_TFLOPS, CALLS = 0.95, 460, 10
 SIZES = sorted({sizes for _, sizes, ways in LAYERS.values() if "bf16" in ways})
 OTHER_SIZES = [(32768, 4096, 1024), (128, 32768, 32768), (8192, 3072, 768), (8192, 768, 3072), (4096, 4096, 4096)]
 HEADS = [(4, 16, 8192, 128), (4, 16, 4096, 128)]
@@ -43,6 +44,14 @@ def cases(folder):
             yield name, flops, bf16(body, **dict.fromkeys("qkv", shape)), ATTENTION, shape in HEADS
 
 
+def replay_of(model, inputs):
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for _ in range(CALLS):
+            model(*inputs)
+    return graph.replay
+
+
 @torch.no_grad()
 def main():
     turns.install()
@@ -56,8 +65,8 @@ def main():
             got, expected = (model(*inputs) for model in models.values())
             torch.testing.assert_close(got, expected, rtol=0, atol=0.02 * expected.abs().max().item())
             with turns.turn():
-                ns = times_of({way: partial(model, *inputs) for way, model in models.items()}, Device("cuda"))
-            ours, stock = (flops / each / 1e3 for each in ns.values())
+                ns = times_of({way: replay_of(model, inputs) for way, model in models.items()}, Device("cuda"))
+            ours, stock = (CALLS * flops / each / 1e3 for each in ns.values())
             print(f"| {name} | {ours:.0f} | {stock:.0f} | {ours / stock:.2f} |", flush=True)
             if counts:
                 ratios += [ours / stock] * (strategy is GEMM)

@@ -20,7 +20,7 @@ from kernelsight.problem.lock import gpu_lock, waited_ns
 
 CORES = sorted(os.sched_getaffinity(0))
 SHARED, OWN = CORES[:-2] or CORES, CORES[-2:]
-SPARE_BYTES = 4 << 30
+SPARE_BYTES = 8 << 30
 _state = SimpleNamespace(is_held=False, waited_ns=0)
 
 
@@ -59,7 +59,8 @@ def install() -> None:
         (benchmarker, "benchmark_gpu"),
     ):
         setattr(owner, name, turn()(getattr(owner, name)))
-    timing.Stopwatch.time_of = _compiled_first(timing.Stopwatch.time_of, 1)
+    for name in ("time_of", "gpu_time_of"):
+        setattr(timing.Stopwatch, name, _compiled_first(getattr(timing.Stopwatch, name), 1))
     triton.testing.do_bench = _compiled_first(triton.testing.do_bench, 0)
 
 

@@ -37,4 +37,5 @@ def all_gain(monkeypatch):
     )
     monkeypatch.setattr(timing, "SAMPLE_NS", 1)
     monkeypatch.setattr(timing, "ROUNDS", 1)
+    monkeypatch.setattr(timing, "MAX_ROUNDS", 1)
     monkeypatch.setattr(timing.Stopwatch, "race", lambda *given: replace(race(*given), speedup=2.0, is_faster=True))

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from kernelsight.optimize.backend.captured import Captured
-from kernelsight.optimize.backend.changes import activations, attention, changed, layout, loss
+from kernelsight.optimize.backend.changes import activations, attention, changed, folding, layout, loss
 from kernelsight.optimize.backend.editing import signature
 from kernelsight.toolchain import interpreter
 
@@ -112,13 +112,14 @@ def test_attention_on_each_backend(backend):
         (lambda: (torch.arange(6) >= 0).expand(6, 6), "nothing"),
         (lambda: torch.arange(6)[:, None] <= torch.arange(6), None),
         (lambda: PADDING.expand(6, 6), None),
+        (lambda: torch.arange(108.0).view(6, 6, 3).permute(2, 0, 1).cos(), "contiguous"),
     ],
 )
-def test_only_a_mask_that_is_known_is_dropped(mask, word):
+def test_a_mask_is_dropped_if_it_is_known_and_made_dense_if_it_is_not(mask, word):
     def model(q, k, v):
         return functional.scaled_dot_product_attention(q, k, v, mask(), scale=0.3)
 
-    notes = notes_of("constant-masks", model, *(leaf(2, 3, 6, 8, dtype=torch.float32) for _ in range(3)))
+    notes = notes_of("attention-masks", model, *(leaf(2, 3, 6, 8, dtype=torch.float32) for _ in range(3)))
     assert [word in note for note in notes] == [True] * bool(word)
 
 
@@ -170,6 +171,23 @@ def test_layers_on_one_input_become_one():
 def test_a_misaligned_layer_is_padded(sizes, padded):
     notes = notes_of("padding", nn.Linear(*sizes).double(), leaf(2, 3, sizes[0]))
     assert [note.endswith(f"padded to {padded}.") for note in notes] == [True] * bool(padded)
+
+
+@pytest.mark.parametrize(
+    ("layer", "size", "group"),
+    [
+        (nn.Conv2d(3, 5, 11, 4, 2), (23, 30), 1),
+        (nn.Conv2d(3, 5, 7, 2, 3, bias=False), (12, 13), 4),
+        (nn.Conv2d(3, 5, 4, 4), (9, 16), 1),
+        (nn.Conv2d(8, 4, (3, 2), (1, 3)), (7, 17), 2),
+        (nn.Conv3d(3, 4, 4, padding=(0, 1, 2)), (5, 6, 9), 8),
+    ],
+)
+def test_a_convolution_takes_blocks_of_pixels_as_channels(layer, size, group):
+    def choose(module):
+        return {signature(node): str(group) for node in folding.foldable(module)}
+
+    assert notes_of("folded-convolutions", layer.double(), leaf(2, layer.in_channels, *size), choose=choose)
 
 
 def test_each_convolution_has_its_own_layout():

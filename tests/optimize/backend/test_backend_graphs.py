@@ -116,6 +116,18 @@ def test_under_checkpointing_nothing_is_replayed(same):
     assert same(program) == 0
 
 
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_graph_does_not_use_a_workspace_that_others_may_free():
+    a, b = torch.randn(2, 64, 65536, device="cuda", dtype=torch.bfloat16)
+    replayed = Replayed(lambda a, b: [a @ b.T], [False, False], [False, False])
+    [expected] = replayed(a, b)
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    others = [torch.zeros(1 << 20, device="cuda") for _ in range(64)]
+    assert replayed(a, b)[0].equal(expected) and not replayed.failure and not any(one.any() for one in others)
+
+
 def test_a_function_that_cannot_be_captured_runs_as_it_is(same, monkeypatch):
     monkeypatch.setattr(cuda_graph.Recorder, "record", lambda *_: 1 / 0)
     with pytest.warns(UserWarning, match="without replaying it: ZeroDivisionError"):

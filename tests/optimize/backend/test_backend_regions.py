@@ -77,14 +77,15 @@ def test_the_users_candidate_is_used_if_it_is_right(compiles, all_gain, tmp_path
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_a_generated_kernel_takes_a_region(compiles, all_gain, monkeypatch, device):
+def test_a_generated_kernel_takes_a_region(all_gain, monkeypatch, device):
     def model(x, y, weight):
         return nn.functional.layer_norm(x + y, (32,), weight)
 
-    def last(stopwatch, default, forms, examples):
-        assert stopwatch.time_on(default, examples) > 0
+    def last(stopwatch, default_ns, forms, examples):
+        assert default_ns > 0
         return list(forms)[-1]
 
+    monkeypatch.setattr("kernelsight.optimize.backend.compiling.cached", lambda _: None)
     monkeypatch.setattr(kernels, "promising_regions", regions_of)
     monkeypatch.setitem(
         CHANGES, "generated-kernels", Change(kernels.plug_in_generated, regions_of, kernels.choose_generated)

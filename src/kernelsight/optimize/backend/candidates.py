@@ -1,23 +1,25 @@
 """A region's candidates, generated or the user's, as operators that Inductor calls."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch._guards import tracing
 
 from kernelsight.core.files import replacing
 from kernelsight.optimize.backend.decision import cache_folder, digest
+from kernelsight.optimize.backend.launching import remember_launches
 from kernelsight.optimize.backend.regions import CANDIDATE_SUFFIX, Region, fingerprint, is_product, written
 from kernelsight.optimize.generate import Strategy, generate, strategies
 from kernelsight.optimize.graph import trace
 from kernelsight.optimize.graph.operators import value
 from kernelsight.problem.files import candidate_class, load_module, load_problem
-from kernelsight.problem.tensors import tensors_in
 
 MAX_STRATEGIES = 2
+_LIBRARY = torch.library.Library("kernelsight", "FRAGMENT")
+_Results = tuple[tuple[torch.dtype, tuple[int, ...]], ...]
 
 
 def generated_files(region: Region, suits: Callable[[Strategy], bool] = lambda _: True) -> list[Path]:
@@ -38,10 +40,11 @@ def generated_files(region: Region, suits: Callable[[Strategy], bool] = lambda _
     return paths
 
 
-def operator_of(region: Region, path: Path) -> Any:
+def operator_of(region: Region, path: Path, differentiable: bool = False) -> Any:
     """It takes a list of the region's inputs, and gives one of its results."""
     results = tuple((value(node).dtype, tuple(value(node).shape)) for node in region.results)
-    return _registered(f"{region.name}_{fingerprint(path)}", path, region.problem, results)
+    name = f"{region.name}_{fingerprint(path)}{'_differentiable' * differentiable}"
+    return _registered(name, path, region.problem if differentiable else None, results)
 
 
 def model_of(problem: str) -> Any:
@@ -51,26 +54,48 @@ def model_of(problem: str) -> Any:
 
 
 @cache
-def _registered(name: str, path: Path, problem: str, wanted: tuple[tuple[torch.dtype, tuple[int, ...]], ...]) -> Any:
-    """Its backward pass is the region's own, which Inductor compiles from the inputs."""
-    candidate, stock = candidate_class(load_module(path))(), model_of(problem)
+def _registered(name: str, path: Path, problem: str | None, wanted: _Results) -> Any:
+    """Not by `custom_op`, whose checks take longer than a small kernel."""
+    run = _loaded(path)
 
     def forward(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        with torch.autocast(inputs[0].device.type, enabled=False):
-            results = list(tensors_in([candidate(*(one.contiguous() for one in inputs))]))
-        if (given := tuple((one.dtype, tuple(one.shape)) for one in results)) != wanted:
-            raise ValueError(f"{path} gives {given}, not {wanted}")
+        with torch._C._DisableAutocast():
+            given = run(*[one.contiguous() for one in inputs])
+        results = [given] if isinstance(given, torch.Tensor) else given
+        if (found := tuple([(one.dtype, one.shape) for one in results])) != wanted:
+            raise ValueError(f"{path} gives {found}, not {wanted}")
         return [one.contiguous() for one in results]
 
-    def backward(ctx: Any, upstream: list[torch.Tensor]) -> list[torch.Tensor | None]:
-        with torch.enable_grad(), torch.autocast(upstream[0].device.type, enabled=False):
-            inputs = [one.detach().requires_grad_(one.is_floating_point()) for one in ctx.saved_tensors]
-            sources = [one for one in inputs if one.requires_grad]
-            found = iter(torch.autograd.grad(stock(*inputs), sources, upstream, allow_unused=True))
-        return [next(found) if one.requires_grad else None for one in inputs]
+    def fake(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        return [inputs[0].new_empty(shape, dtype=dtype) for dtype, shape in wanted]
 
-    schema = "(Tensor[] x) -> Tensor[]"
-    operator = torch.library.custom_op(f"kernelsight::{name}", forward, mutates_args=(), schema=schema)
-    operator.register_fake(lambda inputs: [inputs[0].new_empty(shape, dtype=dtype) for dtype, shape in wanted])
-    operator.register_autograd(backward, setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs[0]))
-    return getattr(torch.ops.kernelsight, name).default
+    _LIBRARY.define(f"{name}(Tensor[] x) -> Tensor[]")
+    _LIBRARY.impl(name, forward, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.kernelsight, name).default
+    torch.library.register_fake(operator, fake)
+    if problem:
+        torch.library.register_autograd(operator, partial(_backward, model_of(problem)), setup_context=_save_inputs)
+    return operator
+
+
+def _loaded(path: Path) -> Callable[..., Any]:
+    """A generated file needs no guard here, since the graph's own guards fix its inputs."""
+    module = load_module(path)
+    candidate = candidate_class(module)()
+    if path.parent != cache_folder():
+        return cast(Callable[..., Any], candidate)
+    remember_launches(module, path.read_text())
+    return cast(Callable[..., Any], candidate.fused_forward)
+
+
+def _save_inputs(ctx: Any, inputs: Any, output: Any) -> None:
+    ctx.save_for_backward(*inputs[0])
+
+
+def _backward(stock: Any, ctx: Any, upstream: list[torch.Tensor]) -> list[torch.Tensor | None]:
+    """The region's own, which Inductor compiles from the inputs."""
+    with torch.enable_grad(), torch._C._DisableAutocast():
+        inputs = [one.detach().requires_grad_(one.is_floating_point()) for one in ctx.saved_tensors]
+        sources = [one for one in inputs if one.requires_grad]
+        found = iter(torch.autograd.grad(stock(*inputs), sources, upstream, allow_unused=True))
+    return [next(found) if one.requires_grad else None for one in inputs]

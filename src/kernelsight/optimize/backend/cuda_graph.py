@@ -4,6 +4,7 @@ Results and gradients are copied out, so no later call overwrites them. A call t
 function itself.
 """
 
+import ctypes
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -17,12 +18,13 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from kernelsight.optimize.backend.captured import Captured, Compiled
 from kernelsight.optimize.backend.workload import generator_of, untouched
-from kernelsight.optimize.graph.operators import value
+from kernelsight.optimize.graph.operators import draws, value
 from kernelsight.optimize.graph.tracing import owner, tensors
 from kernelsight.problem.files import described
 
 Result = TypeVar("Result")
 WARM_UPS = 1
+_NON_BLOCKING = 1
 PLAIN_CALLS = 2
 """Inductor compiles the backward pass at its first run, to suit whether the caller retains the graph."""
 MAX_FREE_SHARE = 0.25
@@ -35,12 +37,15 @@ def has_room(device: torch.device, peak_bytes: int) -> bool:
 
 
 def can_be_replayed(captured: Captured) -> bool:
-    """All of it must be on the GPU, its results must be new tensors, and it may write only to its buffers."""
+    """All but constants must be on the GPU, its results must be new tensors, and it may write only to its buffers."""
     nodes = list(captured.lowered.graph.nodes)
-    if not all(tensor.is_cuda for node in nodes for tensor in tensors(node)):
+    on_host = [node for node in nodes if not all(tensor.is_cuda for tensor in tensors(node))]
+    if captured.device.type != "cuda" or any(value(node).dim() or draws(node) for node in on_host):
         return False
     outputs = nodes[-1].args[0]
-    if not outputs or not all(isinstance(one, torch.fx.Node) and tensors(one) for one in outputs):
+    if not outputs or not all(
+        isinstance(one, torch.fx.Node) and tensors(one) and one not in on_host for one in outputs
+    ):
         return False
     owners = {owner(one) for one in outputs}
     is_new = len(owners) == len(outputs) and all(one.op == "call_function" and value(one).numel() for one in owners)
@@ -52,7 +57,7 @@ class Recorder:
     """All that needs a GPU."""
 
     def __init__(self) -> None:
-        self._pool, self._side = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
+        self._pool, self._side, self._own = torch.cuda.graph_pool_handle(), torch.cuda.Stream(), _unused_stream()
 
     @staticmethod
     def stream() -> Any:
@@ -72,9 +77,21 @@ class Recorder:
     def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         graph = torch.cuda.CUDAGraph()
         # A DataLoader's thread may pin memory meanwhile.
-        with torch.cuda.graph(graph, self._pool, self._side, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, self._pool, self._own, capture_error_mode="thread_local"):
             result = work()
         return graph.replay, result
+
+
+def _unused_stream() -> Any:
+    """On it, cuBLAS takes a new workspace from the graph's pool.
+
+    One that it had before could be freed under the graph, as `reduce-overhead` frees them all. Torch's own streams are
+    handed out again and again.
+    """
+    handle = ctypes.c_void_p()
+    if status := ctypes.CDLL("libcuda.so.1").cuStreamCreate(ctypes.byref(handle), _NON_BLOCKING):
+        raise RuntimeError(f"cuStreamCreate gave error {status}")
+    return torch.cuda.ExternalStream(handle.value)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from kernelsight.optimize.backend.building import CUDA_GRAPH, UNCOMPILED, Builder
-from kernelsight.optimize.backend.changes import CHANGES, COMBINED, YOUR_KERNELS, changed
+from kernelsight.optimize.backend.changes import CHANGES, YOUR_KERNELS, changed
 from kernelsight.optimize.backend.cuda_graph import has_room
 from kernelsight.optimize.backend.decision import Choices, Decision, Outcome, Plan, Trial
 from kernelsight.optimize.backend.timing import Stopwatch
@@ -70,8 +70,7 @@ class Search:
         if len(likely) > 1:
             yield likely
         for name in sorted(CHANGES, key=lambda name: name not in likely):
-            is_idle = name == COMBINED and CUDA_GRAPH not in self._plan
-            if name not in (*self._plan, YOUR_KERNELS) and not is_idle and self._applies(name, self._plan):
+            if name not in (*self._plan, YOUR_KERNELS) and self._applies(name, self._plan):
                 yield (name,)
         if may_replay and self._plan and CUDA_GRAPH not in self._plan:
             yield (CUDA_GRAPH,)
@@ -115,7 +114,11 @@ class Search:
         race = self._stopwatch.race(partial(self._workload.run, self._best), run)
         peak = self._meter.rise(run)[1] or 0
         outcome: Outcome = "kept" if race.is_faster else "no faster"
-        if race.is_faster and peak > self._peak + SPARE_BYTES and CUDA_GRAPH not in plan:
+        # A training step is usually as large as the card allows.
+        may_grow = (
+            not self._captured.trains and self._captured.device.type == "cuda" and has_room(self._captured.device, peak)
+        )
+        if race.is_faster and peak > self._peak + SPARE_BYTES and CUDA_GRAPH not in plan and not may_grow:
             outcome = "more memory"
         if outcome == "kept":
             self._best, self._decision.plan = compiled, plan

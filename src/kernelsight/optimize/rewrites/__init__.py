@@ -15,12 +15,14 @@ from kernelsight.optimize.rewrites import folding, identities, pooling, sums
 from kernelsight.optimize.rewrites.building import Rule, call
 
 _COUNTING = (sums.sum_through_layer, pooling.pool_through_layer)
-# Each stage is one walk over the graph. Folding comes last, so as not to scale weights about to shrink.
+# Each stage is one walk over the graph. Folding comes late, so as not to scale weights about to shrink, and may then
+# bring a layer next to its sum.
 _STAGES: tuple[tuple[Rule, ...], ...] = (
     (identities.needless_copy, identities.neutral_number, identities.reduction_of_one, identities.idle_clamp),
     _COUNTING,
     (identities.added_to_itself, identities.merged_numbers, identities.neutral_number),
     (folding.frozen_batch_norm, folding.channel_step),
+    _COUNTING,
 )
 
 

@@ -1,5 +1,6 @@
 """In training, an activation between two layers joins the first's forward GEMM and the second's backward one."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -92,13 +93,19 @@ def gpu_pairs(module: GraphModule) -> list[Pair]:
 
 
 def choose_pairs(module: GraphModule, stopwatch: Stopwatch) -> Choices:
-    """Against cuBLAS with the cheapest kernels that could follow it."""
+    """Against cuBLAS with torch's GELU, which stands for any activation that Inductor makes one kernel of."""
     choices, pairs = {}, gpu_pairs(module)
-    for name, pair in {pair.name: pair for pair in pairs}.items():
-        saved = _SAVED_PASSES * value(pair.first).nbytes * sum(one.name == name for one in pairs)
-        if stopwatch.left_s > 0 and stopwatch.is_worth_saving(saved) and (operators := pair.operators()):
+    moved = Counter[str]()
+    for pair in pairs:
+        moved[pair.name] += _SAVED_PASSES * value(pair.first).nbytes
+    for name, size in moved.most_common():
+        pair = next(one for one in pairs if one.name == name)
+        if stopwatch.left_s <= 0 or not stopwatch.is_worth_saving(stopwatch.pass_ns(size)):
+            break
+        if operators := pair.operators():
             with torch.no_grad():
-                if stopwatch.faster(_apart, {FUSED: partial(_joined, *operators)}, pair.examples()):
+                before = stopwatch.time_on(_apart, pair.examples())
+                if stopwatch.faster(before, {FUSED: partial(_joined, *operators)}, pair.examples()):
                     choices[name] = FUSED
     return choices
 
@@ -168,8 +175,8 @@ def _traced(function: Any, examples: list[torch.Tensor], pre_dispatch: bool) -> 
 
 
 def _apart(rows: Any, weight: Any, bias: Any, upstream: Any, second: Any, product: Any) -> None:
-    functional.linear(rows, weight, bias).relu()
-    (upstream @ second).mul_(product)
+    functional.gelu(functional.linear(rows, weight, bias))
+    torch.ops.aten.gelu_backward(upstream @ second, product)
 
 
 def _joined(ahead: Any, back: Any, *operands: Any) -> None:

@@ -49,7 +49,9 @@ def _fused(found: Attention) -> Node:
     query, mask = _masked(found, found.mask) if found.mask else (found.query, None)
     operands = [cast(one, dtype) for one in (query, call(aten.transpose.int, found.key, -2, -1), found.value, mask)]
     if mask:
-        operands[3] = call(aten.expand.default, operands[3], list(value(found.nodes[0]).shape))
+        scores = value(found.nodes[0]).shape
+        leading = ((1,) * len(scores) + value(mask).shape)[-len(scores) : -2]
+        operands[3] = call(aten.expand.default, operands[3], [*leading, *scores[-2:]])
     operands = [call(aten.unsqueeze.default, one, 0) if one and is_flat else one for one in operands]
     result = call(getattr(aten, FUSED).default, *operands, found.dropout, found.causal, scale=found.scale)
     return call(aten.squeeze.dim, result, 0) if is_flat else result
@@ -73,8 +75,11 @@ def _masked(found: Attention, mask: Node) -> tuple[Node, Node]:
     return call(aten.masked_fill.Scalar, found.query, is_hidden, 0), lifted
 
 
-def drop_masks(module: GraphModule, _: Choices) -> list[str]:
-    """Under `torch.compile`, `transformers` spells out masks that it leaves away in eager code."""
+def ease_masks(module: GraphModule, _: Choices) -> list[str]:
+    """Under `torch.compile`, `transformers` spells out masks that it leaves away in eager code.
+
+    And with a mask whose rows are not dense, torch writes attention out, in fp32.
+    """
     notes, kinds = [], {}
     for node in calls(module, FUSED):
         given = arguments(node)
@@ -85,6 +90,10 @@ def drop_masks(module: GraphModule, _: Choices) -> list[str]:
         if kind:
             node.args = *node.args[:3], None, given["dropout_p"], kind == "causal"
             notes.append("A mask that is always causal is a flag" if kind == "causal" else "A mask hides nothing")
+        elif value(mask := given["attn_mask"]).dim() and value(mask).stride(-1) != 1 and value(mask).shape[-1] > 1:
+            with module.graph.inserting_before(node):
+                node.update_arg(3, call(aten.contiguous.default, mask))
+            notes.append("A mask is made contiguous, for the fused kernels")
     return notes
 
 
@@ -98,7 +107,8 @@ def choose_backends(module: GraphModule, stopwatch: Stopwatch) -> Choices:
         given, dtype = arguments(node), value(node).dtype
         forms: dict[str, Callable[..., Any]] = {each: partial(_on_backend, _run, each, given) for each in _BACKENDS}
         default = partial(node.target, dropout_p=given["dropout_p"], is_causal=given["is_causal"], scale=given["scale"])
-        if faster := stopwatch.faster(default, forms, [value(one).to(dtype) for one in node.args[:3]]):
+        examples = [value(one).to(dtype) for one in node.args[:3]]
+        if faster := stopwatch.faster(stopwatch.time_on(default, examples), forms, examples):
             choices[name] = faster
     return choices
 

@@ -4,7 +4,7 @@ from torch.fx import Graph, GraphModule, Node
 
 from kernelsight.optimize.backend.captured import placeholders
 from kernelsight.optimize.backend.decision import Choices
-from kernelsight.optimize.backend.editing import is_switch, signature
+from kernelsight.optimize.backend.editing import is_switch
 from kernelsight.optimize.backend.regions import is_product
 from kernelsight.optimize.graph.operators import name_of, value
 from kernelsight.optimize.rewrites import rewrite_graph
@@ -29,9 +29,10 @@ def rewrite_exactly(module: GraphModule, _: Choices) -> list[str]:
         originals[copies[node]] = restored.node_copy(node)
     restored.output(restored.graph_copy(graph, originals))
     module.graph = restored
-    # Inductor drops a needless copy or factor by itself.
+    # Inductor makes a factor or a frozen batch norm part of the next kernel, at no cost.
     return [note.rstrip(".") for note in notes] if _heavy_calls(module) != before else []
 
 
-def _heavy_calls(module: GraphModule) -> list[str]:
-    return [signature(node) for node in module.graph.nodes if is_product(node) or name_of(node) == "batch_norm"]
+def _heavy_calls(module: GraphModule) -> list[tuple[str, object, object]]:
+    products = filter(is_product, module.graph.nodes)
+    return [(name_of(node), value(node).shape, value(node.args[1]).shape) for node in products]

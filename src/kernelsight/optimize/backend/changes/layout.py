@@ -1,6 +1,5 @@
 """Each convolution runs in its fastest layout. Inductor chooses one for a whole graph, and only in 2D."""
 
-from functools import partial
 from typing import Any
 
 import torch
@@ -14,19 +13,40 @@ from kernelsight.optimize.graph.tracing import aten
 from kernelsight.optimize.rewrites.building import call
 
 LAST, FIRST = "channels-last", "channels-first"
+SURENESS = 5
+"""Inductor's own choice is lost for the whole graph, so the gain must be this many times the least that counts."""
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def choose_layouts(module: GraphModule, stopwatch: Stopwatch) -> Choices:
-    choices = {}
-    for name, node in {signature(node): node for node in convolutions(module)}.items():
-        examples = [value(one).to(value(node).dtype) for one in node.args[:2]]
-        first, last = (
-            [one.contiguous(memory_format=_format(node, each)) for one in examples] for each in (FIRST, LAST)
-        )
-        run = partial(_convolved, node)
-        choices[name] = LAST if stopwatch.time_on(run, last) < stopwatch.time_on(run, first) else FIRST
-    return choices
+    """Nothing, unless that would save more than the passes that it adds."""
+    choices, saved, times = {}, 0.0, dict[str, dict[str, float]]()
+    for node in convolutions(module):
+        if (name := signature(node)) not in times:
+            times[name] = {layout: convolved_alone(node, layout, stopwatch) for layout in (FIRST, LAST)}
+        choices[name] = min(times[name], key=times[name].__getitem__)
+        if choices[name] != (usual := inductors_layout(node)):
+            copies = stopwatch.pass_ns(2 * value(node.args[0]).nbytes + value(node).nbytes)
+            saved += max(times[name][usual] - times[name][choices[name]] - copies, 0)
+    return choices if stopwatch.is_worth_saving(saved / SURENESS) else {}
+
+
+def inductors_layout(node: Node) -> str:
+    """As a rule."""
+    return LAST if value(node).dim() == 4 else FIRST
+
+
+def convolved_alone(node: Node, layout: str, stopwatch: Stopwatch) -> float:
+    """Nanoseconds. The gradient of a model's input is seldom wanted."""
+    examples = [
+        value(one).to(value(node).dtype).contiguous(memory_format=_format(node, layout)) for one in node.args[:2]
+    ]
+
+    def convolved(source: torch.Tensor, weight: torch.Tensor) -> Any:
+        source = source.detach() if node.args[0].op == "placeholder" else source
+        return node.target(source, weight, None, *node.args[3:], **node.kwargs)
+
+    return stopwatch.time_on(convolved, examples)
 
 
 def set_layouts(module: GraphModule, choices: Choices) -> list[str]:
@@ -49,7 +69,3 @@ def convolutions(module: GraphModule) -> list[Node]:
 
 def _format(node: Node, layout: str) -> torch.memory_format:
     return _CHANNELS_LAST[value(node).dim()] if layout == LAST else torch.contiguous_format
-
-
-def _convolved(node: Node, source: torch.Tensor, weight: torch.Tensor) -> Any:
-    return node.target(source, weight, None, *node.args[3:], **node.kwargs)

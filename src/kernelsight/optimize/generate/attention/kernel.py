@@ -40,12 +40,12 @@ def {name}_steps(
     """Online softmax over the keys from `first` to `last`. Only blocks at an EDGE hold keys that a query cannot see."""
     for start in range(first, last, BLOCK_KEYS):
         cols = start + tl.arange(0, BLOCK_KEYS)
-        scores = tl.dot(q, k_desc.load([start, 0]).T{score_precision}) * {scale}{masking}
+        scores = tl.dot(q, k_desc.load([start, 0]).T{score_precision}){scale}{masking}
         if EDGE:
             scores = tl.where({visible}, scores, float("-inf"))
-        new_top = tl.maximum(top, tl.max(scores, 1))
+        new_top = tl.maximum(top, tl.max(scores, 1){late_scale})
         shift = finite_or_zero(new_top)
-        weights, decay = {exp}(scores - shift[:, None]), {exp}(top - shift)
+        weights, decay = {exp}(scores{late_scale} - shift[:, None]), {exp}(top - shift)
         v = v_desc.load([start, 0])
         acc = tl.dot(weights.to(v.dtype), v, acc * decay[:, None]{precision})
         top, total = new_top, total * decay + tl.sum(weights, 1)
@@ -82,7 +82,7 @@ def {name}_kernel(
     acc, top, total = {name}_steps(
         acc, top, total, q, k_desc, v_desc, {mask_pointer}rows, edge, last, {lengths}, BLOCK_KEYS, EDGE=True
     )
-    acc /= {divisor}[:, None]
+    acc *= (1.0 / {divisor})[:, None]
 
     lanes = tl.arange(0, {value_block})
     out_ptr += batch * out_strides[0] + head * out_strides[1]
@@ -146,12 +146,15 @@ _MASKED = {"exp": "tl.exp", "lengths": "queries, keys, mask_strides"}
 def flash_attention(name: str, found: Attention) -> str:
     size, value_size = found.head_sizes
     fields = _PLAIN | dict.fromkeys(_MASK_PLUMBING, "") | (_CAUSAL if found.causal else {})
-    fields["scale"] = f"{number(found.scale * math.log2(math.e))}  # The scale, times log2(e)."
+    factor = f" * {number(found.scale * math.log2(math.e))}"
+    fields |= {"scale": f"{factor}  # The scale, times log2(e).", "late_scale": ""}
     if found.dtype == torch.float32:
         fields |= _IN_FP32
     if found.mask is not None:
-        fields |= _MASK_PLUMBING | _MASKED | {"scale": number(found.scale)}
+        fields |= _MASK_PLUMBING | _MASKED | {"scale": f" * {number(found.scale)}"}
         fields["masking"] += _masked_scores(found)
+    elif found.scale > 0 and found.dtype != torch.float32:
+        fields |= {"scale": "  # The scale, times log2(e), joins the subtraction below.", "late_scale": factor}
     if found.empty_row == 0:
         fields["divisor"] = "tl.where(total == 0.0, 1.0, total)"
     return _SOURCE.format(

@@ -46,14 +46,24 @@ def mish(x):
     ratio = growth * (growth + 2.0)
     return x * (ratio / (ratio + 2.0))
 
+def normal_cdf(x):
+    """Formula 26.2.17 of Abramowitz and Stegun, which is within 1e-7. `tl.erf` takes twice the instructions."""
+    t = 1.0 / (1.0 + 0.2316419 * tl.abs(x))
+    series = t * (0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))))
+    tail = normal_density(x) * series
+    return tl.where(x < 0.0, tail, 1.0 - tail)
+
+def normal_density(x):
+    return 0.3989422804014327 * tl.exp2(-0.7213475204444817 * x * x)
+
 def gelu(x):
-    return 0.5 * x * (1.0 + tl.erf(x * 0.7071067811865476))
+    return x * normal_cdf(x)
 
 def gelu_tanh(x):
     return x * tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))
 
 def gelu_slope(x):
-    return 0.5 + 0.5 * tl.erf(x * 0.7071067811865476) + 0.3989422804014327 * x * tl.exp(-0.5 * x * x)
+    return normal_cdf(x) + x * normal_density(x)
 
 def gelu_tanh_slope(x):
     gate = tl.sigmoid(1.5957691216057308 * (x + 0.044715 * x * x * x))

@@ -26,7 +26,6 @@ class Tile(NamedTuple):
 
 _TILES_16_BIT = (
     Tile(128, 256, 64, 8, 4),
-    Tile(128, 256, 64, 8, 3),
     Tile(128, 128, 64, 8, 5),
     Tile(128, 128, 64, 4, 3),
     Tile(64, 128, 64, 4, 4),
@@ -69,7 +68,10 @@ class GemmPlan:
             tiles = _TILES_UNALIGNED
         elif self.precision == "tf32x3":
             tiles = tuple(tile for tile in tiles if tile.k == 32)
-        return [tile for tile in tiles if tile.m <= rows and narrowest <= tile.n <= columns]
+        fitting = [tile for tile in tiles if tile.m <= rows and narrowest <= tile.n <= columns]
+        # Each costs a compile, and a small one is for a result that would not fill the chip with larger ones.
+        is_large = self.is_persistent and self.gemm.batch * self.gemm.m * self.gemm.n >= SMS * 128 * 128
+        return [tile for tile in fitting if tile.m == 128 or not is_large] or fitting
 
 
 def plan_gemm(gemm: Gemm, strategy: Strategy) -> GemmPlan:

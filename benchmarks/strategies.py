@@ -2,24 +2,25 @@
 
 python benchmarks/strategies.py PROBLEM... [--dtypes float32 bfloat16] [--compilers N] [--compile-only] [--kernels]
 
-N processes first compile everything side by side, which also warms the caches for kernelbench.py. The `winner` is the
-fastest strategy that passes KernelBench's own allclose, and `tf32_us` is an fp32 model's eager time with TF32.
+N processes compile side by side and take turns at the GPU, which also warms the caches for kernelbench.py. A time is
+the second least of seven calls, each from an empty L2. The `winner` is the fastest strategy that passes KernelBench's
+own allclose, and `tf32_us` is an fp32 model's eager time with TF32.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
-import statistics
 import tempfile
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from functools import partial
 from pathlib import Path
 
 import torch
 import triton
 
+import turns
 from kernelsight.optimize.generate import generate, strategies
 from kernelsight.optimize.graph import trace
 from kernelsight.optimize.graph.modes import as_judged
@@ -97,7 +98,8 @@ def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dic
                     passes[name] = kernelbench_passes(outputs, expected, getattr(torch, dtype).itemsize * 8)
                 del outputs
                 if rounds:
-                    times[name] = statistics.median(cold_ns(device, call) for _ in range(rounds)) / 1000
+                    with turns.turn():
+                        times[name] = sorted(cold_ns(device, call) for _ in range(rounds))[1] / 1000
                 if rounds and options.kernels:
                     kernels[name] = kernels_of(call)
             except Exception as error:
@@ -115,19 +117,11 @@ def run(path: Path, dtype: str, options: argparse.Namespace, rounds: int) -> dic
     }
 
 
-def compile_all(cases: list[tuple[Path, str]], options: argparse.Namespace) -> None:
-    from torch._inductor.runtime.cache_dir_utils import cache_dir
-
+def begin_worker() -> None:
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"
     # Otherwise Inductor points Triton at a cache of its own, where the judge's candidates would not look.
     os.environ["TRITON_CACHE_DIR"] = triton.knobs.cache.dir
-    earlier = set(Path(cache_dir()).rglob("*.best_config"))
-    with ProcessPoolExecutor(options.compilers, multiprocessing.get_context("spawn")) as pool:
-        for task in [pool.submit(run, *case, options, 0) for case in cases]:
-            task.exception()  # the timed run meets it again, unless it came of sharing the GPU's memory
-    # Inductor chose these on a busy GPU, which would handicap it.
-    for choice in set(Path(cache_dir()).rglob("*.best_config")) - earlier:
-        choice.unlink()
+    turns.install()
 
 
 def main() -> None:
@@ -141,9 +135,12 @@ def main() -> None:
     parser.add_argument("--kernels", action="store_true", help="add each one's microseconds by kernel")
     options = parser.parse_args()
     cases = [(path, dtype) for path in options.problems for dtype in options.dtypes]
-    compile_all(cases, options)
-    for case in [] if options.compile_only else cases:
-        print(json.dumps(run(*case, options, ROUNDS)), flush=True)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.compilers, spawn, initializer=begin_worker) as pool:
+        for task in as_completed(
+            pool.submit(run, *case, options, 0 if options.compile_only else ROUNDS) for case in cases
+        ):
+            print(json.dumps(task.result()), flush=True)
 
 
 if __name__ == "__main__":

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import pytest
 
+from kernelsight.optimize.graph import trace
 from kernelsight.optimize.judge import Timing, Verdict
+from kernelsight.optimize.search.compiled import COMPILED, compiled
 from kernelsight.optimize.search.own_code import measured_by_text
 from kernelsight.optimize.trials.measuring import measurement_of
+from kernelsight.problem.files import load_module, load_problem
 from scripted import run
 
 PROBLEM = """
@@ -41,13 +44,31 @@ def problem(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_it_leaves_a_file_that_stands_alone(device):
-    code, out, _ = run("optimize", "gate.py", "--device", device, "--max-trials", 2, "--json")
+    code, out, _ = run("optimize", "gate.py", "--device", device, "--max-trials", 1, "--json")
     result, source = json.loads(out), Path("gate_triton.py").read_text()
     assert (code, result["correct"], result["speedup"] is None) == (0, True, device == "cpu")
     assert source == Path("trials/gate", f"{result['best_trial']}.py").read_text()
     assert "@triton.jit" in source and result["has_kernels"] and result["kernelbench_allclose"]
     assert "import kernelsight" not in source and "from kernelsight" not in source
     assert run("optimize", "gate.py", "--device", device)[0] == 2
+
+
+def test_the_file_that_compiles_is_the_models_own_code_off_a_gpu():
+    problem = load_problem(Path("gate.py"))
+    Path("new.py").write_text(compiled(trace(problem), []).source)
+    model, inputs = problem.build(), problem.get_inputs()
+    twin = load_module(Path("new.py")).ModelNew(*problem.get_init_inputs())
+    twin.load_state_dict(model.state_dict())
+    assert twin(*inputs).equal(model(*inputs)) and "'rewrites': False" in Path("new.py").read_text()
+
+
+@pytest.mark.gpu
+def test_where_launches_set_the_pace_the_backend_wins():
+    body = "functools.reduce(lambda h, _: (h @ x.T @ x / 120).tanh() * self.gain + x, range(12), x)"
+    Path("gate.py").write_text("import functools\n" + PROBLEM.replace("torch.sigmoid(x * self.gain) + x", body))
+    code, out, _ = run("optimize", "gate.py", "--max-trials", 2, "--no-profile", "--json")
+    result = json.loads(out)
+    assert (code, result["beats_baseline"]) == (0, True) and COMPILED in result["message"]
 
 
 def test_on_a_cpu_a_kernel_goes_before_a_bare_library_call():

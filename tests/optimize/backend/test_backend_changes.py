@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from kernelsight.optimize.backend.captured import Captured
-from kernelsight.optimize.backend.changes import activations, attention, changed, folding, layout, loss
+from kernelsight.optimize.backend.changes import activations, attention, changed, depthwise, folding, layout, loss
 from kernelsight.optimize.backend.editing import signature
 from kernelsight.toolchain import interpreter
 
@@ -188,6 +188,21 @@ def test_a_convolution_takes_blocks_of_pixels_as_channels(layer, size, group):
         return {signature(node): str(group) for node in folding.foldable(module)}
 
     assert notes_of("folded-convolutions", layer.double(), leaf(2, layer.in_channels, *size), choose=choose)
+
+
+@pytest.mark.parametrize(
+    ("layer", "applies"),
+    [
+        (nn.Conv2d(4, 4, (5, 2), padding=(1, 0), groups=4), True),
+        (nn.Conv2d(4, 4, 3, stride=2, groups=4), False),
+        (nn.Conv2d(4, 8, 3, groups=4), False),
+    ],
+)
+def test_a_depthwise_gradient_is_a_convolution_with_the_flipped_weight(layer, applies):
+    def choose(module):
+        return {signature(node): depthwise.FLIPPED for node in depthwise.flippable(module)}
+
+    assert len(notes_of("flipped-gradients", layer.double(), leaf(2, 4, 7, 6), choose=choose)) == applies
 
 
 def test_each_convolution_has_its_own_layout():

@@ -37,7 +37,7 @@ class StandIn:
 
 def layer(x, weight, mean, variance):
     normed = functional.batch_norm(x @ weight, mean, variance, training=True)
-    return (functional.dropout(normed, 0.3) * mean.clone()).tanh(), normed.argmax(1)
+    return (functional.dropout(normed, 0.3) * mean.clone()).tanh(), normed.argmax(1), normed.cos()
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -58,7 +58,7 @@ def same(request, monkeypatch):
         for function in (layer, Replayed(layer, [False, True, True, True], [False, False, True, True])):
             torch.manual_seed(0)
             own = [copy.deepcopy(state[0]), *(one.clone() for one in state[1:])]
-            result = program(lambda x, function=function, own=own: function(x, *own)[0], batches, own)
+            result = program(lambda x, at=0, function=function, own=own: function(x, *own)[at], batches, own)
             answers.append([result, own, own[0].grad])
         torch.testing.assert_close(*answers)
         return len(replays)
@@ -78,6 +78,14 @@ def test_gradients_accumulate_while_the_last_loss_is_held(same):
             losses[-1].backward()
             own[0].data -= 0.1 * own[0].grad
         return losses
+
+    assert same(program) == 3
+
+
+def test_an_output_with_no_gradient_forgets_its_last_one(same):
+    def program(call, batches, _):
+        for x, at in zip(batches, (0, 2, 0), strict=True):
+            call(x, at)[0].sum().backward()
 
     assert same(program) == 3
 

@@ -123,6 +123,13 @@ def test_only_a_clear_gain_wins_a_race(monkeypatch, after, is_faster):
     assert timing.Stopwatch(Device("cpu"), False).race("before", "after").is_faster == is_faster
 
 
+@pytest.mark.parametrize("rewrites", [True, False])
+def test_rewrites_can_be_barred(compiles, all_gain, rewrites):
+    layer = nn.Linear(16, 32)
+    compiled(lambda x: layer(x).sum(1), rewrites=rewrites)(torch.randn(64, 16))
+    assert ("exact-rewrites" in decisions()[-1].plan) == rewrites
+
+
 def test_a_change_that_raises_is_named_and_the_others_go_on(compiles, all_gain, monkeypatch):
     monkeypatch.setitem(CHANGES, "merged-projections", Change(lambda *_: 1 / 0))
     model, x = Block(), torch.randn(4, 6, 8)

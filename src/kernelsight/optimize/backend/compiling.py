@@ -39,7 +39,7 @@ def compile_graph(
         module: A graph from Dynamo.
         inputs: Those of its first call.
         mode: As for Inductor.
-        options: `budget`, `explain` and `regions`, and any of Inductor's.
+        options: `budget`, `explain`, `regions` and `rewrites`, and any of Inductor's.
     """
     asked, captured = Options.parsed(mode, options or {}), Captured(module, inputs)
     builder, compiled = Builder(captured, asked.inductor), None
@@ -69,7 +69,7 @@ def _decide(builder: Builder, asked: Options) -> Decision:
         return decision
     # A backward pass cannot be compiled at its first run while Dynamo is compiling.
     with untouched(captured.device), torch._functorch.config.patch(force_non_lazy_backward_lowering=captured.trains):
-        decision = Search(builder, yours).decision(asked.budget_s)
+        decision = Search(builder, yours, asked.rewrites).decision(asked.budget_s)
     for trial in decision.trials:
         if trial.outcome in ("failed", "out of memory"):
             names = ", ".join(trial.changes)
@@ -95,4 +95,4 @@ def _key(captured: Captured, asked: Options, yours: dict[str, str]) -> str:
     files = {name: (path, regions.fingerprint(path)) for name, path in yours.items()}
     inductor = config.save_config_portable(), asked.inductor
     graph = captured.module.code, inputs, captured.static
-    return digest(graph, modes, settings, machine, versions, inductor, asked.budget_s, files)
+    return digest(graph, modes, settings, machine, versions, inductor, asked.budget_s, asked.rewrites, files)

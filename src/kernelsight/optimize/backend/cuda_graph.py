@@ -169,7 +169,7 @@ class _Graphs:
         self._unwritten = [one.clone() for one in self._written if self.trains]
         self._replay_forward, self._outputs = recorder.record(self._run_forward)
         if self.trains:
-            self._upstream = self._new_upstream()
+            self._upstream, self._filled = self._new_upstream(), set[int]()
             self._replay_backward, self._gradients = recorder.record(lambda: self._run_backward(self._upstream))
 
     @property
@@ -189,12 +189,18 @@ class _Graphs:
         self._saved = StorageWeakRef(token.untyped_storage())
         return token
 
-    def backward(self, upstream: Sequence[torch.Tensor]) -> list[torch.Tensor | None]:
+    def backward(self, upstream: Sequence[torch.Tensor | None]) -> list[torch.Tensor | None]:
+        """An output that no gradient reaches, as logits beside their loss, keeps its zeros."""
         if self._is_spent:
             self._forward_again()
         self._is_spent = True
-        for ours, theirs in zip(self._upstream, compress(upstream, self.differentiable), strict=True):
-            ours.copy_(theirs)
+        for at, theirs in enumerate(compress(upstream, self.differentiable)):
+            if theirs is not None:
+                self._upstream[at].copy_(theirs)
+                self._filled.add(at)
+            elif at in self._filled:
+                self._upstream[at].zero_()
+                self._filled.remove(at)
         self._replay_backward()
         copies = iter(torch._foreach_mul([one for one in self._gradients if one is not None], 1))
         return [None if one is None else next(copies) for one in self._gradients]
@@ -232,6 +238,7 @@ class _Replay(torch.autograd.Function):  # type: ignore[misc]
     def forward(ctx: Any, graphs: _Graphs, *sources: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = graphs.forward()
         ctx.graphs = graphs
+        ctx.set_materialize_grads(False)
         ctx.save_for_backward(graphs.token(), *(one for one in sources if one.is_leaf))
         ctx.mark_non_differentiable(*compress(outputs, (not one for one in graphs.differentiable)))
         return outputs

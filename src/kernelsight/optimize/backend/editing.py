@@ -49,8 +49,11 @@ def substitute(old: Node, new: Node) -> None:
     new, wanted = cast(new, value(old).dtype), value(old)
     if _strides(value(new)) != _strides(wanted):
         order = sorted(range(wanted.dim()), key=lambda axis: -wanted.stride(axis))
-        dense = call(aten.contiguous.default, call(aten.permute.default, new, order))
-        new = call(aten.permute.default, dense, [order.index(axis) for axis in range(wanted.dim())])
+        if order == sorted(order):
+            new = call(aten.contiguous.default, new)
+        else:
+            dense = call(aten.contiguous.default, call(aten.permute.default, new, order))
+            new = call(aten.permute.default, dense, [order.index(axis) for axis in range(wanted.dim())])
     old.replace_all_uses_with(new)
 
 

@@ -10,7 +10,7 @@ from torch._inductor import config, list_mode_options
 
 from kernelsight.core.errors import InputError
 
-_OWN = ("budget", "explain", "regions")
+_OWN = ("budget", "explain", "regions", "rewrites")
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class Options:
     budget_s: float | None = None
     explain: bool = False
     regions: Path | None = None
+    rewrites: bool = True
 
     @classmethod
     def parsed(cls, mode: str | None, given: Mapping[str, Any]) -> "Options":
@@ -30,4 +31,10 @@ class Options:
         if budget_s is not None and not (isinstance(budget_s, int | float) and 0 <= budget_s < math.inf):
             raise InputError(f"The option budget is a number of seconds, not {budget_s!r}.")
         inductor = {**list_mode_options(mode or "default"), **others}
-        return cls(inductor, budget_s, bool(given.get("explain")), Path(regions) if regions else None)
+        return cls(
+            inductor,
+            budget_s,
+            bool(given.get("explain")),
+            Path(regions) if regions else None,
+            bool(given.get("rewrites", True)),
+        )

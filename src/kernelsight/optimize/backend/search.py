@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from kernelsight.optimize.backend.building import CUDA_GRAPH, UNCOMPILED, Builder
-from kernelsight.optimize.backend.changes import CHANGES, YOUR_KERNELS, changed
+from kernelsight.optimize.backend.changes import CHANGES, REWRITES, YOUR_KERNELS, changed
 from kernelsight.optimize.backend.cuda_graph import has_room
 from kernelsight.optimize.backend.decision import Choices, Decision, Outcome, Plan, Trial
 from kernelsight.optimize.backend.timing import Stopwatch
@@ -22,9 +22,10 @@ SPARE_BYTES = 16 << 20
 
 
 class Search:
-    def __init__(self, builder: Builder, yours: dict[str, str]) -> None:
+    def __init__(self, builder: Builder, yours: dict[str, str], rewrites: bool) -> None:
         """`yours` has the user's file for each region that has one."""
         self._builder, self._captured, self._yours = builder, builder.captured, yours
+        self._barred = (YOUR_KERNELS,) if rewrites else (YOUR_KERNELS, REWRITES)
         self._decision, self._tried, self._chosen = Decision(), list[Plan](), dict[str, Choices]()
 
     def decision(self, budget_s: float | None) -> Decision:
@@ -70,7 +71,7 @@ class Search:
         if len(likely) > 1:
             yield likely
         for name in sorted(CHANGES, key=lambda name: name not in likely):
-            if name not in (*self._plan, YOUR_KERNELS) and self._applies(name, self._plan):
+            if name not in self._plan and self._applies(name, self._plan):
                 yield (name,)
         if may_replay and self._plan and CUDA_GRAPH not in self._plan:
             yield (CUDA_GRAPH,)
@@ -92,6 +93,8 @@ class Search:
 
     def _applies(self, name: str, plan: Plan) -> bool:
         change = CHANGES[name]
+        if name in self._barred:
+            return False
         try:
             if change.places:
                 return bool(change.places(changed(self._captured.lowered, plan)[0]))

@@ -10,6 +10,7 @@ from rich.console import Console
 from kernelsight.core.text import plain
 from kernelsight.core.units import counted, duration
 from kernelsight.optimize.proposers.builtin import NO_KERNEL
+from kernelsight.optimize.search.compiled import COMPILED
 from kernelsight.optimize.search.loop import Extras, Winners
 from kernelsight.optimize.search.own_code import BY_TEXT
 from kernelsight.optimize.trials.state import Measurement, TreeState
@@ -124,7 +125,9 @@ class SearchOutcome:
             lines = [f"{best} runs at {self._speed(best)}."]
         else:
             lines = [f"Nothing beat the baseline, so keep it. The closest, {best}, runs at {self._speed(best)}."]
-        if not self.has_kernels:
+        if self.state.trials[best].strategy == COMPILED:
+            lines.append(f"It is the model under {COMPILED}, which tunes it at its first call.")
+        elif not self.has_kernels:
             lines.append("It launches no kernel of its own: PyTorch's operators do all the work.")
         if self.unjudged:
             lines.append(f"{', '.join(self.unjudged)} could not be judged here. The next search judges them first.")

@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -21,11 +22,12 @@ from kernelsight.optimize.judge.profile import profile_findings
 from kernelsight.optimize.proposers.builtin import BuiltinProposer, Option
 from kernelsight.optimize.proposers.interface import Proposal, Proposer
 from kernelsight.optimize.rewrites import rewritten
+from kernelsight.optimize.search.compiled import COMPILED, compiled
 from kernelsight.optimize.search.loop import Extras, FileCheck, Search, Track
 from kernelsight.optimize.search.outcome import SearchOutcome
 from kernelsight.optimize.search.own_code import measured_by_text
 from kernelsight.optimize.trials.measuring import Judge, check_destination, copy_out, measurement_of
-from kernelsight.optimize.trials.state import Measurement
+from kernelsight.optimize.trials.state import Measurement, Trial
 from kernelsight.optimize.trials.tree import TrialTree
 from kernelsight.optimize.validate import validate
 from kernelsight.problem.files import Problem, load_problem, read_source
@@ -125,11 +127,18 @@ def _tracks(job: SearchJob, analysis: Analysis | None, device: str) -> list[Trac
         return [Track(job.proposer, lambda trial: job.rewrites or not trial.rewrites)]
     assert analysis is not None
     traced = as_judged(analysis.traced)
-    tracks = [Track(_generator(traced, [], device), lambda trial: not trial.rewrites, weight=2)]
+    tracks = [Track(_generator(traced, [], device), partial(_is_generated, False), weight=2)]
     changed, rewrites = rewritten(traced) if job.rewrites else (traced, [])
     if rewrites:
-        tracks.append(Track(_generator(changed, rewrites, device), lambda trial: bool(trial.rewrites)))
+        tracks.append(Track(_generator(changed, rewrites, device), partial(_is_generated, True)))
+    if device.startswith("cuda"):
+        whole = BuiltinProposer([Option(compiled(traced, rewrites), {})])
+        tracks.append(Track(whole, lambda trial: trial.strategy == COMPILED))
     return tracks
+
+
+def _is_generated(with_rewrites: bool, trial: Trial) -> bool:
+    return trial.strategy != COMPILED and bool(trial.rewrites) == with_rewrites
 
 
 def _generator(traced: Traced, rewrites: list[str], device: str) -> BuiltinProposer:

@@ -7,7 +7,17 @@ from typing import Any
 
 from torch.fx import GraphModule
 
-from kernelsight.optimize.backend.changes import activations, attention, exact, folding, kernels, layout, linear, loss
+from kernelsight.optimize.backend.changes import (
+    activations,
+    attention,
+    depthwise,
+    exact,
+    folding,
+    kernels,
+    layout,
+    linear,
+    loss,
+)
 from kernelsight.optimize.backend.decision import Choices, Plan
 from kernelsight.optimize.backend.editing import keep_lines, sweep
 from kernelsight.optimize.backend.timing import Stopwatch
@@ -27,10 +37,10 @@ class Change:
     inductor: Mapping[str, Any] = field(default_factory=dict)
 
 
-YOUR_KERNELS = "your-kernels"
+YOUR_KERNELS, REWRITES = "your-kernels", "exact-rewrites"
 CHANGES = {
     YOUR_KERNELS: Change(kernels.plug_in_files),
-    "exact-rewrites": Change(exact.rewrite_exactly, is_likely=True),
+    REWRITES: Change(exact.rewrite_exactly, is_likely=True),
     "fused-attention": Change(attention.fuse_attention, is_likely=True),
     "attention-masks": Change(attention.ease_masks, is_likely=True),
     "attention-backend": Change(attention.set_backends, attention.with_backends, attention.choose_backends, True),
@@ -38,6 +48,7 @@ CHANGES = {
     "merged-projections": Change(linear.merge_projections),
     "padding": Change(linear.pad_layers, is_likely=True),
     "folded-convolutions": Change(folding.fold_convolutions, folding.gpu_foldable, folding.choose_groups, True),
+    "flipped-gradients": Change(depthwise.flip_gradients, depthwise.flippable, depthwise.choose_flips, True),
     "fused-activations": Change(activations.fuse_pairs, activations.gpu_pairs, activations.choose_pairs, True),
     "generated-kernels": Change(kernels.plug_in_generated, kernels.promising_regions, kernels.choose_generated),
     "layout": Change(

@@ -21,6 +21,7 @@ FUSED = "scaled_dot_product_attention"
 # By name: each one's operator, and its arguments between the three tensors and the dropout.
 _BACKENDS = {
     "cuDNN": (aten._scaled_dot_product_cudnn_attention.default, (None, True)),
+    "the memory-efficient kernels": (aten._scaled_dot_product_efficient_attention.default, (None, True)),
     "FlashAttention": (aten._scaled_dot_product_flash_attention.default, ()),
 }
 

@@ -18,6 +18,7 @@ from kernelsight.optimize.backend.editing import cast, signature, substitute
 from kernelsight.optimize.backend.timing import Stopwatch
 from kernelsight.optimize.generate.codegen.tiles import cdiv
 from kernelsight.optimize.graph.operators import convolution, value
+from kernelsight.optimize.graph.tracing import aten
 from kernelsight.optimize.rewrites.building import call
 
 FEW_CHANNELS = 16
@@ -62,17 +63,21 @@ def fold_convolutions(module: GraphModule, choices: Choices) -> list[str]:
         if (group := int(choices.get(signature(node), 0))) and (conv := convolution(node)):
             with module.graph.inserting_before(node):
                 operands = [cast(one, value(node).dtype) for one in (conv.source, conv.weight, conv.bias)]
-                substitute(node, call(folded, *operands, conv.stride, conv.padding, group))
+                result = call(folded, *operands[:2], conv.stride, conv.padding, group)
+                rank = len(conv.stride)
+                # As nodes of their own, these can join the region behind it.
+                result = call(aten.add.Tensor, result, operands[2]) if conv.bias else result
+                substitute(node, call(aten.permute.default, result, [0, rank + 1, *range(1, rank + 1)]))
             channels = value(conv.source).shape[1]
             notes.append(f"A convolution of {channels} channels has {channels * math.prod(conv.stride) * group}")
     return notes
 
 
-def folded(source: Any, weight: Any, bias: Any, stride: Sequence[int], padding: Sequence[int], group: int) -> Any:
+def folded(source: Any, weight: Any, stride: Sequence[int], padding: Sequence[int], group: int) -> Any:
+    """With no bias, and with the channels as the last axis."""
     width = (source.shape[-1] + 2 * padding[-1] - weight.shape[-1]) // stride[-1] + 1
     result = _product(*_operands(source, weight, stride, padding, group))
-    result = result.reshape(*result.shape[:-2], -1, len(weight))[..., :width, :]
-    return (result if bias is None else result + bias).movedim(-1, 1)
+    return result.reshape(*result.shape[:-2], -1, len(weight))[..., :width, :].contiguous()
 
 
 def _operands(source: Any, weight: Any, stride: Sequence[int], padding: Sequence[int], group: int) -> list[Any]:

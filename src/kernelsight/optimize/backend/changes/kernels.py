@@ -9,18 +9,16 @@ from typing import Any
 
 import torch
 from torch._guards import tracing
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from kernelsight.optimize.backend.candidates import generated_files, model_of, operator_of
 from kernelsight.optimize.backend.captured import inductor
-from kernelsight.optimize.backend.changes.folding import folded
 from kernelsight.optimize.backend.changes.layout import convolutions
 from kernelsight.optimize.backend.decision import Choices
 from kernelsight.optimize.backend.editing import substitute
 from kernelsight.optimize.backend.regions import Region, is_product, regions_of
 from kernelsight.optimize.backend.timing import Stopwatch
-from kernelsight.optimize.generate.nodes import operator_name
 from kernelsight.optimize.graph.operators import convolution, value
 from kernelsight.optimize.graph.tracing import aliases
 from kernelsight.optimize.rewrites.building import call
@@ -42,17 +40,11 @@ def plug_in_generated(module: GraphModule, choices: Choices) -> list[str]:
 
 
 def promising_regions(module: GraphModule) -> list[Region]:
-    """No product by itself, nor one that a backward pass would do again, nor what would need its input copied."""
+    """No product by itself, which the libraries do as well, nor one that a backward pass would do again."""
     found = [region for region in regions_of(module) if value(region.nodes[0]).is_cuda and len(region.nodes) > 1]
     if len(convolutions(module)) > MAX_CONVOLUTIONS:
         found = [region for region in found if all(value(node).dim() < 4 for node in region.nodes)]
-    found = [region for region in found if not any(folded in _sources(node) for node in region.inputs)]
     return [region for region in found if not (module.meta["trains"] and is_product(region.nodes[0]))]
-
-
-def _sources(node: Node) -> set[object]:
-    """What made its memory, or only laid that out anew."""
-    return {node.target} | (_sources(node.args[0]) if operator_name(node) in ("permute", "contiguous") else set())
 
 
 def choose_generated(module: GraphModule, stopwatch: Stopwatch) -> Choices:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from kernelsight.optimize.generate.attention.match import Attention
-from kernelsight.optimize.generate.codegen.text import autotune, number
+from kernelsight.optimize.generate.codegen.text import autotune, config, number
 from kernelsight.optimize.generate.codegen.tiles import power_of_two
 
 
@@ -22,7 +22,7 @@ class Tile(NamedTuple):
 _TILES: dict[int, dict[int, tuple[Tile, ...]]] = {
     2: {
         64: (Tile(64, 64, 4, 2), Tile(64, 128, 4, 1), Tile(128, 64, 8, 3)),
-        128: (Tile(64, 64, 4, 3), Tile(64, 128, 4, 1), Tile(128, 64, 8, 3)),
+        128: (Tile(64, 64, 4, 3), Tile(64, 128, 4, 1), Tile(128, 64, 4, 2)),
         256: (Tile(128, 64, 8, 2), Tile(64, 32, 4, 3)),
     },
     4: {
@@ -163,7 +163,7 @@ def flash_attention(name: str, found: Attention) -> str:
         block=_block(size),
         value_size=value_size,
         value_block=_block(value_size),
-        autotune=autotune(["BLOCK_QUERIES", "BLOCK_KEYS"], _tiles(found), key=["queries", "keys"]),
+        autotune=autotune(map(_config, _tiles(found)), key=["queries", "keys"]),
         allocation=_allocation(found),
         **fields,
     )
@@ -186,6 +186,10 @@ def _tiles(found: Attention) -> list[Tile]:
     """A mask's tiles take shared memory too."""
     tiles = _TILES[found.dtype.itemsize][max(_block(max(found.head_sizes)), 64)]
     return [tile for tile in tiles if found.mask is None or tile.keys <= 64]
+
+
+def _config(tile: Tile) -> str:
+    return config({"BLOCK_QUERIES": tile.queries, "BLOCK_KEYS": tile.keys}, tile.warps, tile.stages)
 
 
 def _allocation(found: Attention) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 WIDTH = 120
 
@@ -33,12 +33,13 @@ def jit_function(name: str, parameters: Iterable[str], body: Iterable[str]) -> s
     return "\n".join(["@triton.jit", call(f"def {name}", parameters, ":", depth=0), *indented(body)])
 
 
-def autotune(blocks: Sequence[str], tiles: Iterable[Sequence[int]], key: Sequence[str]) -> str:
-    """The decorator. Each tile has a size for each of `blocks`, and then its warps and its stages."""
-    configs = [
-        f"triton.Config({json.dumps(dict(zip(blocks, sizes, strict=True)))}, num_warps={warps}, num_stages={stages}),"
-        for *sizes, warps, stages in tiles
-    ]
+def config(constants: Mapping[str, int], warps: int, stages: int, **options: int) -> str:
+    more = "".join(f", {name}={value}" for name, value in options.items())
+    return f"triton.Config({json.dumps(constants)}, num_warps={warps}, num_stages={stages}{more}),"
+
+
+def autotune(configs: Iterable[str], key: Sequence[str]) -> str:
+    """The decorator."""
     options = ["configs=[", *indented(configs), "],", f"key={json.dumps(key)},"]
     return "\n".join(["@triton.autotune(", *indented(options), ")"])
 

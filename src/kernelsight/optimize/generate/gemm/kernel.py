@@ -2,11 +2,11 @@
 
 from kernelsight.optimize.generate.codegen.functions import TMA_HELPERS
 from kernelsight.optimize.generate.codegen.program import Program
-from kernelsight.optimize.generate.codegen.text import autotune, call, indented, jit_function
+from kernelsight.optimize.generate.codegen.text import autotune, call, config, indented, jit_function
 from kernelsight.optimize.generate.codegen.tiles import MAX_GRID_Y, SMS
 from kernelsight.optimize.generate.gemm.epilogue import STRETCH, Epilogue
 from kernelsight.optimize.generate.gemm.match import Operand
-from kernelsight.optimize.generate.gemm.plan import GemmPlan
+from kernelsight.optimize.generate.gemm.plan import GemmPlan, Tile
 
 _SPLIT = '''
 @triton.jit
@@ -29,6 +29,7 @@ def bf16_halves(x):
     halves_kernel[(cdiv(x.numel(), 2048),)](x, high, low, x.numel(), BLOCK=2048)
     return tma_aligned(high), tma_aligned(low)
 '''
+_SM_REGISTERS = 65536
 _BLOCKS = ["BLOCK_M: tl.constexpr", "BLOCK_N: tl.constexpr"]
 _INDICES = ["rows = tile_m * BLOCK_M + tl.arange(0, BLOCK_M)", "cols = tile_n * BLOCK_N + tl.arange(0, BLOCK_N)"]
 _PLACE = "tile_m, tile_n = swizzled({}, tiles_m, tiles_n)"
@@ -102,8 +103,18 @@ def _main_kernel(name: str, store: str, plan: GemmPlan, epilogue: Epilogue) -> s
     pointers = [f"{part}_ptr" for part in _parts(plan, "a") + _parts(plan, "b")]
     pointers += ["sums_ptr"] if plan.span else _results(epilogue) + list(epilogue.pointers)
     # Its tiles all fit, so it needs no pruning function.
-    tuning = autotune(["BLOCK_M", "BLOCK_N", "BLOCK_K"], plan.tiles(epilogue.narrowest), key=["M", "N", "K"])
-    return tuning + "\n" + jit_function(name, [*pointers, *_sizes(plan), *_BLOCKS, "BLOCK_K: tl.constexpr"], body)
+    tuning = autotune((_config(tile, plan) for tile in plan.tiles(epilogue.narrowest)), key=["M", "N", "K"])
+    constants = [*_BLOCKS, "BLOCK_K: tl.constexpr", *["RESIDENT: tl.constexpr"] * plan.is_persistent]
+    return tuning + "\n" + jit_function(name, [*pointers, *_sizes(plan), *constants], body)
+
+
+def _config(tile: Tile, plan: GemmPlan) -> str:
+    blocks = {"BLOCK_M": tile.m, "BLOCK_N": tile.n, "BLOCK_K": tile.k}
+    if not plan.is_persistent:
+        return config(blocks, tile.warps, tile.stages)
+    registers = _SM_REGISTERS // (tile.resident * tile.warps * 32) // 8 * 8
+    limit = {"maxnreg": registers} if registers < 255 else {}
+    return config(blocks | {"RESIDENT": tile.resident}, tile.warps, tile.stages, **limit)
 
 
 def _leaving(store: str, plan: GemmPlan, epilogue: Epilogue) -> list[str]:
@@ -166,8 +177,8 @@ def _launcher(name: str, kernel: str, finisher: str, plan: GemmPlan, epilogue: E
     grid = [f"return ({tiles},{second})"]
     if plan.is_persistent:
         grid = [
-            "# Programs stay, and take one tile after another. An SM has room for two if their tiles are small.",
-            f'staying = {SMS} * (2 if meta["BLOCK_N"] <= 128 else 1)',
+            "# Programs stay, and take one tile after another. Where an SM has several, one's epilogue hides.",
+            f'staying = {SMS} * meta["RESIDENT"]',
             f"return (min({tiles}, {'max(staying // (M // height), 1)' if second else 'staying'}),{second})",
         ]
     body += ["", "def grid(meta):", *indented(grid), ""]

@@ -22,14 +22,17 @@ class Tile(NamedTuple):
     k: int
     warps: int
     stages: int
+    resident: int = 1
+    """How many programs an SM is to hold, where they stay."""
 
 
 _TILES_16_BIT = (
     Tile(128, 256, 64, 8, 4),
     Tile(128, 128, 64, 8, 5),
-    Tile(128, 128, 64, 4, 3),
-    Tile(64, 128, 64, 4, 4),
-    Tile(64, 64, 64, 4, 4),
+    Tile(128, 128, 64, 4, 3, resident=2),
+    Tile(128, 128, 64, 8, 3, resident=2),
+    Tile(64, 128, 64, 4, 4, resident=2),
+    Tile(64, 64, 64, 4, 4, resident=3),
 )
 # A split dot holds a second accumulator and the halves of its operands, so it has room for 64 values a thread.
 _TILES_FP32 = (

@@ -166,6 +166,7 @@ class _Graphs:
         recorder.warm_up(lambda: (self._run_forward(), self._run_backward(self._new_upstream())))
         self.differentiable = [one.requires_grad for one in self._latest]
         self.trains, self._is_spent = any(self.differentiable), False
+        self._latest: Sequence[torch.Tensor] = ()  # Its autograd nodes belong to the warm-up's stream.
         self._unwritten = [one.clone() for one in self._written if self.trains]
         self._replay_forward, self._outputs = recorder.record(self._run_forward)
         if self.trains:

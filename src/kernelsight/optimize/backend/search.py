@@ -15,7 +15,7 @@ from kernelsight.problem.device import Device
 from kernelsight.problem.files import described
 
 BUDGET_IN_COMPILES = 2
-MIN_BUDGET_S = 10.0
+MIN_BUDGET_S = 20.0
 """Inductor's own compile takes next to nothing when it is cached."""
 SPARE_BYTES = 16 << 20
 """A peak that rises by less is the allocator's rounding."""

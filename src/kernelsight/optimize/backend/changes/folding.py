@@ -5,7 +5,6 @@ Tensor cores then have full tiles to work on. A stride becomes a block, and so m
 
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -90,9 +89,14 @@ def _operands(source: Any, weight: Any, stride: Sequence[int], padding: Sequence
         blocks.append(block)
         around_source[:0] = pad, (cdiv(outputs, count) + taps - 1) * block - size - pad
         after_weight[:0] = 0, taps * block - window
-    shifts = range(0, blocks[-1], stride[-1])
-    shifted = [functional.pad(weight, [at, after_weight[1] - at, *after_weight[2:]]) for at in shifts]
-    return list(map(partial(_in_blocks, blocks), (functional.pad(source, around_source), torch.cat(shifted))))
+    padded = functional.pad(weight, [blocks[-1] - stride[-1], *after_weight[1:]])
+    shifted = (
+        padded.unfold(-1, weight.shape[-1] + after_weight[1], stride[-1]).flip(-2)
+        if group > 1
+        else padded[..., None, :]
+    )
+    operands = functional.pad(source, around_source), shifted.movedim(-2, 0).flatten(0, 1)
+    return [_in_blocks(blocks, one) for one in operands]
 
 
 def _in_blocks(blocks: list[int], tensor: Any) -> Any:

@@ -106,7 +106,7 @@ def steps_of(name: str, checkout: Path, device: str) -> tuple[Callable[[str], Ca
         )
         with turns.turn():
             exact = converted(copy.deepcopy(model), torch.float32)(*placed(inputs, torch.device(device), "float32"))
-    return lambda way: torch.no_grad()(partial(wrapped(model, way), *inputs)), exact
+    return lambda way: torch.no_grad()(partial(wrapped(copy.deepcopy(model), way), *inputs)), exact
 
 
 def first_step(step_under: Callable[[str], Callable[[], Any]], way: str) -> tuple[Callable[[], Any], Any, float]:
@@ -149,9 +149,16 @@ def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratc
         before = held_bytes()
         steps[way], first, seconds[way] = first_step(step_under, way)
         print(f"{name}: {way} took {seconds[way]:.0f} s to begin", flush=True)
-        with turns.turn():
-            more = STEPS - 1 if exact is None and device != "cpu" else 3
-            answers[way] = [first, *(steps[way]().clone() for _ in range(more))][0 if exact is None else -1 :]
+        more = STEPS - 1 if exact is None and device != "cpu" else 3
+        try:
+            with turns.turn():
+                answers[way] = [first, *(steps[way]().clone() for _ in range(more))][0 if exact is None else -1 :]
+        except RuntimeError as error:
+            if way not in graphed:
+                raise
+            print(f"{name}: {way} cannot run it: {error}")
+            del steps[way]
+            continue
         if exact is None and device != "cpu":
             peaks[way] = peak_bytes(steps[way]) - before
     found = {

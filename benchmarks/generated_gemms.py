@@ -26,8 +26,13 @@ WAYS = {
     "ahead": (torch.float32, SPLIT_AHEAD, True),
     "tf32x3": (torch.float32, "tf32x3", True),
 }
-MAY_SPILL = {"attention-128 causal bf16x3": 352, "attention-128 masked bf16x3": 412}
-"""Bytes. With `bf16x6` scores and heads of 128, every tile that was tried spills."""
+MAY_SPILL = {
+    "attention-128 causal bf16x3": 352,
+    "attention-128 masked bf16x3": 412,
+    "attention-128 causal bf16": 64,
+    "attention-128 masked bf16": 96,
+}
+"""Bytes. With `bf16x6` scores and heads of 128, every tile that was tried spills. In bf16 one of the fastest does."""
 MAIN_WAYS = ("bf16", "bf16x3", "ahead")
 LAYERS = {
     "gelu": ("F.gelu(self.fc(x))", (1024, 8192, 8192), tuple(WAYS)),

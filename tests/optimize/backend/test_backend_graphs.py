@@ -1,10 +1,12 @@
 """A replayed function gives what the function gives, however it is called. On a CPU, a stand-in does the replaying."""
 
 import copy
+import gc
 
 import pytest
 import torch
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
@@ -16,8 +18,12 @@ class StandIn:
     """As a graph does, it reads the tensors that it was recorded with, and overwrites its first results."""
 
     @staticmethod
-    def stream():
+    def stream(_):
         return 0
+
+    @staticmethod
+    def is_roomy(_):
+        return True
 
     def warm_up(self, work):
         work()
@@ -40,13 +46,22 @@ def layer(x, weight, mean, variance):
     return (functional.dropout(normed, 0.3) * mean.clone()).tanh(), normed.argmax(1), normed.cos()
 
 
+@pytest.fixture
+def replays_on(monkeypatch):
+    def counted(device):
+        if device == "cpu":
+            monkeypatch.setattr(cuda_graph, "Recorder", StandIn)
+        replays, forward = [], cuda_graph._Graphs.forward
+        monkeypatch.setattr(cuda_graph._Graphs, "forward", lambda graphs: replays.append(1) or forward(graphs))
+        return replays
+
+    return counted
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def same(request, monkeypatch):
+def same(request, replays_on):
     """Runs a program on the function and on its replay, and gives the number of replays."""
-    if request.param == "cpu":
-        monkeypatch.setattr(cuda_graph, "Recorder", StandIn)
-    replays, forward = [], cuda_graph._Graphs.forward
-    monkeypatch.setattr(cuda_graph._Graphs, "forward", lambda graphs: replays.append(1) or forward(graphs))
+    replays = replays_on(request.param)
 
     def check(program):
         batches = list(torch.randn(3, 5, 4, device=request.param))
@@ -112,9 +127,22 @@ def test_a_parameter_that_moves_is_read_where_it_is(same):
     def program(call, batches, own):
         first = call(batches[0]).detach()
         own[0].data = own[0].data * torch.arange(4, device=first.device)[:, None]
-        return first, call(batches[0])
+        return first, *(call(x).detach() for x in batches)
 
-    assert same(program) == 1
+    assert same(program) == 3
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@torch.no_grad()
+def test_each_model_of_a_class_has_a_recording_that_goes_with_it(replays_on, device):
+    replayed, replays = Replayed(lambda x, weight: [x @ weight], [False, True], [False, False]), replays_on(device)
+    x, weights = torch.randn(4, 4, device=device), [nn.Parameter(torch.randn(4, 4, device=device)) for _ in range(2)]
+    for at in (0, 1) * 3:
+        torch.testing.assert_close(replayed(x, weights[at])[0], x @ weights[at])
+    assert len(replays) == 5
+    storage = StorageWeakRef(weights.pop().untyped_storage())
+    gc.collect()
+    assert storage.expired()
 
 
 def test_under_checkpointing_nothing_is_replayed(same):

@@ -9,12 +9,14 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import compress
 from typing import Any, TypeVar
 
 import torch
 from torch._prims_common import clone_preserve_strides
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.weak import WeakIdKeyDictionary
 
 from kernelsight.optimize.backend.captured import Captured, Compiled
 from kernelsight.optimize.backend.workload import generator_of, untouched
@@ -27,6 +29,7 @@ WARM_UPS = 1
 _NON_BLOCKING = 1
 PLAIN_CALLS = 2
 """Inductor compiles the backward pass at its first run, to suit whether the caller retains the graph."""
+MAX_RECORDINGS = 256
 MAX_FREE_SHARE = 0.25
 """A graph keeps its memory to itself between calls."""
 
@@ -60,9 +63,15 @@ class Recorder:
         self._pool, self._side, self._own = torch.cuda.graph_pool_handle(), torch.cuda.Stream(), _unused_stream()
 
     @staticmethod
-    def stream() -> Any:
-        """None while the caller captures a graph of their own."""
-        return None if torch.cuda.is_current_stream_capturing() else torch.cuda.current_stream()
+    def stream(tensor: torch.Tensor) -> int | None:
+        """The current one of its GPU. None while the caller captures a graph of their own."""
+        is_capturing = torch.cuda.is_current_stream_capturing()
+        return None if is_capturing else torch._C._cuda_getCurrentRawStream(tensor.get_device())
+
+    @staticmethod
+    def is_roomy(tensor: torch.Tensor) -> bool:
+        free, total = torch.cuda.mem_get_info(tensor.device)
+        return bool(free > total / 2)
 
     def warm_up(self, work: Callable[[], object]) -> None:
         """Raises if the work waits for the GPU. A capture that failed so would break the random generator."""
@@ -105,32 +114,43 @@ def _waits_refused() -> Iterator[None]:
         torch.cuda.set_sync_debug_mode(before)
 
 
+@dataclass
+class _Slot:
+    """One model's recording. Models of a class share a compiled function, as the layers of a stack may."""
+
+    places: object = None
+    graphs: "_Graphs | None" = None
+    missed: object = None
+    """Where the last call's tensors were, if it was not replayed for that reason."""
+
+
 class Replayed:
     def __init__(self, function: Compiled, static: Sequence[bool], written: Sequence[bool], waits: int = 0) -> None:
         """`static` marks the inputs that are read where they are. The first `waits` calls run the function itself."""
         self._function, self._static, self._written, self._waits = function, static, written, waits
-        self._copied = [not one for one in static]
-        self._graphs: _Graphs | None = None
-        self._lock = threading.Lock()
+        self._copied = [at for at, is_static in enumerate(static) if not is_static]
+        self._changed = list(compress(range(len(written)), written))
+        # By a model's first tensor, so that the recording goes when the model does.
+        self._slots, self._unowned = WeakIdKeyDictionary(), _Slot()
+        self._recordings, self._lock = 0, threading.Lock()
         self.failure: str | None = None
 
     def __call__(self, *inputs: torch.Tensor) -> Sequence[Any]:
         if self._waits > 0:
             self._waits -= 1
             return self._function(*inputs)
-        stream = Recorder.stream()
+        stream = Recorder.stream(inputs[0])
         has_hooks = torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
         if stream is None or has_hooks or self.failure or not self._lock.acquire(blocking=False):
             return self._function(*inputs)
         try:
-            places = stream, [one.data_ptr() for one in compress(inputs, self._static)]
-            graphs = self._graphs or self._record(inputs, places)
-            if not graphs or places != self._places or graphs.awaits_backward:
+            graphs = self._graphs_for(inputs, stream)
+            if not graphs or graphs.awaits_backward:
                 return self._function(*inputs)
-            with torch.no_grad():
-                for ours, theirs in compress(zip(graphs.inputs, inputs, strict=True), self._copied):
-                    ours.copy_(theirs)
-            torch.autograd.graph.increment_version(list(compress(inputs, self._written)))
+            for at in self._copied:
+                graphs.inputs[at].data.copy_(inputs[at].data)
+            if self._changed:
+                torch.autograd.graph.increment_version([inputs[at] for at in self._changed])
             if not graphs.trains:
                 return graphs.forward()
             outputs: Sequence[Any] = _Replay.apply(graphs, *(one for one in inputs if one.requires_grad))
@@ -138,7 +158,25 @@ class Replayed:
         finally:
             self._lock.release()
 
-    def _record(self, inputs: Sequence[torch.Tensor], places: object) -> "_Graphs | None":
+    def _graphs_for(self, inputs: Sequence[torch.Tensor], stream: int) -> "_Graphs | None":
+        """After the first, a recording is made only for tensors that were in the same places twice in a row."""
+        static = list(compress(inputs, self._static))
+        places = stream, list(map(torch.Tensor.data_ptr, static))
+        slot: _Slot = (
+            self._slots.get(static[0]) or self._slots.setdefault(static[0], _Slot()) if static else self._unowned
+        )
+        missed, slot.missed = slot.missed, None
+        if places == slot.places:
+            return slot.graphs
+        is_settled = places == missed and self._recordings < MAX_RECORDINGS and Recorder.is_roomy(inputs[0])
+        if self._recordings and not is_settled:
+            slot.missed = places
+            return None
+        self._recordings += 1
+        slot.places, slot.graphs = places, self._recorded(inputs)
+        return slot.graphs
+
+    def _recorded(self, inputs: Sequence[torch.Tensor]) -> "_Graphs | None":
         own = [
             (one.detach() if is_static else clone_preserve_strides(one.detach())).requires_grad_(one.requires_grad)
             for one, is_static in zip(inputs, self._static, strict=True)
@@ -146,14 +184,14 @@ class Replayed:
         before = [(one, one.clone()) for one in compress(own, self._written)]
         try:
             with untouched(inputs[0].device):
-                self._graphs, self._places = _Graphs(self._function, own, self._written), places
+                return _Graphs(self._function, own, self._written)
         except Exception as error:
             self.failure = described(error)
             warnings.warn(f"KernelSight runs a graph without replaying it: {self.failure}", stacklevel=2)
+            return None
         finally:
             for tensor, values in before:
                 tensor.copy_(values)
-        return self._graphs
 
 
 class _Graphs:

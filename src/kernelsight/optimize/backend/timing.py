@@ -57,7 +57,7 @@ class Stopwatch:
     @cached_property
     def _ns_a_byte(self) -> float:
         example = torch.empty(1 << 25, device="meta")
-        return self.time_on(lambda one: one.detach().neg(), [example]) / (2 * example.nbytes)
+        return self.time_on(lambda one: one.detach().neg(), [example]) / (2 * int(example.nbytes))
 
     def race(self, before: Work, after: Work) -> Race:
         """They take turns, and turns at going first, until the interval is on one side or the rounds are spent."""

@@ -67,7 +67,8 @@ def linear(node: Node) -> Linear | None:
     name = name_of(node)
     if name not in LAYERS or node.kwargs:
         return None
-    source, weight, bias = (*node.args[1:], node.args[0]) if name == "addmm" else (*node.args, None)[:3]
+    operands: Any = (*node.args[1:], node.args[0]) if name == "addmm" else (*node.args, None)
+    source, weight, bias = operands[:3]
     if value(weight).dim() != 2:
         return None
     if bias is not None and value(bias).shape != value(node).shape[-1:]:

@@ -65,7 +65,7 @@ class Pair:
             return None
         regions = Region(ahead, kept=ahead[:1]), Region(back)
         files = [generated_files(region, lambda strategy: strategy.fuse_gemm)[:1] for region in regions]
-        return (operator_of(regions[0], *files[0]), operator_of(regions[1], *files[1])) if all(files) else None
+        return (operator_of(regions[0], files[0][0]), operator_of(regions[1], files[1][0])) if all(files) else None
 
     def _activated(self, product: torch.Tensor) -> torch.Tensor:
         values = {self.first: product}
@@ -111,7 +111,7 @@ def choose_pairs(module: GraphModule, stopwatch: Stopwatch) -> Choices:
 
 
 def fuse_pairs(module: GraphModule, choices: Choices) -> list[str]:
-    notes, known, taken = [], {}, set[Node]()
+    notes, known, taken = [], dict[str, Any](), set[Node]()
     for pair in [pair for pair in pairs_of(module) if pair.name in choices]:
         operators = known[pair.name] = known.get(pair.name) or pair.operators()
         if not operators or pair.first in taken:

@@ -81,7 +81,7 @@ def ease_masks(module: GraphModule, _: Choices) -> list[str]:
 
     And with a mask whose rows are not dense, torch writes attention out, in fp32.
     """
-    notes, kinds = [], {}
+    notes, kinds = [], dict[object, str | None]()
     for node in calls(module, FUSED):
         given = arguments(node)
         if given["attn_mask"] is None or given["is_causal"]:

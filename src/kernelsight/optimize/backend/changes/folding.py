@@ -49,7 +49,7 @@ def choose_groups(module: GraphModule, stopwatch: Stopwatch) -> Choices:
         channels, times = operands[0].shape[1] * math.prod(conv.stride), {}
         for group in GROUPS:
             if channels * group in FOLDED_CHANNELS if group > 1 else max(conv.stride) > 1:
-                examples = _operands(*operands, conv.stride, conv.padding, group)
+                examples = _operands(operands[0], operands[1], conv.stride, conv.padding, group)
                 times[group] = stopwatch.time_on(lambda source, weight: _product(source.detach(), weight), examples)
         if times and stopwatch.is_worth_saving(before - min(times.values())):
             choices[name] = str(min(times, key=times.__getitem__))
@@ -81,7 +81,7 @@ def folded(source: Any, weight: Any, stride: Sequence[int], padding: Sequence[in
 
 def _operands(source: Any, weight: Any, stride: Sequence[int], padding: Sequence[int], group: int) -> list[Any]:
     """Channels last. The weight is there once for each output of a group, shifted to that output's pixels."""
-    blocks, around_source, after_weight = [], [], []
+    blocks, around_source, after_weight = [], list[int](), list[int]()
     groups = [*[1] * (len(stride) - 1), group]
     for size, window, step, pad, count in zip(source.shape[2:], weight.shape[2:], stride, padding, groups, strict=True):
         block, outputs = step * count, (size + 2 * pad - window) // step + 1

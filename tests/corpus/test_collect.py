@@ -2,6 +2,7 @@
 
 import json
 import signal
+import time
 
 import numpy as np
 import pytest
@@ -95,6 +96,11 @@ def test_jobs_whose_launches_the_profiler_miscounts_are_replayed_launch_by_launc
     assert "one by one" in "".join(path.read_text() for path in (fake.folder / "out/logs").glob("*.log"))
 
 
+def test_a_job_may_keep_only_some_windows(fake):
+    assert collect(fake, "--no-deep", jobs="long", env={"RIG_WINDOWS": "1"})["traces"] == 1
+    assert names(fake) == ["long-w0001"]
+
+
 def test_shards_spread_over_gpus(fake):
     result = collect(fake, "--no-deep", "--shards", 2, "--gpus", "all", jobs="a b", env={"FAKE_GPUS": "2"})
     assert len(result["shards"]) == 2
@@ -118,6 +124,17 @@ def test_an_interruption_keeps_finished_shards_and_frees_the_gpu(fake):
     fake.finish(process, 130)
     wait_for(lambda: not is_running(worker), "the worker to end")
     assert names(fake) == ["a"]
+
+
+def test_an_interruption_keeps_a_shards_finished_jobs_and_the_next_run_does_the_rest(fake):
+    process = start(fake, "--no-deep", "--processes", 1, "--suffix", "h100", jobs="a b hangs")
+    fake.told("hanging")
+    time.sleep(1)  # A worker that is killed takes its last 0.3 s with it.
+    process.send_signal(signal.SIGTERM)
+    fake.finish(process, 130)
+    assert names(fake) == ["a-h100", "b-h100"]
+    result = collect(fake, "--no-deep", "--suffix", "h100", jobs="a b c")
+    assert (result["traces"], names(fake)) == (1, ["a-h100", "b-h100", "c-h100"])
 
 
 def test_denied_counters_stop_it_and_blame_no_job(fake):

@@ -5,7 +5,8 @@ import pytest
 
 from kernelsight.core.taxonomy import L1, L2, L2_PARENT
 from kernelsight.corpus.checks.targets import missed_targets, oversized, split_faults, thin_splits
-from kernelsight.corpus.splits import PARTITION, VIEWS, make_splits, share_seen
+from kernelsight.corpus.motifs.architectures import catalogue
+from kernelsight.corpus.splits import PARTITION, STUDIED_FAMILIES, VIEWS, make_splits, share_seen
 from kernelsight.corpus.summary import TraceSummary
 
 
@@ -76,6 +77,17 @@ def test_the_views():
     assert not any(make_splits([]).values())
 
 
+def test_a_family_of_architectures_is_placed_by_its_name_alone():
+    found = [summary(f"{name}-{n}", name, L2[:9], n, "architectures") for name in catalogue() for n in range(2)]
+    splits = make_splits(FULL + found)
+    blind = "alibi cait experts hrnet mobilevit shufflenet video_resnet vovnet wav2vec2 xcit"
+    assert {o.problem for o in splits["blind"]} == set(blind.split())
+    assert {o.problem for o in splits["train"]} >= STUDIED_FAMILIES
+    assert not any(set(splits["blind"]) & set(splits[other]) for other in (*PARTITION, *VIEWS))
+    assert all([o for o in splits[split] if o.motif != "architectures"] == SPLITS[split] for split in PARTITION)
+    assert not list(split_faults(splits, FULL + found))
+
+
 def test_the_share_of_kernels_seen_counts_each_once():
     assert share_seen([{"a", "b"}, {"a", "c", "d"}], [{"a"}, {"z"}]) == 0.25
     assert share_seen([], [{"a"}]) is None
@@ -122,4 +134,4 @@ def test_a_split_that_lacks_a_class_is_found():
 
 def test_the_size_targets():
     assert [name for name, _ in oversized({"a": 8_000_001})] == ["shard-size"]
-    assert [name for name, _ in oversized(dict.fromkeys("abc", 7_000_000))] == ["corpus-size"]
+    assert [name for name, _ in oversized(dict.fromkeys("abc", 7_500_000))] == ["corpus-size"]

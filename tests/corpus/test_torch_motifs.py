@@ -13,8 +13,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from kernelsight.core.errors import InputError
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.job import JobContext
-from kernelsight.corpus.motifs import blocks, chains, kernelbench, networks, operators
-from kernelsight.corpus.motifs.pytorch import block_model, image_layers, parts, token_layers
+from kernelsight.corpus.motifs import architectures, blocks, chains, kernelbench, networks, operators
+from kernelsight.corpus.motifs.pytorch import block_model, image_layers, libraries, parts, token_layers
 from kernelsight.corpus.motifs.pytorch.block_model import block_step
 from kernelsight.corpus.motifs.pytorch.layers import settings_of
 from kernelsight.corpus.motifs.pytorch.models import network_step
@@ -220,6 +220,18 @@ def test_each_step_of_a_network_is_the_same(job):
         results.append(torch.cat([part.flatten().float() for part in result]))
     assert results[0].isfinite().all() and results[0].any()
     assert results[0].equal(results[1])
+
+
+@pytest.mark.parametrize("name", ["causal-mistral-decode", "masked-albert-training", "seq2seq-t5-inference"])
+def test_each_step_of_an_architecture_is_the_same(name, monkeypatch):
+    pytest.importorskip("transformers")
+    for constant, value in {"_WIDTHS": (256,), "_LENGTHS": (8,), "MOST_WORDS": 64}.items():
+        monkeypatch.setattr(libraries, constant, value)
+    [job] = (job for job in architectures.jobs(CPU) if job.name == f"arch-{name}")
+    step, costs = libraries.architecture_step(replace(job, parameters={**job.parameters, "compiled": False}), "cpu"), []
+    for _ in range(3):
+        costs.append(estimate(step, True))
+    assert costs[1] == costs[2] and costs[1].launches > 20
 
 
 def test_kernelbench_lists_two_levels_in_order_without_running_them(tmp_path):

@@ -47,6 +47,22 @@ def mark(script, name, start, us, sm=0):
     script.add("regions", start=round(start * US), duration=round(us * US), **where)
 
 
+def test_the_gradient_of_a_log_softmax_is_a_loss_only_where_a_cross_entropy_took_it():
+    def launch(outer, inner, shape):
+        with script.operator(outer):
+            script.now += US
+            with script.operator(inner, shape):
+                script.launch("kernel", 10)
+
+    script = Script()
+    for outer, shape in (("aten::cross_entropy_loss", (8, 100)), ("aten::log_softmax", (8, 50))):
+        launch(outer, "aten::_log_softmax", shape)
+    for shape in ((8, 100), (8, 50)):
+        launch("LogSoftmaxBackward0", "aten::_log_softmax_backward_data", shape)
+    [trace] = cut(script.capture())
+    assert [L1[at] for at in trace.launches.l1] == ["loss", "softmax"] * 2
+
+
 def test_the_window_is_tight_unless_it_has_margins():
     capture = script_of((GEMM, 100, 300), (RELU, 500, 112)).capture()
     [tight], [wide] = cut(capture), cut(capture, margin_ns=256 * US)

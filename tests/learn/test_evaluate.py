@@ -119,7 +119,7 @@ def test_a_network_that_reads_code_gets_it_unless_deep_passes_are_hidden(tmp_pat
 
 def test_every_split_is_reported(corpus, model):
     found = scores("--corpus", corpus, "--model", model)["splits"]
-    assert tuple(found) == SPLITS
+    assert (*found, "blind") == SPLITS
     assert found["test"]["l1_macro_f1"] > 0.95
     assert found["train"]["apart"]["unseen_kernels"] == {
         "bins": 0,
@@ -128,7 +128,7 @@ def test_every_split_is_reported(corpus, model):
         "unknown_share": None,
     }
     lines = run("--corpus", corpus, "--model", model).stdout.splitlines()
-    assert tuple(line.partition(":")[0] for line in lines if "labelled bins" in line) == SPLITS
+    assert tuple(line.partition(":")[0] for line in lines if "labelled bins" in line) == SPLITS[:-1]
 
 
 def test_one_split_lists_its_classes(corpus, model):

@@ -21,7 +21,8 @@ FAULTS = ("raises", "faults", "crashes", "hangs", "gappy", "crashes-deep")
 
 def jobs(context):
     names = os.environ.get("RIG_JOBS", "short long pair other").split()
-    return [Job(name, "motifs", "rig", name, {"position": position}) for position, name in enumerate(names)]
+    windows = int(os.environ.get("RIG_WINDOWS", 0)) or None
+    return [Job(name, "motifs", "rig", name, {"position": at}, windows=windows) for at, name in enumerate(names)]
 
 
 def build(context):
@@ -36,7 +37,7 @@ def prepare(job, context):
 
     assert (context.builds / "built").exists()
     gpu.init()
-    fault = job.name if job.name in FAULTS and not Path("fixed").exists() else None
+    fault = job.problem if job.problem in FAULTS and not Path("fixed").exists() else None
     is_deep = "_deep" in os.environ["CUDA_INJECTION64_PATH"]
     with Path("prepared").open("a") as log:
         print(job.name, os.getpid(), "deep" if is_deep else "live", os.environ["CUDA_VISIBLE_DEVICES"], file=log)

@@ -28,6 +28,7 @@ def collect(
     family: Annotated[_Many, typer.Option(metavar="NAME", help="Only this family, or module. Repeatable.")] = None,
     job: Annotated[_Many, typer.Option(metavar="GLOB", help="Only jobs with such a name. Repeatable.")] = None,
     kernelbench: Annotated[Path | None, typer.Option(metavar="DIR", help="Also these KernelBench problems.")] = None,
+    suffix: Annotated[str, typer.Option(metavar="WORD", help="Ends each name, to tell GPUs' traces apart.")] = "",
     shard: Annotated[str | None, typer.Option(metavar="I/N", help="Only the Ith of N shards.")] = None,
     shards: Annotated[int | None, typer.Option(min=1, max=9999, metavar="N", help="Make N shards.")] = None,
     retry: Annotated[bool, typer.Option("--retry", help="Run again the jobs that failed before.")] = False,
@@ -68,7 +69,7 @@ def collect(
     options = dispatch.sbatch_options(sbatch or [])
     builds = builds or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "kernelsight", "motifs")
     context = JobContext("cuda", builds.absolute(), kernelbench.absolute() if kernelbench else None)
-    planned = plan.plan_shards(plan.choose_jobs(family or [], job or [], context), count)
+    planned = plan.plan_shards(plan.choose_jobs(family or [], job or [], context, suffix), count)
     collection = Collection(folder, [one for one in planned if only in (None, one.number)], retry=retry)
 
     if dry_run:

@@ -23,7 +23,10 @@ class Channels(StrEnum):
 def evaluate(
     split: Annotated[
         str,
-        typer.Option(metavar="NAME", help="train, val, test, networks, iid, param_ood, composed, length_ood, or all."),
+        typer.Option(
+            metavar="NAME",
+            help="train, val, test, networks, iid, param_ood, composed, length_ood, all (of those), or blind.",
+        ),
     ] = EVERY_SPLIT,
     channels: Annotated[Channels, typer.Option(help="With live, hide what only deep passes measure.")] = Channels.ALL,
     folder: Annotated[Path, typer.Option("--corpus", metavar="DIR", help="A folder of shards.")] = DEFAULT_FOLDER,
@@ -40,6 +43,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a model that recognises workloads from counters, on the splits of a corpus."""
+    from kernelsight.corpus.splits import BLIND
     from kernelsight.corpus.summary import open_corpus
     from kernelsight.learn.evaluation import Evaluation
     from kernelsight.learn.examples import SPLITS
@@ -60,7 +64,7 @@ def evaluate(
     with progress_line() as progress:
         live = channels is Channels.LIVE
         evaluation = Evaluation(corpus, model, live=live, baselines=baselines, seed=seed, progress=progress)
-        scored = [evaluation.score(name) for name in (SPLITS if every else [split])]
+        scored = [evaluation.score(name) for name in ([one for one in SPLITS if one != BLIND] if every else [split])]
     if not any(each.figures["bins"] for each in scored):
         if any(each.figures["left_out"] for each in scored):
             raise InputError(f"Training saw every problem that {split} now holds. Train again on {folder}.")

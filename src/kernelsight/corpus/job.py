@@ -24,6 +24,8 @@ class Job:
     parameters: Parameters
     deep: bool = True
     """Whether deep passes measure its kernels. If not, it still gets the figures of those that other jobs share."""
+    windows: int | None = None
+    """The most traces to keep of a long run, evenly spread."""
 
     @property
     def kernel_group(self) -> object:

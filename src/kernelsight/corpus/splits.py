@@ -3,14 +3,25 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from itertools import accumulate
 
 import numpy as np
 
-from kernelsight.corpus.summary import NETWORKS, TRAITS, TraceSummary
+from kernelsight.corpus.summary import ARCHITECTURES, NETWORKS, TRAITS, TraceSummary
 
 PARTITION = ("train", "val", "test")
 VIEWS = ("iid", "param_ood", "composed", "length_ood")
+BLIND = "blind"
+APART = (NETWORKS, BLIND)
+"""For testing only: in no view, and in no statistic of the classes."""
 SEED = 0
+
+FAMILY_SHARES = {BLIND: 0.25, "val": 0.15, "test": 0.1, "train": 0.5}
+STUDIED_FAMILIES = {
+    *("convnext", "efficientnet", "mobilenet", "pvt", "regnet", "resnet", "swin", "vit"),
+    *("bert", "gpt2", "llama", "t5", "whisper"),
+}
+"""A model's confusions on these were looked at before the split was fixed, so they can only train."""
 
 HELD_OUT_SHARE = 0.15
 """Of each stratum's problems, for val and again for test."""
@@ -23,18 +34,36 @@ Splits = dict[str, list[TraceSummary]]
 
 
 def make_splits(summaries: Iterable[TraceSummary]) -> Splits:
-    """The partition, the views and `networks`. The order of the traces makes no difference."""
+    """The partition, the views, `networks` and `blind`. The order of the traces makes no difference."""
     ordered = sorted(summaries, key=lambda summary: summary.name)
-    main = [summary for summary in ordered if summary.motif != NETWORKS]
-    homes = _partition(main)
+    main = [summary for summary in ordered if not apart_in(summary.motif, summary.problem)]
+    homes = _partition([summary for summary in main if summary.motif != ARCHITECTURES])
+
+    def home(summary: TraceSummary) -> str:
+        return home_of_family(summary.problem) if summary.motif == ARCHITECTURES else homes[summary.problem]
+
     return {
-        **{split: [summary for summary in main if homes[summary.problem] == split] for split in PARTITION},
+        **{split: [summary for summary in main if home(summary) == split] for split in PARTITION},
         "iid": _sample(main),
         "param_ood": _variants(main),
         "composed": [summary for summary in main if max(len(summary.l1_labels), len(summary.l2_labels)) > 1],
         "length_ood": _longest(main),
-        NETWORKS: [summary for summary in ordered if summary.motif == NETWORKS],
+        **{split: [o for o in ordered if apart_in(o.motif, o.problem) == split] for split in APART},
     }
+
+
+def apart_in(motif: str, problem: str) -> str | None:
+    """Which of `APART` a trace is in, if any."""
+    if motif == NETWORKS:
+        return NETWORKS
+    return BLIND if motif == ARCHITECTURES and home_of_family(problem) == BLIND else None
+
+
+def home_of_family(family: str) -> str:
+    """By its name alone, so nothing that is learnt later can move it."""
+    draw = 1.0 if family in STUDIED_FAMILIES else _draw(family)
+    limits = zip(FAMILY_SHARES, accumulate(FAMILY_SHARES.values()), strict=True)
+    return next((split for split, limit in limits if draw < limit), "train")
 
 
 def share_seen(held_out: Iterable[Collection[Hashable]], train: Iterable[Collection[Hashable]]) -> float | None:

@@ -18,6 +18,7 @@ from kernelsight.corpus.tensor import tensor_input
 from kernelsight.corpus.trace import Arrays, Parameters, Trace
 
 NETWORKS = "networks"
+ARCHITECTURES = "architectures"
 CHAINS = "chains"
 BLOCKS = "blocks"
 OVERLAP = "overlap"

@@ -14,14 +14,14 @@ from kernelsight.core.taxonomy import L1
 from kernelsight.corpus.flags import FLAGS
 from kernelsight.corpus.labels import labels
 from kernelsight.corpus.spatial import spatial_states
-from kernelsight.corpus.splits import PARTITION, VIEWS, make_splits
+from kernelsight.corpus.splits import APART, PARTITION, VIEWS, apart_in, make_splits
 from kernelsight.corpus.store import Corpus
-from kernelsight.corpus.summary import NETWORKS, TraceSummary, each_trace
+from kernelsight.corpus.summary import TraceSummary, each_trace
 from kernelsight.corpus.tensor import all_rows
 from kernelsight.corpus.trace import BINS, Trace
 from kernelsight.phases.inputs import LIVE
 
-SPLITS = (*PARTITION, *VIEWS, NETWORKS)
+SPLITS = (*PARTITION, *VIEWS, *APART)
 
 Members = Mapping[str, tuple[str, ...]]
 _members: WeakKeyDictionary[Corpus, Members] = WeakKeyDictionary()
@@ -80,8 +80,9 @@ def traces_in(corpus: Corpus, split: str, progress: Progress = silent) -> tuple[
     """A split's traces, by name. It may have none."""
     if split not in SPLITS:
         raise InputError(f"There is no split named {split}. Choose from {', '.join(SPLITS)}.")
-    if split == NETWORKS:  # The others are known only once every trace has been labelled, which is slow.
-        return tuple(map(corpus.trace, sorted(record.name for record in corpus.records if record.motif == NETWORKS)))
+    if split in APART:  # The others are known only once every trace has been labelled, which is slow.
+        names = (record.name for record in corpus.records if apart_in(record.motif, record.problem) == split)
+        return tuple(map(corpus.trace, sorted(names)))
     return tuple(map(corpus.trace, members(corpus, progress)[split]))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -49,7 +50,21 @@ class Labeller:
         shape = self._capture.kernels[kernel]
         launcher = self._capture.operators[operator] if operator >= 0 else None
         found = label(shape.name, launcher, self._markers[marker] if marker >= 0 else None)
+        if launcher and found.source == "operator" and self._is_of_a_loss(launcher, found):
+            found = Label.of("loss_cross_entropy", "operator")
         return Group(shape, launcher, device, self._inferred.get(kernel, found) if found == UNLABELLED else found)
+
+    def _is_of_a_loss(self, operator: Operator, found: Label) -> bool:
+        """Autograd's node does not say that a log-softmax was part of a cross-entropy, but its input's size does."""
+        is_gradient = found.l2 == "softmax_log_softmax" and operator.is_backward
+        return is_gradient and operator.shapes[:1] in self._logits
+
+    @cached_property
+    def _logits(self) -> set[tuple[tuple[int, ...], ...]]:
+        """The sizes of which only a cross-entropy takes the log-softmax."""
+        forward = [one for one in self._capture.operators if one.name == "aten::_log_softmax" and one.shapes]
+        alone = {one.shapes[:1] for one in forward if "aten::cross_entropy_loss" not in one.stack}
+        return {one.shapes[:1] for one in forward} - alone
 
     def _find_markers(self) -> Array:
         """For each scope, the innermost marker in it, or -1."""

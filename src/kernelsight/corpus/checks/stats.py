@@ -11,7 +11,7 @@ from kernelsight.core.progress import Progress, silent
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.checks.invariants import ROWS
 from kernelsight.corpus.checks.targets import mixed_share
-from kernelsight.corpus.splits import make_splits, share_seen
+from kernelsight.corpus.splits import apart_in, make_splits, share_seen
 from kernelsight.corpus.store import Corpus
 from kernelsight.corpus.summary import NETWORKS, TraceSummary, each_trace
 from kernelsight.corpus.trace import BINS
@@ -27,7 +27,7 @@ def statistics(corpus: Corpus, progress: Progress = silent) -> dict[str, Any]:
         sampled.update({name: int(np.isfinite(values).sum()) for name, values in trace.live.items()})
         deep += int(np.array([bool(facts.channels) for facts in trace.kernels])[trace.launches.kernel].sum())
     splits, whole = make_splits(summaries), _totals(summaries)
-    main = [summary for summary in summaries if summary.motif != NETWORKS]
+    main = [summary for summary in summaries if not apart_in(summary.motif, summary.problem)]
     sizes = [path.stat().st_size for path in corpus.shards]
     return {
         **whole,

@@ -7,7 +7,7 @@ import numpy as np
 
 from kernelsight.core.taxonomy import L1, L2
 from kernelsight.corpus.checks.invariants import ROWS
-from kernelsight.corpus.splits import PARTITION, VIEWS, Splits
+from kernelsight.corpus.splits import APART, PARTITION, VIEWS, Splits, apart_in
 from kernelsight.corpus.summary import CHAINS, NETWORKS, TRAITS, TraceSummary
 
 FEWEST_TRACES = 2000
@@ -15,7 +15,7 @@ FEWEST_NETWORKS = 6
 LEAST_MIXED_SHARE = 0.5
 LARGEST_CLASS_SHARE = 0.3
 WIDEST_BIN_NS = 20_000
-LARGEST_CORPUS_BYTES = 20_000_000
+LARGEST_CORPUS_BYTES = 22_000_000
 LARGEST_SHARD_BYTES = 8_000_000
 
 Faults = Iterator[tuple[str, str]]
@@ -24,7 +24,7 @@ Faults = Iterator[tuple[str, str]]
 def split_faults(splits: Splits, summaries: Sequence[TraceSummary]) -> Faults:
     """Each trace in one split, and no leakage between them."""
     homes, problems, tensors = defaultdict(list), defaultdict(set), defaultdict[bytes, dict[str, str]](dict)
-    for split in (*PARTITION, NETWORKS):
+    for split in (*PARTITION, *APART):
         for summary in splits.get(split, ()):
             homes[summary.name].append(split)
             problems[summary.problem].add(split)
@@ -40,8 +40,8 @@ def split_faults(splits: Splits, summaries: Sequence[TraceSummary]) -> Faults:
             yield "leaked-trace", " and ".join(f"{name} ({split})" for split, name in names.items()) + " are the same"
     for split in (*PARTITION, *VIEWS):
         for summary in splits.get(split, ()):
-            if summary.motif == NETWORKS:
-                yield "leaked-network", f"{summary.name} is in {split}, and networks are for testing only"
+            if home := apart_in(summary.motif, summary.problem):
+                yield "leaked-network", f"{summary.name} is in {split}, and {home} is for testing only"
 
 
 def thin_splits(splits: Splits) -> Faults:
@@ -54,7 +54,7 @@ def thin_splits(splits: Splits) -> Faults:
 
 
 def missed_targets(summaries: Sequence[TraceSummary]) -> Faults:
-    main = [summary for summary in summaries if summary.motif != NETWORKS]
+    main = [summary for summary in summaries if not apart_in(summary.motif, summary.problem)]
     if len(main) < FEWEST_TRACES:
         yield "too-few-traces", f"there are {len(main):,} traces beside the networks, of {FEWEST_TRACES:,}"
     networks = {summary.parameters.get("model", summary.problem) for summary in summaries if summary.motif == NETWORKS}

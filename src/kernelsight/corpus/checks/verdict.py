@@ -15,8 +15,8 @@ from kernelsight.corpus.checks.targets import missed_targets, oversized, split_f
 from kernelsight.corpus.export import layout
 from kernelsight.corpus.labels import labels
 from kernelsight.corpus.npz import read_npz
-from kernelsight.corpus.splits import PARTITION, VIEWS, Splits, make_splits
-from kernelsight.corpus.summary import NETWORKS, TraceSummary, each_trace, open_corpus
+from kernelsight.corpus.splits import APART, PARTITION, VIEWS, Splits, make_splits
+from kernelsight.corpus.summary import TraceSummary, each_trace, open_corpus
 from kernelsight.corpus.tensor import tensor_input
 from kernelsight.corpus.trace import Arrays, Trace
 
@@ -112,9 +112,9 @@ def _read_export(folder: Path, verdict: Verdict, progress: Progress) -> tuple[li
 
 def _read_split_files(folder: Path, verdict: Verdict) -> dict[str, list[layout.Entry]]:
     listed = {}
-    for split in (*PARTITION, *VIEWS, NETWORKS):
+    for split in (*PARTITION, *VIEWS, *APART):
         path = folder / "splits" / f"{split}.json"
-        if split == NETWORKS and not path.exists():
+        if split in APART and not path.exists():
             continue
         try:
             file = layout.read_split(path)

@@ -2,9 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -66,9 +67,9 @@ class LivePass:
         self._decoder = ThreadPoolExecutor(1)
         self._decoding: tuple[QueuedJob, RecordedRun, Future[NDArray[Any]]] | None = None
 
-    def run(self, jobs: Sequence[Job], progress: Progress) -> list[RecordedRun]:
-        """Jobs that fail are left out, and noted in the receipt."""
-        parts, runs, left = divide(jobs, self._settings.processes), list[RecordedRun](), len(jobs)
+    def run(self, jobs: Sequence[Job], runs: list[RecordedRun], progress: Progress) -> None:
+        """Adds to `runs`, even if it is interrupted. Jobs that fail are left out, and noted in the receipt."""
+        parts, left = divide(jobs, self._settings.processes), len(jobs)
         assignments = {JobWorker(self._environment, self._settings, self._log): part for part in parts}
         self._spool.set_gate(True)
         with self._receipt.timing("start"), ExitStack() as stack:
@@ -83,28 +84,29 @@ class LivePass:
             for worker, part in assignments.items():
                 self._worker = worker
                 left -= len(part)
-                for waiting in self._record(part, runs):
-                    progress("Recording", 1 - (left + waiting) / len(jobs))
-        return runs
+                self._record(part, runs, partial(_tell, progress, left, len(jobs)))
 
-    def _record(self, jobs: Sequence[Job], runs: list[RecordedRun]) -> Iterator[int]:
-        """Adds to `runs`, and says before each job how many wait. It ends the worker, so that all is written."""
+    def _record(self, jobs: Sequence[Job], runs: list[RecordedRun], tell: Callable[[int], None]) -> None:
+        """Adds to `runs`, and tells before each job how many wait. It ends the worker, so that all is written."""
         waiting, self._config = self._waiting, self._lowest
         waiting += map(QueuedJob, jobs)
         while waiting:
-            pid, self._made = self._start_worker(), []
-            while waiting and self._worker.alive:
-                yield len(waiting)
-                last_began = time.monotonic_ns()
-                self._attempt(waiting.popleft())
-                if not (waiting and self._worker.alive):
-                    self._finish_decoding()
-            died = not self._worker.alive
-            self._worker.close()
-            written = self._written_until(pid, last_began if died else None)
-            runs += (run for run in self._made if run.end < written)
+            pid, self._made, trouble = self._start_worker(), [], None
+            try:
+                while waiting and self._worker.alive:
+                    tell(len(waiting))
+                    last_began = time.monotonic_ns()
+                    self._attempt(waiting.popleft())
+                    if not (waiting and self._worker.alive):
+                        self._finish_decoding()
+                    trouble = None if self._worker.alive else last_began
+            finally:
+                self._finish_decoding()
+                self._worker.close()
+                written = self._written_until(pid, trouble)
+                runs += (run for run in self._made if run.end < written)
             lost = [run.job for run in self._made if run.end >= written]
-            if died:
+            if trouble:
                 waiting.extendleft(map(QueuedJob, reversed(lost)))
             else:
                 self._receipt.failures |= {job.name: "Its process did not write its records." for job in lost}
@@ -213,3 +215,7 @@ class LivePass:
             if state.pid == pid and (trouble or not state.finished):
                 return min(state.flushed, trouble or state.flushed) - UNWRITTEN_NS
         return float("inf")
+
+
+def _tell(progress: Progress, later: int, total: int, waiting: int) -> None:
+    progress("Recording", 1 - (later + waiting) / total)

@@ -5,6 +5,7 @@ import math
 import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,14 +38,21 @@ _REPLAYED = frozenset(row.name for row in CHANNELS if row.deep and row.source !=
 
 
 def collect_shard(shard: ShardPlan, settings: CollectSettings, progress: Progress) -> Receipt:
-    """Writes the shard and its receipt. If it is interrupted, it writes neither."""
+    """Writes the shard and its receipt. If it is interrupted, they hold the jobs that lack nothing."""
     jobs_hash = hashlib.sha256("\n".join(job.name for job in shard.jobs).encode()).hexdigest()[:8]
     path = settings.folder / f"{shard.number:02}-of-{shard.of:02}-{jobs_hash}{SUFFIX}"
     receipt, log = Receipt(path.name), settings.folder / LOGS / f"{path.stem}.log"
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelsight-")))
         spool = Spool.create(scratch / "spool", title=f"shard {shard}", counters=True, ops=True)
-        runs = LivePass(spool, settings, receipt, log).run(shard.jobs, progress)
+        runs, stop = list[RecordedRun](), None
+        try:
+            LivePass(spool, settings, receipt, log).run(shard.jobs, runs, progress)
+        except SystemExit as interruption:
+            runs = [run for run in runs if settings.deep_s is None or not run.job.deep]
+            if not runs:
+                raise
+            stop, settings = interruption, replace(settings, deep_s=None)
         with receipt.timing("traces"):
             capture = stack.enter_context(read_spool(spool, Ending(), scratch).build(path.name))
             # A job that crashed leaves launches with no record, and loses only itself.
@@ -66,6 +74,8 @@ def collect_shard(shard: ShardPlan, settings: CollectSettings, progress: Progres
         )
     receipt.warnings = [masked(warning) for warning in receipt.warnings]
     receipt.save(settings.folder)
+    if stop:
+        raise stop
     return receipt
 
 
@@ -132,5 +142,7 @@ def _traces(capture: Capture, job: Job, launches: Rows, facts: list[KernelFacts]
     except InputError as error:
         receipt.failures[job.name] = str(error)
         return []
+    if job.windows and len(traces) > job.windows:
+        traces = [traces[(2 * at + 1) * len(traces) // (2 * job.windows)] for at in range(job.windows)]
     receipt.traces[job.name] = len(traces)
     return traces

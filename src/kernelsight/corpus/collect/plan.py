@@ -15,7 +15,10 @@ from kernelsight.core.errors import InputError, MachineError
 from kernelsight.core.extras import require
 from kernelsight.corpus.job import Family, Job, JobContext
 
-FAMILIES = ("micro", "megakernel", "specialised", "cutlass", "operators", "chains", "blocks", "kernelbench", "networks")
+FAMILIES = (
+    *("micro", "megakernel", "specialised", "cutlass"),
+    *("operators", "chains", "blocks", "kernelbench", "networks", "architectures"),
+)
 JOBS_PER_SHARD = 1200
 JOBS_SHARING_A_SHARD = 800
 """Families go into one shard while they have no more than this between them."""
@@ -61,8 +64,10 @@ def load_family(name: str) -> Family:
     return cast(Family, module)
 
 
-def choose_jobs(families: Sequence[str], patterns: Sequence[str], context: JobContext) -> list[Job]:
+def choose_jobs(families: Sequence[str], patterns: Sequence[str], context: JobContext, suffix: str = "") -> list[Job]:
     """No families means all of ours, and no patterns all their jobs."""
+    if not re.fullmatch(r"[a-z0-9]{0,20}", suffix) or re.fullmatch(r"w[0-9]+", suffix):
+        raise InputError(f"--suffix {suffix} must be up to 20 small letters and digits, such as h100.")
     if context.kernelbench and not context.kernelbench.is_dir():
         raise InputError(f"--kernelbench {context.kernelbench} is not a folder.")
     if "kernelbench" in families and not context.kernelbench:
@@ -79,7 +84,8 @@ def choose_jobs(families: Sequence[str], patterns: Sequence[str], context: JobCo
             raise InputError(f"No job matches --job {pattern}. --dry-run lists them.")
     if not jobs:
         raise InputError(f"There are no jobs in {', '.join(names)}.")
-    return [job for job in jobs if not patterns or any(fnmatchcase(job.name, pattern) for pattern in patterns)]
+    chosen = [job for job in jobs if not patterns or any(fnmatchcase(job.name, pattern) for pattern in patterns)]
+    return [replace(job, name=f"{job.name}-{suffix}") for job in chosen] if suffix else chosen
 
 
 def check_torch(shards: Sequence[ShardPlan]) -> None:

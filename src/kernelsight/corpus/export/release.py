@@ -11,9 +11,9 @@ from kernelsight.core.progress import Progress, silent
 from kernelsight.corpus.export.layout import TENSOR
 from kernelsight.corpus.export.snapshot import write_snapshot
 from kernelsight.corpus.shard import Record
-from kernelsight.corpus.splits import PARTITION, SEED, VIEWS, Splits, make_splits, share_seen
+from kernelsight.corpus.splits import APART, PARTITION, SEED, VIEWS, Splits, make_splits, share_seen
 from kernelsight.corpus.store import Corpus
-from kernelsight.corpus.summary import NETWORKS, TraceSummary, each_trace
+from kernelsight.corpus.summary import TraceSummary, each_trace
 from kernelsight.corpus.trace import BINS
 
 _SNAPSHOT_NAMES = ("input", "labels", "fingerprint", "sass", "kernel_meta.json")
@@ -48,7 +48,7 @@ def _places(records: Sequence[Record]) -> dict[str, str]:
 
 
 def _split_files(splits: Splits, places: dict[str, str], records: Sequence[Record]) -> Iterator[tuple[str, Any]]:
-    homes = {summary.name: split for split in (*PARTITION, NETWORKS) for summary in splits[split]}
+    homes = {summary.name: split for split in (*PARTITION, *APART) for summary in splits[split]}
     gpus = {record.name: record.device.name for record in records}
     for split, members in splits.items():
         traces = [
@@ -71,7 +71,7 @@ def _split_files(splits: Splits, places: dict[str, str], records: Sequence[Recor
             for summary in members
         ]
         seen = share_seen((o.kernel_names for o in members), (o.kernel_names for o in splits["train"]))
-        notes = "Shares no problem with the others of train, val, test and networks."
+        notes = "Shares no problem with the others of train, val, test, networks and blind."
         if split in VIEWS:
             notes = "A view across train, val and test. To score on it, keep the traces whose partition is test."
         heading = {"split": split, "seed": SEED, "n": len(traces), "notes": notes, "kernel_names_in_train": seen}

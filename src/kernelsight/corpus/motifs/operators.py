@@ -24,7 +24,7 @@ def jobs(context: JobContext) -> Iterator[Job]:
     for turn, name in enumerate(_COMPILED.split()):
         settings = settings_of(RECIPES[name])
         setting = settings[turn % len(settings)]
-        yield job_of("operators", f"op-{name}", [RECIPES[name]], setting, backward=turn % 2 == 0, compiled=True)
+        yield job_of("operators", f"op-{name}", [RECIPES[name]], setting, backward=turn % 2 == 0, is_compiled=True)
 
 
 def build(context: JobContext) -> None:

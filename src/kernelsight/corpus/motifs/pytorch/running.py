@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves
@@ -14,6 +15,8 @@ Body = Callable[[], object]
 """One pass of a job. It returns its results, so that they can be checked."""
 
 _TARGET_SECONDS = 2.5e-3
+# Tuned by timing, a kernel's shape could differ between the live run and the deep passes.
+_INDUCTOR = {"triton.autotune_pointwise": False, "deterministic": True, "compile_threads": 1}
 
 
 def phase(label: str, device: str) -> AbstractContextManager[object]:
@@ -21,6 +24,15 @@ def phase(label: str, device: str) -> AbstractContextManager[object]:
     opener = torch.cuda.nvtx.range if device == "cuda" else torch.profiler.record_function
     scope: AbstractContextManager[object] = opener(f"phase:{label}")
     return scope
+
+
+def compiled(function: Any, device: str, fullgraph: bool = False) -> Any:
+    from torch._dynamo import config
+
+    # Jobs share code objects, for each of which Dynamo would compile only a few times.
+    config.recompile_limit = config.accumulated_recompile_limit
+    how = {"options": _INDUCTOR} if device == "cuda" else {"backend": "aot_eager"}
+    return torch.compile(function, fullgraph=fullgraph, dynamic=False, **how)
 
 
 def repeats(cost: Cost) -> int:

@@ -8,16 +8,14 @@ from torch import Tensor
 
 from kernelsight.corpus.job import Job
 from kernelsight.corpus.motifs.pytorch.recipes import RECIPES, Recipe
-from kernelsight.corpus.motifs.pytorch.running import phase, recordable, seed
+from kernelsight.corpus.motifs.pytorch.running import compiled, phase, recordable, seed
 from kernelsight.corpus.motifs.pytorch.tensor_pool import SETTINGS, TensorPool
 
 _SEPARATOR = ">"
-# Tuned by timing, a kernel's shape could differ between the live run and the deep passes.
-_INDUCTOR = {"triton.autotune_pointwise": False, "deterministic": True, "compile_threads": 1}
 
 
 def job_of(
-    family: str, stem: str, recipes: Sequence[Recipe], setting: str, backward: bool, compiled: bool = False
+    family: str, stem: str, recipes: Sequence[Recipe], setting: str, backward: bool, is_compiled: bool = False
 ) -> Job:
     chosen = SETTINGS[setting]
     parameters: dict[str, str | int | float | bool] = {
@@ -27,7 +25,7 @@ def job_of(
         "tf32": chosen.tf32,
         "length": len(recipes),
         "backward": backward and any(recipe.backward for recipe in recipes),
-        "compiled": compiled,
+        "compiled": is_compiled,
     }
     name = "-".join([stem, setting, *(flag for flag in ("backward", "compiled") if parameters[flag])])
     return Job(name, family, family, _SEPARATOR.join(recipe.name for recipe in recipes), parameters)
@@ -45,13 +43,8 @@ def prepare(job: Job, device: str) -> Callable[[], None]:
     eager = Chain(recipes, pool, backward)
     if not job.parameters["compiled"]:
         return recordable(job, device, eager)
-    from torch._dynamo import config
-
-    # Recipes share code objects, for each of which Dynamo would compile only a few times.
-    config.recompile_limit = config.accumulated_recompile_limit
-    how = {"options": _INDUCTOR} if device == "cuda" else {"backend": "aot_eager"}
-    compiled = [replace(one, call=torch.compile(one.call, fullgraph=True, dynamic=False, **how)) for one in recipes]
-    return recordable(job, device, Chain(compiled, pool, backward), eager)
+    calls = [replace(one, call=compiled(one.call, device, fullgraph=True)) for one in recipes]
+    return recordable(job, device, Chain(calls, pool, backward), eager)
 
 
 @dataclass(frozen=True)

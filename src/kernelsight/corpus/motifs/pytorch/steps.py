@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from kernelsight.corpus.job import Job
-from kernelsight.corpus.motifs.pytorch.running import Body, seed
+from kernelsight.corpus.motifs.pytorch.running import Body, compiled, seed
 
 Built = tuple[nn.Module, Tensor, Tensor]
 """A model, its input and its labels."""
@@ -36,6 +36,8 @@ def step_of(job: Job, device: str, build: Callable[[], Built]) -> Body:
         model.to(dtype)
         inputs = inputs.to(dtype) if inputs.is_floating_point() else inputs
     model.train(training)
+    if job.parameters.get("compiled"):
+        model = compiled(model, device)
     autocast = partial(torch.autocast, device, dtype if mixed else None, enabled=mixed)
 
     def infer() -> Tensor:
@@ -59,7 +61,9 @@ def step_of(job: Job, device: str, build: Callable[[], Built]) -> Body:
 
 def _settle_batch_norms(model: nn.Module, inputs: Tensor) -> None:
     """With their initial statistics they normalize nothing, and a deep network's values leave float16's range."""
-    norms = [module for module in model.modules() if isinstance(module, nn.BatchNorm2d)]
+    norms = [
+        module for module in model.modules() if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d | nn.BatchNorm1d)
+    ]
     for norm in norms:
         norm.momentum = 1.0
     if norms:

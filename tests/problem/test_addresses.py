@@ -84,10 +84,11 @@ def test_addresses_that_are_no_sum_of_a_program_and_a_lane(monkeypatch, last, un
     assert found == unwritten
 
 
-def test_what_pytorch_writes_counts_too():
+@pytest.mark.parametrize("fill", ["zero_", "normal_", "bernoulli_", "exponential_", "random_"])
+def test_what_pytorch_writes_counts_too(fill):
     def launch(x, y):
         flat[(1,)](x, y, 64, True, 64)
-        y[100:].zero_()
+        getattr(y[100:], fill)()
 
     assert tracked(2**30, launch)[1] == 36
 

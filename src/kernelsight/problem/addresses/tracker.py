@@ -19,7 +19,8 @@ from kernelsight.toolchain.interpreter.memory import Buffer, Memory
 from kernelsight.toolchain.interpreter.numbers import Value
 from kernelsight.toolchain.triton.launch_hook import hook_launches
 
-_OVERWRITING = ("copy_", "fill_", "zero_", "normal_", "uniform_")
+_DRAWING = ("normal_", "uniform_", "bernoulli_", "random_", "exponential_", "geometric_", "cauchy_", "log_normal_")
+_OVERWRITING = ("copy_", "fill_", "zero_", *_DRAWING)
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ def phase_parts(evidence: Evidence) -> dict[int, Parts]:
 
 def _marked(evidence: Evidence) -> dict[str, Parts]:
     shares: dict[str, Parts] = defaultdict(lambda: defaultdict(float))
-    for region in evidence.regions.totals():
+    for region in evidence.regions.totals:
         if region.l1:
             shares[region.kernel][region.l1] += region.share
     return shares

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -70,7 +71,9 @@ class Regions:
         self._launches = [launches[launches.end >= until]]
         self._waiting = [regions[~over].only(*piece.regions.columns)]
 
+    @cached_property
     def totals(self) -> list[RegionTotal]:
+        """Once every slice has been added."""
         return sorted(map(self._total, self._sums), key=lambda total: -total.time_ns)
 
     def _owners(self, regions: Rows, launches: Rows) -> Array:

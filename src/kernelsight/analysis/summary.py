@@ -213,7 +213,7 @@ def summary_of(evidence: Evidence) -> Summary:
         lines=evidence.lines.totals(evidence.costs, evidence.idle),
         line_coverage=evidence.lines.coverage(evidence.idle),
         ranges=_ranges(evidence),
-        regions=evidence.regions.totals()[:MAX_LISTED],
+        regions=evidence.regions.totals[:MAX_LISTED],
         label_sources=dict(sources.most_common()),
         devices=dict(sorted(evidence.idle.devices.items())),
         transfers={kind.name.lower(): dict(total) for kind, total in evidence.transfers.items() if total},

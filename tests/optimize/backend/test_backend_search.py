@@ -7,6 +7,8 @@ import torch
 from torch import nn
 
 from kernelsight.optimize.backend import decisions, search, timing
+from kernelsight.optimize.backend.building import Builder
+from kernelsight.optimize.backend.captured import Captured
 from kernelsight.optimize.backend.changes import CHANGES, Change
 from kernelsight.optimize.backend.editing import calls, substitute
 from kernelsight.optimize.graph.tracing import aten
@@ -198,6 +200,21 @@ def test_an_input_that_the_graph_writes_is_written_once(compiles, all_gain):
     compiled(model)(x := source * 1, cache, torch.ones(257, 8)).sum().backward()
     assert outcomes() == [("padding", "kept")]
     assert (x.tolist(), cache.sum(1).tolist(), source.grad.tolist()) == ([2] * 8, [0, 8], [514] * 8)
+
+
+def test_a_cached_decision_knows_what_is_written_without_tracing(compiles, all_gain, monkeypatch):
+    def model(x, cache, weight):
+        return nn.functional.linear(x + cache.add_(1), weight)
+
+    compiled(model)(torch.ones(8), torch.zeros(8), torch.ones(257, 8))
+    torch._dynamo.reset()
+    monkeypatch.setattr(Captured, "lowered", property(lambda _: 1 / 0))
+    monkeypatch.setattr(
+        Builder, "for_use", lambda self, plan: found.extend(self.captured.written) or self.captured.module
+    )
+    found = []
+    compiled(model)(torch.ones(8), torch.zeros(8), torch.ones(257, 8))
+    assert decisions()[-1].is_cached and sorted(found) == [False, False, True]
 
 
 def test_inductors_options_reach_it_and_its_graphs_stay_out_of_the_search(compiles, all_gain):

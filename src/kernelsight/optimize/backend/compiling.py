@@ -65,7 +65,7 @@ def _decide(builder: Builder, asked: Options) -> Decision:
     yours = regions.exchange(captured.lowered, asked.regions) if asked.regions else {}
     key = _key(captured, asked, yours)
     if decision := cached(key):
-        decision.is_cached = True
+        decision.is_cached, captured.written = True, decision.written
         return decision
     # A backward pass cannot be compiled at its first run while Dynamo is compiling.
     with untouched(captured.device), torch._functorch.config.patch(force_non_lazy_backward_lowering=captured.trains):

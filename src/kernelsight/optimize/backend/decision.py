@@ -44,6 +44,8 @@ class Decision(msgspec.Struct):
     untuned: str | None = None
     """Why the graph went to Inductor with no search."""
     is_cached: bool = False
+    written: list[bool] = []
+    """Which inputs a call may change. To find that out again, the graph would have to be traced."""
 
     def __str__(self) -> str:
         if self.untuned or not self.inductor_ns:

@@ -26,7 +26,8 @@ class Search:
         """`yours` has the user's file for each region that has one."""
         self._builder, self._captured, self._yours = builder, builder.captured, yours
         self._barred = (YOUR_KERNELS,) if rewrites else (YOUR_KERNELS, REWRITES)
-        self._decision, self._tried, self._chosen = Decision(), list[Plan](), dict[str, Choices]()
+        self._decision = Decision(written=self._captured.written)
+        self._tried, self._chosen = list[Plan](), dict[str, Choices]()
 
     def decision(self, budget_s: float | None) -> Decision:
         began = time.monotonic()

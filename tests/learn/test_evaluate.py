@@ -17,7 +17,7 @@ from kernelsight.core.taxonomy import L1
 from kernelsight.corpus.flags import FLAGS
 from kernelsight.corpus.store import Corpus, write_shard
 from kernelsight.learn import baselines, subsets
-from kernelsight.learn.evaluation import Evaluation, hard_bins, score_model
+from kernelsight.learn.evaluation import Evaluation, hard_bins, score_model, score_shares
 from kernelsight.learn.examples import SPLITS, Examples, members
 from kernelsight.phases.model import ROWS, Description, Model, Prediction, problem_key
 from kernelsight.phases.networks import Network, shapes
@@ -150,6 +150,14 @@ def test_each_head_and_subset_is_scored_against_its_own_labels():
     assert (found["overlap_macro_f1"], apart["overlapping_bins"]["overlap_macro_f1"]) == (0.75, 0.5)
     assert found["flags_f1"] == {FLAGS[1]: 1}
     assert (found["l2_macro_f1"], found["spatial_accuracy"], found["calibration_error"]) == (1, 1, 0)
+
+
+@pytest.mark.parametrize(("confidence", "margin", "covered"), [(1.0, 0, 0), (0.75, 0.375, 1)])
+def test_a_wrong_share_is_covered_only_if_the_model_doubts_it(confidence, margin, covered):
+    true, said = np.array([[0, 0, 1, 1, -1]]), np.array([[0, 0, 0, 1, 2]])
+    probabilities = confidence * np.eye(len(L1))[said] + (1 - confidence) * np.eye(len(L1))[1 - said]
+    found = score_shares(true, Prediction(said, None, probabilities, None, None, None))
+    assert found == pytest.approx({"count": 2, "error": 0.25, "margin": margin, "covered": covered})
 
 
 def test_scoring_a_model_loads_neither_torch_nor_scikit_learn(corpus, model):

@@ -20,7 +20,7 @@ from kernelsight.watch import gpu as watched
 from kernelsight.watch import prometheus
 from kernelsight.watch.json_lines import JsonLines
 from kernelsight.watch.prometheus import parse_address
-from kernelsight.watch.sample_stats import BurstSums, WindowStats
+from kernelsight.watch.sample_stats import BurstSums, WindowStats, model_input
 from kernelsight.watch.schedule import SamplingSchedule
 from made_up_corpus import LEVELS
 from tiny_model import tiny_model
@@ -57,6 +57,17 @@ def test_one_block_is_busy_and_a_missing_channel_is_absent():
     assert figures.shares == {"busy": 0.75, "idle": 0.25}
     assert list(figures.channels) == ["sm_active"]
     assert not figures.margins
+
+
+def test_the_margin_keeps_the_models_doubt_however_many_bursts_agree(tmp_path, monkeypatch):
+    model, samples = Model.load(tiny_model(tmp_path)), burst((75, phase("matmul")), (25, IDLE))
+    found = model.predict(model_input(samples, model.rows))
+    found.probabilities[:] = 0
+    found.probabilities[:, [L1.index("matmul"), L1.index("conv")]] = 0.9, 0.1
+    monkeypatch.setattr(model, "predict", lambda _: found)
+    for count in (5, 500):
+        margins = WindowStats.of([BurstSums.of(samples, model)] * count).margins
+        assert margins == pytest.approx({"matmul": 2 * 0.1 * 0.75, "idle": 0}, abs=1e-6)
 
 
 def test_the_margin_counts_bursts_and_not_samples():

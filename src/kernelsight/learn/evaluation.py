@@ -20,6 +20,7 @@ from kernelsight.learn import metrics, subsets
 from kernelsight.learn.augment import sass_of
 from kernelsight.learn.examples import Examples, traces_in
 from kernelsight.phases.model import Model, Prediction, problem_key
+from kernelsight.phases.shares import expected_mistakes, model_margins
 
 if TYPE_CHECKING:
     from kernelsight.learn.baselines import Baseline
@@ -28,6 +29,8 @@ OVERLAPS = (10, 25, 50)
 """The k of each F1@k."""
 MULTI_HOT_THRESHOLD = 0.5
 PREDICTIONS_VERSION = 1
+LEAST_SHARE = 0.01
+"""A class that is absent, and said to be, would flatter the figures for shares."""
 
 Figures = dict[str, Any]
 Masks = Mapping[str, Array]
@@ -178,7 +181,23 @@ def score_model(data: Examples, prediction: Prediction, masks: Masks) -> Figures
         **figures,
         **_multi_hot("overlap", L1, data.overlap[labelled], overlap[labelled]),
         **_multi_hot("flags", FLAGS, data.flags[flagged], flags[flagged]),
+        "shares": score_shares(np.where(masks["several_classes"], data.l1, -1), prediction),
     }
+
+
+def score_shares(true: Array, prediction: Prediction) -> Figures | None:
+    """Each class's share of each trace: its mean error, the model's mean margin, and how often that covers it."""
+    errors, margins = list[float](), list[float]()
+    for labels, l1, probabilities in zip(true, prediction.l1, prediction.probabilities, strict=True):
+        weights = (labels >= 0) / max((labels >= 0).sum(), 1)
+        real, said = (weights @ (each[:, None] == np.arange(len(L1))) for each in (labels, l1))
+        counts = np.maximum(real, said) >= LEAST_SHARE
+        errors.extend(np.abs(said - real)[counts])
+        margins.extend(model_margins(expected_mistakes(l1, probabilities, weights))[counts])
+    if not errors:
+        return None
+    figures = {"error": errors, "margin": margins, "covered": np.less_equal(errors, margins)}
+    return {"count": len(errors)} | {name: float(np.mean(each)) for name, each in figures.items()}
 
 
 def _by_bin(true: Array, predicted: Array) -> Figures:

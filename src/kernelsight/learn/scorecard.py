@@ -35,6 +35,12 @@ def print_scores(console: Console, figures: Figures, *, classes: bool) -> None:
     console.print("", table, "", _apart(scores))
     console.print("", _heads(figures))
     console.print(f"The model answered unknown in {figures['unknown_share']:.1%} of the bins, which counts as wrong.")
+    if shares := figures["shares"]:
+        error, margin = (f"{100 * shares[name]:.1f}" for name in ("error", "margin"))
+        console.print(
+            f"A class's share of a trace is off by {error} points on average. "
+            f"The model's margin, of {margin}, covers {shares['covered']:.0%} of them."
+        )
     if classes:
         console.print("", _classes(figures))
 

@@ -12,6 +12,7 @@ from kernelsight.core.channels import CHANNEL_NAMES, COMPUTE_PIPES
 from kernelsight.core.rows import TABLE
 from kernelsight.core.taxonomy import L1, UNKNOWN
 from kernelsight.phases.model import Model
+from kernelsight.phases.shares import expected_mistakes, model_margins
 
 Samples = NDArray[Any]
 """In the spool's layout: start, end, and each channel."""
@@ -39,21 +40,25 @@ class BurstSums:
     """[STATES, FIGURES]: the time in which the figure was there."""
     bound_ns: NDArray[np.float64]
     """For each of the BOUNDS of busy time."""
+    mistaken_ns: NDArray[np.float64]
+    """The model's `expected_mistakes`."""
 
     @classmethod
     def of(cls, samples: Samples, model: Model | None) -> "BurstSums":
         busy = samples["sm_active"] >= IDLE_BELOW_PERCENT
-        state = np.full(len(samples), STATES.index(BUSY))
+        state, ns = np.full(len(samples), STATES.index(BUSY)), (samples["end"] - samples["start"]).astype(float)
+        mistaken_ns = np.zeros((2, len(L1)))
         if model and busy.any():
-            l1 = model.predict(model_input(samples, model.rows)).l1
-            state = np.where(l1 < 0, STATES.index(UNKNOWN), l1)
+            found = model.predict(model_input(samples, model.rows))
+            state = np.where(found.l1 < 0, STATES.index(UNKNOWN), found.l1)
+            mistaken_ns = expected_mistakes(found.l1, found.probabilities, ns * busy)
         state[~busy] = STATES.index(IDLE)
-        weights = (state == np.arange(len(STATES))[:, None]) * (samples["end"] - samples["start"]).astype(float)
+        weights = (state == np.arange(len(STATES))[:, None]) * ns
         columns = [*(samples[name] for name in CHANNEL_NAMES), samples["dram_read"] + samples["dram_write"]]
         values = np.column_stack(columns)
         there = np.isfinite(values)
-        bound_ns = _bounds(samples, busy, columns[-1]) @ weights.sum(0)
-        return cls(weights.sum(1), weights @ np.where(there, values, 0), weights @ there, bound_ns)
+        bound_ns = _bounds(samples, busy, columns[-1]) @ ns
+        return cls(weights.sum(1), weights @ np.where(there, values, 0), weights @ there, bound_ns, mistaken_ns)
 
 
 def _bounds(samples: Samples, busy: NDArray[np.bool_], dram: NDArray[Any]) -> NDArray[np.bool_]:
@@ -79,7 +84,7 @@ class WindowStats:
     shares: dict[str, float]
     """Largest first."""
     margins: dict[str, float]
-    """Two standard errors of each share, from how the bursts differ. Empty while there are few."""
+    """Of each share, from how the bursts differ and how sure the model is. Empty while there are few."""
     channels: dict[str, float]
     while_busy: dict[str, float]
     by_state: dict[str, dict[str, float]]
@@ -94,7 +99,9 @@ class WindowStats:
         present = [int(index) for index in np.argsort(-shares, kind="stable") if shares[index]]
         # Samples of one burst are much alike, so it is bursts that count as independent draws.
         residuals = ns - ns.sum(1, keepdims=True) * shares
-        errors = np.sqrt((residuals**2).sum(0) * count / max(count - 1, 1)) / ns.sum()
+        margins = 2 * np.sqrt((residuals**2).sum(0) * count / max(count - 1, 1))
+        mistaken = model_margins(np.sum([one.mistaken_ns for one in bursts], 0))
+        margins[: len(L1)] = np.hypot(margins[: len(L1)], mistaken)
 
         def means(states: list[int]) -> dict[str, float]:
             pairs = zip(FIGURES, sums[states].sum(0), measured[states].sum(0), strict=True)
@@ -104,7 +111,7 @@ class WindowStats:
             bursts=count,
             sampled_ns=int(ns.sum()),
             shares={STATES[index]: float(shares[index]) for index in present},
-            margins={STATES[i]: float(2 * errors[i]) for i in present if count >= FEWEST_FOR_A_MARGIN},
+            margins={STATES[i]: float(margins[i] / ns.sum()) for i in present if count >= FEWEST_FOR_A_MARGIN},
             channels=means(present),
             while_busy=means([index for index in present if STATES[index] != IDLE]),
             by_state={STATES[index]: means([index]) for index in present},

@@ -105,9 +105,11 @@ def test_unless_asked_the_plugin_loads_nothing(tmp_path):
     assert done.returncode == 0 and "Triton launches" not in done.stdout, done.stdout
 
 
-def test_a_command_is_checked_and_its_kernel_copied_into_the_case(tmp_path):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_command_is_checked_and_its_kernel_copied_into_the_case(tmp_path, device):
     (tmp_path / "script.py").write_text(SCRIPT)
-    done = python("-m", "kernelsight", "debug", "--json", "--", sys.executable, "script.py", folder=tmp_path)
+    command = ["debug", "--json", "--device", device, "--", sys.executable, "script.py"]
+    done = python("-m", "kernelsight", *command, folder=tmp_path)
     report = json.loads(done.stdout)
     [found] = report["findings"]
     assert (done.returncode, report["ok"], report["exit_code"], report["checked"]) == (1, False, 0, 1)

@@ -4,6 +4,8 @@ import time
 from collections.abc import Iterator
 from functools import partial
 
+from torch.fx import GraphModule
+
 from kernelsight.optimize.backend.building import CUDA_GRAPH, UNCOMPILED, Builder
 from kernelsight.optimize.backend.changes import CHANGES, REWRITES, YOUR_KERNELS, changed
 from kernelsight.optimize.backend.cuda_graph import has_room
@@ -28,6 +30,7 @@ class Search:
         self._barred = (YOUR_KERNELS,) if rewrites else (YOUR_KERNELS, REWRITES)
         self._decision = Decision(written=self._captured.written)
         self._tried, self._chosen = list[Plan](), dict[str, Choices]()
+        self._graphs: dict[str, tuple[GraphModule, dict[str, list[str]]]] = {}
 
     def decision(self, budget_s: float | None) -> Decision:
         began = time.monotonic()
@@ -84,6 +87,12 @@ class Search:
     def _plan(self) -> Plan:
         return self._decision.plan
 
+    def _changed(self, plan: Plan) -> tuple[GraphModule, dict[str, list[str]]]:
+        """To be read, and not edited."""
+        if (key := repr(plan)) not in self._graphs:
+            self._graphs[key] = changed(self._captured.lowered, plan)
+        return self._graphs[key]
+
     def _likely(self) -> tuple[str, ...]:
         """One may make way for the next, as a mask that is dropped does for a faster backend."""
         plan = dict(self._plan)
@@ -98,8 +107,8 @@ class Search:
             return False
         try:
             if change.places:
-                return bool(change.places(changed(self._captured.lowered, plan)[0]))
-            return bool(changed(self._captured.lowered, plan | {name: {}})[1][name])
+                return bool(change.places(self._changed(plan)[0]))
+            return bool(self._changed(plan | {name: {}})[1][name])
         except Exception:
             return True  # Its trial will say how it fails.
 
@@ -140,7 +149,7 @@ class Search:
             # It sees the graph as the changes before it leave it.
             before = {one: plan[one] for one in list(CHANGES)[: list(CHANGES).index(name)] if one in plan}
             if (key := repr((name, before))) not in self._chosen:
-                self._chosen[key] = choose(changed(self._captured.lowered, before)[0], self._stopwatch)
+                self._chosen[key] = choose(self._changed(before)[0], self._stopwatch)
             if self._chosen[key]:
                 plan[name] = self._chosen[key]
         return plan

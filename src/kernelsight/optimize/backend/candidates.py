@@ -41,7 +41,7 @@ def generated_files(region: Region, suits: Callable[[Strategy], bool] = lambda _
 
 
 def operator_of(region: Region, path: Path, differentiable: bool = False) -> Any:
-    """It takes a list of the region's inputs, and gives one of its results."""
+    """It takes a list of the region's inputs, and gives a list of its results."""
     results = tuple((value(node).dtype, tuple(value(node).shape)) for node in region.results)
     name = f"{region.name}_{fingerprint(path)}{'_differentiable' * differentiable}"
     return _registered(name, path, region.problem if differentiable else None, results)

@@ -24,7 +24,16 @@ from torch.utils._pytree import tree_leaves
 from kernelsight.optimize.backend.decision import digest
 from kernelsight.optimize.backend.editing import sweep
 from kernelsight.optimize.graph.operators import value
-from kernelsight.optimize.graph.tracing import aten, copied, has_effect, make_out_of_place, mutates, owner, tensors
+from kernelsight.optimize.graph.tracing import (
+    aten,
+    copied,
+    has_effect,
+    make_literal,
+    make_out_of_place,
+    mutates,
+    owner,
+    tensors,
+)
 
 Compiled = Callable[..., Sequence[Any]]
 
@@ -84,10 +93,7 @@ class Captured:
             if mutates(node):
                 make_out_of_place(node)
             elif node.target is aten.lift_fresh_copy.default and value(node).numel() == 1:
-                # Written out, `torch.tensor(0.0)` lets a mask be known for a constant.
-                number, made = getattr(module, node.args[0].target).item(), value(node)
-                node.target, node.args = aten.full.default, (list(made.shape), number)
-                node.kwargs = {"dtype": made.dtype, "device": made.device}
+                make_literal(node, getattr(module, node.args[0].target), device=value(node).device)
         for node, is_static in zip(placeholders(module), self.static, strict=True):
             node.meta["is_static"] = is_static
         module.meta["trains"] = self.trains

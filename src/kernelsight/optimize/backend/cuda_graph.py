@@ -25,7 +25,6 @@ from kernelsight.optimize.graph.tracing import owner, tensors
 from kernelsight.problem.files import described
 
 Result = TypeVar("Result")
-WARM_UPS = 1
 _NON_BLOCKING = 1
 PLAIN_CALLS = 2
 """Inductor compiles the backward pass at its first run, to suit whether the caller retains the graph."""
@@ -77,8 +76,7 @@ class Recorder:
         """Raises if the work waits for the GPU. A capture that failed so would break the random generator."""
         self._side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._side):
-            for _ in range(WARM_UPS):
-                work()
+            work()
             with _waits_refused():
                 work()
         torch.cuda.current_stream().wait_stream(self._side)

@@ -233,8 +233,7 @@ def _tidied(module: GraphModule, names: dict[torch.Tensor, str], mode: fake_tens
         elif node.target is aten.lift_fresh_copy.default and node.args[0].op == "get_attr":
             tensor = attributes[node.args[0].target]
             if tensor.numel() == 1 and not isinstance(tensor, fake_tensor.FakeTensor):
-                node.target, node.args = aten.full.default, (list(tensor.shape), tensor.item())
-                node.kwargs = {"dtype": tensor.dtype}
+                make_literal(node, tensor)
         elif mutates(node):
             make_out_of_place(node)
         if "val" in node.meta:
@@ -247,6 +246,12 @@ def _tidied(module: GraphModule, names: dict[torch.Tensor, str], mode: fake_tens
 def _shape_only(mode: fake_tensor.FakeTensorMode, value: torch.Tensor) -> torch.Tensor:
     with mode:
         return torch.empty_strided(value.shape, value.stride(), dtype=value.dtype)
+
+
+def make_literal(node: Node, constant: torch.Tensor, **options: Any) -> None:
+    """Written out, a constant of one element, such as `torch.tensor(0.0)`, lets a mask be known for a constant."""
+    node.target, node.args = aten.full.default, (list(constant.shape), constant.item())
+    node.kwargs = {"dtype": constant.dtype, **options}
 
 
 def make_out_of_place(node: Node) -> None:

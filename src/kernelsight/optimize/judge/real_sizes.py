@@ -8,7 +8,7 @@ import torch
 from kernelsight.optimize.judge import gradients, models
 from kernelsight.optimize.judge.messages import Fault
 from kernelsight.optimize.judge.source_hints import KERNEL_DEFINITION
-from kernelsight.problem.addresses import AddressTracker
+from kernelsight.problem.addresses import AddressTracker, each_configuration
 from kernelsight.problem.files import (
     EITHER_MODEL,
     candidate_class,
@@ -34,9 +34,7 @@ def address_faults(
     file, gaps = str(source_file(candidate)), []
     interpreter.install()
     with pretend_gpu(), torch.no_grad():
-        configuration, configurations = 0, 1
-        while configuration < configurations:
-            tracker = AddressTracker()
+        for configuration, tracker in each_configuration():
             try:
                 results = _run(baseline, candidate, dtype, backward, tracker, configuration, evaluating)
             except Exception as error:
@@ -51,14 +49,12 @@ def address_faults(
                     gaps.append(fault)
             for name, tensor in results.items():
                 if found := tracker.unwritten(tensor):
-                    message = f"{_AT}, {found.count:,} of the {tensor.numel():,} elements of {name} are never written."
-                    return [Fault("stale-buffer", message, found.line if found.file == file else None)]
+                    return [Fault("stale-buffer", found.described(name), found.line if found.file == file else None)]
             for gap in tracker.gaps[:1]:
                 gaps.append(Fault("cannot-run", f"{_AT}, {gap}.", gap.line if gap.file == file else None))
             if unseen := [name for name in tracker.kernels if name not in kernels]:
                 message = f"{_AT} it launches {', '.join(unseen)}, which no smaller size ran."
                 gaps.append(Fault("cannot-run", message, has_other_kernels=True))
-            configuration, configurations = configuration + 1, max(configurations, tracker.configurations)
     return gaps[:1]
 
 

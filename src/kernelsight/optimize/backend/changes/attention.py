@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from operator import call as run
 from operator import getitem
 from typing import Any
 
@@ -106,7 +107,7 @@ def choose_backends(module: GraphModule, stopwatch: Stopwatch) -> Choices:
     choices = {}
     for name, node in {signature(node): node for node in with_backends(module)}.items():
         given, dtype = arguments(node), value(node).dtype
-        forms: dict[str, Callable[..., Any]] = {each: partial(_on_backend, _run, each, given) for each in _BACKENDS}
+        forms: dict[str, Callable[..., Any]] = {each: partial(_on_backend, run, each, given) for each in _BACKENDS}
         default = partial(node.target, dropout_p=given["dropout_p"], is_causal=given["is_causal"], scale=given["scale"])
         examples = [value(one).to(dtype) for one in node.args[:3]]
         if faster := stopwatch.faster(stopwatch.time_on(default, examples), forms, examples):
@@ -136,7 +137,3 @@ def _on_backend(apply: Callable[..., Any], backend: str, given: dict[str, Any], 
     operator, between = _BACKENDS[backend]
     results = apply(operator, *operands, *between, given["dropout_p"], given["is_causal"], scale=given["scale"])
     return apply(getitem, results, 0)
-
-
-def _run(operator: Any, *operands: Any, **keywords: Any) -> Any:
-    return operator(*operands, **keywords)

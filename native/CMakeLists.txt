@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18)
+cmake_minimum_required(VERSION 3.19)
 project(kernelsight LANGUAGES CXX)
 
 # The CUDA, CUPTI and NVTX headers come from NVIDIA's wheels. Nothing of NVIDIA's is linked.
@@ -33,3 +33,15 @@ add_core(kernelsight_deep
   collector/xla.cpp)
 add_core(kernelsight_sampler sampler/sampler.cpp)
 add_core(kernelsight_nvperf sampler/nvperf.cpp)
+
+# The collector traces with this CUPTI in place of an earlier one of CUDA 13. It cannot be a dependency, since torch pins
+# that package, nor a requirement of the build, which needs 13.0's headers.
+set(shipped ${CMAKE_CURRENT_BINARY_DIR}/shipped)
+set(shipped_version 13.5.76)
+execute_process(
+  COMMAND ${Python_EXECUTABLE} -m pip install --quiet --no-deps --upgrade --target ${shipped}
+          nvidia-cuda-cupti==${shipped_version}
+  COMMAND_ERROR_IS_FATAL ANY)
+install(FILES ${shipped}/nvidia/cu13/lib/libcupti.so.13
+              ${shipped}/nvidia_cuda_cupti-${shipped_version}.dist-info/licenses/LICENSE
+        DESTINATION kernelsight/record/lib/cupti)

@@ -227,14 +227,12 @@ void begin(const Library& cupti, size_t buffer_bytes) {
   sharing::begin(cupti, {lend_buffer, take_buffer, all_returned});
 }
 
-bool has_seen_work() { return self->used; }
-
-bool drain(Batch& batch, Flush flush) {
+bool drain(Batch& batch, bool last) {
   // Asked early, since the driver may have shut down by the time a short program's work is reported.
   if (self->visible.empty()) self->visible = visible_devices();
   if (!self->used) return true;
 
-  if (flush != Flush::None) sharing::flush(flush == Flush::Last);
+  sharing::flush(last);
   size_t dropped = 0;
   KS_SYMBOL(self->cupti, cuptiActivityGetNumDroppedRecords)(nullptr, 0, &dropped);
 

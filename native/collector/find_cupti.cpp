@@ -15,6 +15,10 @@ constexpr const char* kNames[] = {"libcupti.so.13", "libcupti.so.12"};
 constexpr const char* kBesideRuntime[] = {"/", "/../../cuda_cupti/lib/", "/../extras/CUPTI/lib64/",
                                           "/../../../extras/CUPTI/lib64/"};
 
+// CUPTI 13.0 and 13.2 stop reusing their device buffers, sooner or later, once they trace copies. And with 13.0, a
+// flush before XLA makes a graph has that graph fault on the GPU. 13.5 does neither.
+constexpr uint32_t kCuda13 = 130000, kFirstSound = 130500;
+
 int add_beside_runtime(dl_phdr_info* info, size_t, void* data) {
   const std::string path = info->dlpi_name;
   const std::string runtime = "/libcudart.so.";
@@ -44,19 +48,32 @@ Library load(const std::string& fallback) {
   throw Error(CUPTI_ERROR_NOT_INITIALIZED, "no CUPTI 12 or 13 was found; `kernelsight doctor` says how to get one");
 }
 
+Cupti described(const Library& library) {
+  Cupti cupti{library, library.loaded().l_name, 0};
+  KS_CUPTI(library, cuptiGetVersion, &cupti.version);
+  return cupti;
+}
+
 }  // namespace
 
 Cupti find_cupti(const std::string& fallback) {
-  Cupti cupti{load(fallback), "", 0};
-  KS_CUPTI(cupti.library, cuptiGetVersion, &cupti.version);
-  Dl_info info;
-  if (dladdr(reinterpret_cast<void*>(KS_SYMBOL(cupti.library, cuptiGetVersion)), &info)) cupti.path = info.dli_fname;
+  const Cupti cupti = described(load(fallback));
   // CUDA 12.0 and 12.1 kept the number of 11.8, whatever later headers say.
   constexpr uint32_t kCuda12 = 18;
   if (cupti.version < kCuda12 || cupti.path.find("libcupti.so.11") != std::string::npos) {
     throw Error(CUPTI_ERROR_NOT_COMPATIBLE, "its CUPTI is older than CUDA 12, the first that can be recorded");
   }
   return cupti;
+}
+
+std::optional<Cupti> replacement_for(const Cupti& found) {
+  if (found.version < kCuda13 || found.version >= kFirstSound || !variable("KERNELSIGHT_CUPTI").empty()) return {};
+  Dl_info self;
+  // From 13.2, any call of CUPTI crashes where there is no driver.
+  if (!Library("libcuda.so.1") || !dladdr(reinterpret_cast<void*>(&replacement_for), &self)) return {};
+  const std::string path = self.dli_fname;
+  const Library shipped(path.substr(0, path.rfind('/')) + "/cupti/libcupti.so.13");
+  return shipped ? std::optional(described(shipped)) : std::nullopt;
 }
 
 }  // namespace ks

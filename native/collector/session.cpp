@@ -1,12 +1,10 @@
 #include "collector/session.h"
 
-#include <link.h>
 #include <pthread.h>
 #include <signal.h>
 
 #include <atomic>
 #include <chrono>
-#include <cstring>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -15,6 +13,7 @@
 #include "collector/calls.h"
 #include "collector/find_cupti.h"
 #include "collector/host.h"
+#include "collector/interpose.h"
 #include "collector/memory.h"
 #include "collector/origins.h"
 #include "collector/sharing.h"
@@ -29,15 +28,29 @@ using namespace std::chrono_literals;
 constexpr auto kPoll = 4ms;
 constexpr uint64_t kFlushNs = 100'000'000;
 constexpr uint64_t kExitPatienceNs = 2'000'000'000;
-constexpr uint32_t kFirstToDetach = 24;  // before CUPTI 12.6, attaching again crashes a program that has graphs
+constexpr uint32_t kFirstToDetach = 24;       // before CUPTI 12.6, attaching again crashes a program that has graphs
+constexpr uint32_t kFirstToTakeRefusal = 27;  // before CUPTI 12.9, refusing it a buffer crashes the program
 
-// With CUPTI 13.0, a flush at any time before XLA makes a graph has that graph fault on the GPU, in most runs.
-// 12.8 and 13.2 do not.
-bool flush_is_unsafe(uint32_t cupti_version) {
-  const auto is_xla = [](dl_phdr_info* library, size_t, void*) {
-    return int(!!strstr(library->dlpi_name, "xla_cuda"));
-  };
-  return cupti_version >= 130000 && cupti_version < 130200 && dl_iterate_phdr(is_xla, nullptr);
+// Returns the CUPTI that took the subscription. The replacement does not, if the program has already attached its own.
+Cupti subscribe(const Cupti& found) {
+  try {
+    if (const auto replacement = replacement_for(found)) return calls::begin(replacement->library), *replacement;
+  } catch (const Error&) {
+    calls::end(false);
+  }
+  return calls::begin(found.library), found;
+}
+
+// Traces with one CUPTI for the life of the process, and sends it the program's own calls too. Returns its version.
+uint32_t attach(const Cupti& found, size_t buffer_bytes) {
+  static auto& chosen = *new std::optional<Cupti>;
+  const bool is_first = !chosen;
+  if (is_first) chosen = subscribe(found);
+  if (!is_first) calls::begin(chosen->library);
+  activity::begin(chosen->library, chosen->version < kFirstToTakeRefusal ? SIZE_MAX : buffer_bytes);
+  // Last, so that the functions that we have intercepted lead to ours.
+  if (is_first && chosen->path != found.path) redirect(found.library, chosen->library, "cupti");
+  return chosen->version;
 }
 
 struct Options {
@@ -59,11 +72,10 @@ class Session {
     memory::begin();
     std::string failure;
     try {
-      const Cupti cupti = find_cupti(options_.cupti);
-      spool_.state.cupti_version = cupti.version;
-      cupti.path.copy(spool_.state.cupti_path, sizeof spool_.state.cupti_path - 1);
-      calls::begin(cupti.library);
-      activity::begin(cupti.library, options_.buffer_bytes);
+      const Cupti found = find_cupti(options_.cupti);
+      found.path.copy(spool_.state.cupti_path, sizeof spool_.state.cupti_path - 1);
+      spool_.state.cupti_version = found.version;
+      spool_.state.cupti_version = attach(found, options_.buffer_bytes);
       attached_ = true;
     } catch (const Error& error) {
       failure = error.status == CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
@@ -139,17 +151,10 @@ class Session {
     spool_.publish_state();
   }
 
-  activity::Flush periodic_flush() {
-    // JAX starts CUDA before it loads XLA, so the libraries are looked at only once there is work.
-    if (!activity::has_seen_work()) return activity::Flush::None;
-    if (!flush_is_unsafe_.has_value()) flush_is_unsafe_ = flush_is_unsafe(spool_.state.cupti_version);
-    return *flush_is_unsafe_ && (tracing_ || spool_.state.drained) ? activity::Flush::None : activity::Flush::Finished;
-  }
-
   void flush(bool last) {
     const uint64_t began = now_ns();
     // Each goes before those that it refers to.
-    spool_.state.drained = !attached_ || activity::drain(batch_, last ? activity::Flush::Last : periodic_flush());
+    spool_.state.drained = !attached_ || activity::drain(batch_, last);
     host::drain_spans(batch_);
     memory::drain(batch_);
     origins::drain(batch_);
@@ -166,7 +171,6 @@ class Session {
   Batch batch_;
   std::thread writer_;
   bool finished_work_ = false;
-  std::optional<bool> flush_is_unsafe_;
   std::mutex window_mutex_;
   std::atomic<bool> gate_, tracing_{false}, attached_{false};
   std::atomic<uint64_t> deadline_{0};

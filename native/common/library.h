@@ -3,6 +3,7 @@
 
 #include <cupti_result.h>
 #include <dlfcn.h>
+#include <link.h>
 #include <time.h>
 
 #include <cstdint>
@@ -62,6 +63,12 @@ class Library {
   Library(const std::string& path, int flags = 0) : handle_(dlopen(path.c_str(), RTLD_LAZY | flags)) {}
   explicit operator bool() const { return handle_ != nullptr; }
   bool has(const char* name) const { return handle_ && dlsym(handle_, name); }
+
+  const link_map& loaded() const {
+    link_map* map = nullptr;
+    dlinfo(handle_, RTLD_DI_LINKMAP, &map);
+    return *map;
+  }
 
   template <typename Function>
   Function* get(const char* name) const {

@@ -1,7 +1,6 @@
 """The native libraries against NVIDIA's real CUPTI, as far as that goes without a GPU. One process holds one CUPTI."""
 
 import json
-import os
 import re
 import subprocess
 import sys
@@ -186,23 +185,3 @@ def test_doctor_gives_the_fix(fake, fault, code, words):
     result = fake.cli("doctor", env=fault)
     assert result.returncode == code
     assert words in " ".join(result.stdout.split())
-
-
-@pytest.mark.parametrize(
-    ("version", "library", "flushes"),
-    [("26", "xla_cuda_plugin", True), ("130001", "xla_cuda_plugin", False), ("130001", "other", True)],
-)
-def test_the_cupti_that_breaks_xlas_graphs_is_not_flushed_until_the_end(fake, version, library, flushes):
-    subprocess.run(["c++", "-shared", "-xc++", os.devnull, "-o", fake.folder / f"{library}.so"], check=True)
-    report = fake.record(f"""
-        import ctypes
-        gpu.init()
-        time.sleep(0.15)
-        ctypes.CDLL("./{library}.so")
-        gpu.launch(count=5)
-        gpu.graph(2)
-        time.sleep(0.4)
-        print("FLUSHED", gpu.library.rig_flushes() > 0)
-    """, env={"FAKE_CUPTI_VERSION": version})  # fmt: skip
-    assert f"FLUSHED {flushes}" in report["stderr"]
-    assert (report["launches"], report["complete"]) == (11, True)

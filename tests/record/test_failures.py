@@ -162,16 +162,24 @@ def test_a_child_forked_before_cuda_starts_is_recorded(rig):
     assert [(row["name"], row["launches"]) for row in report["ranges"]] == [("parent's", 3)]
 
 
+# Each buffer is held back by one long kernel in it.
+OVERFLOWING = """
+    gpu.init()
+    for _ in range(30):
+        gpu.launch("delta", us=60_000)
+        gpu.launch("alpha", 500, stream=1)
+    gpu.sync(0)
+    gpu.sync(1)
+"""
+
+
+def test_a_cupti_that_would_crash_is_never_refused_a_buffer(fake):
+    report = fake.record(OVERFLOWING, "--buffer-mb", "1", env={"FAKE_CUPTI_VERSION": "26"})
+    assert (report["launches"], report["dropped"]) == (30 * 501, 0)
+
+
 def test_overflowing_buffers_are_counted(rig):
-    # Each buffer is held back by one long kernel in it.
-    report = rig.record("""
-        gpu.init()
-        for _ in range(30):
-            gpu.launch("delta", us=60_000)
-            gpu.launch("alpha", 500, stream=1)
-        gpu.sync(0)
-        gpu.sync(1)
-    """, "--buffer-mb", "1")  # fmt: skip
+    report = rig.record(OVERFLOWING, "--buffer-mb", "1")
     assert report["dropped"] > 0
     assert report["launches"] + report["dropped"] == 30 * 501
     assert warned(report, f"dropped {report['dropped']:,} records")

@@ -72,6 +72,32 @@ def test_a_block_in_a_process_whose_cuda_and_nvtx_have_started(real):
     assert [row["name"] for row in report["ranges"]] == ["block"]
 
 
+def test_a_block_after_torchs_profiler_is_whole_or_refused(real):
+    output = real.python("""
+        import torch, kernelsight
+        x = torch.ones(512, device="cuda")
+        with torch.profiler.profile():
+            x.exp_()
+        try:
+            with kernelsight.record(counters=False) as run:
+                x.sqrt_()
+            print(run.summary.to_json()["launches"], "launch")
+        except kernelsight.MachineError as error:
+            print(error)
+    """)
+    assert "already holds CUPTI" in output or output == "1 launch\n"
+
+
+def test_torchs_cupti_gives_way_to_ours(real):
+    report = real.record("""
+        import ctypes, torch
+        torch.ones(8, device="cuda").sum().item()
+        ctypes.CDLL("libcupti.so.13").cuptiGetVersion(ctypes.byref(version := ctypes.c_uint32()))
+        assert version.value >= 130500, version
+    """)
+    assert report["complete"] and report["launches"] == 2
+
+
 def test_jax(real):
     pytest.importorskip("jax_plugins")
     report = real.record("""

@@ -12,8 +12,7 @@ from rig import launches, warned
 @pytest.fixture
 def shared(rig, guest_library):
     rig.environment["RIG_GUEST"] = str(guest_library)
-    if "KERNELSIGHT_CUPTI" not in rig.environment:
-        rig.environment["KERNELSIGHT_CUPTI"] = str(find_cupti(driver.cuda_version()[0]))
+    rig.environment["RIG_CUPTI"] = rig.environment.get("KERNELSIGHT_CUPTI") or str(find_cupti(driver.cuda_version()[0]))
     return rig
 
 

@@ -91,7 +91,7 @@ uint64_t busy_until[2];
 uint32_t correlation, device, grid = 3;
 size_t dropped;
 bool faulted, attached;
-int mistimed, flushes;
+int mistimed;
 uint64_t wrong_times[2];
 
 const char* only_gpu() {
@@ -237,8 +237,6 @@ void rig_reset() {
 void rig_bad_launch(int kernel) {
   call("cuLaunchKernel", [](uint32_t) {}, kKernels[kernel], CUDA_ERROR_INVALID_VALUE);
 }
-
-int rig_flushes() { return flushes; }
 
 void rig_fault() { faulted = true; }
 
@@ -416,7 +414,6 @@ CUptiResult cuptiActivityGetNextRecord(uint8_t* data, size_t valid, CUpti_Activi
 
 CUptiResult cuptiActivityFlushAll(uint32_t forced) {
   std::lock_guard lock(mutex);
-  ++flushes;
   bool whole = true;
   buffers.remove_if([&](Buffer& buffer) {
     for (const auto& work : buffer.unfinished) {

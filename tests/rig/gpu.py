@@ -77,8 +77,8 @@ def mistime(count, start=0, end=0):
 
 
 def guest():
-    """Loads another profiler, beside the CUPTI that the recorder uses."""
-    ctypes.CDLL(os.environ["KERNELSIGHT_CUPTI"], ctypes.RTLD_GLOBAL)
+    """Loads another profiler, with the CUPTI that the program brings."""
+    ctypes.CDLL(os.environ["RIG_CUPTI"], ctypes.RTLD_GLOBAL)
     return ctypes.CDLL(os.environ["RIG_GUEST"])
 
 

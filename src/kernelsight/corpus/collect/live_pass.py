@@ -71,7 +71,6 @@ class LivePass:
         """Adds to `runs`, even if it is interrupted. Jobs that fail are left out, and noted in the receipt."""
         parts, left = divide(jobs, self._settings.processes), len(jobs)
         assignments = {JobWorker(self._environment, self._settings, self._log): part for part in parts}
-        self._spool.set_gate(True)
         with self._receipt.timing("start"), ExitStack() as stack:
             stack.callback(self._close_sampler)
             stack.callback(self._decoder.shutdown)
@@ -81,6 +80,8 @@ class LivePass:
                 self._start_sampler()
                 while (share := warmed()) < 1:
                     progress("Warming up", share)
+            # Not before: a compiler runs millions of operators, and none of them is wanted.
+            self._spool.set_gate(True)
             for worker, part in assignments.items():
                 self._worker = worker
                 left -= len(part)

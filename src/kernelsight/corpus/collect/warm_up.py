@@ -14,6 +14,8 @@ from kernelsight.corpus.collect.job_worker import JobFailure, JobWorker
 from kernelsight.corpus.job import Job, JobContext
 
 POLL_S = 0.2
+COMPILED_COST = 20
+"""Warming up a compiled job takes as long as that many eager ones."""
 
 
 def divide(jobs: Sequence[Job], count: int) -> list[list[Job]]:
@@ -22,8 +24,12 @@ def divide(jobs: Sequence[Job], count: int) -> list[list[Job]]:
     for position, job in enumerate(jobs):
         kernel_group[job.kernel_group].append(position)
     parts: list[list[int]] = [[] for _ in range(count)]
-    for positions in sorted(kernel_group.values(), key=len, reverse=True):
-        min(parts, key=len).extend(positions)
+
+    def cost(positions: list[int]) -> int:
+        return sum(COMPILED_COST if jobs[position].parameters.get("compiled") else 1 for position in positions)
+
+    for positions in sorted(kernel_group.values(), key=cost, reverse=True):
+        min(parts, key=cost).extend(positions)
     return [[jobs[position] for position in sorted(part)] for part in parts if part]
 
 

@@ -235,9 +235,9 @@ class Waits {
           << json_string(record.kind == detail::kFlagWait ? "flag" : "mbarrier") << R"(, "block": [)" << record.block[0]
           << ", " << record.block[1] << ", " << record.block[2] << R"(], "warp": )" << record.warp << R"(, "warps": )"
           << record.warps << R"(, "began_ns": )" << record.began - first << R"(, "waited_ns": )" << record.waited
-          << R"(, "file": )" << json_string(source.substr(source.rfind('/') + 1))
-          << R"(, "line": )" << record.line << R"(, "wanted": )" << record.wanted << std::hex << R"(, "address": "0x)"
-          << record.address << R"(", "state": "0x)" << record.state << std::dec << "\"}";
+          << R"(, "file": )" << json_string(source.substr(source.rfind('/') + 1)) << R"(, "line": )" << record.line
+          << R"(, "wanted": )" << record.wanted << std::hex << R"(, "address": "0x)" << record.address
+          << R"(", "state": "0x)" << record.state << std::dec << "\"}";
     }
     return out.str() + "]}\n";
   }

@@ -118,7 +118,8 @@ def judge(results: dict[str, dict | None], settings: Settings) -> None:
     settings.judge_each(f"at least {LEAST} of the best stock", [name for name in done if speedup(done[name]) < LEAST])
     peaks = {name: result["peak_bytes"] for name, result in done.items() if result.get("peak_bytes")}
     if peaks:
-        settings.judge_each("no more memory", [name for name, peak in peaks.items() if peak[OURS] > peak[DEFAULT]])
+        larger = [name for name, peak in peaks.items() if peak[OURS] > peak[best_stock(done[name])]]
+        settings.judge_each("no more memory than the best stock", larger)
     for key, most in (("first_s", FIRST_COMPILE), ("cached_s", CACHED_COMPILE)):
         ratios = {name: result[key][OURS] / result[key][DEFAULT] for name, result in done.items() if key in result}
         if ratios:

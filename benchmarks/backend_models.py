@@ -122,18 +122,19 @@ def use_cache(folder: Path) -> None:
 
 
 def held_bytes() -> int:
+    """In tensors, and in the rest of CUDA graphs' pools, which nothing else can use."""
     gc.collect()
     torch.cuda.empty_cache()
-    return torch.cuda.memory_reserved()
+    pooled = [one for one in torch.cuda.memory_snapshot() if any(one["segment_pool_id"])]
+    return torch.cuda.memory_allocated() + sum(one["total_size"] - one["allocated_size"] for one in pooled)
 
 
 def peak_bytes(step: Callable[[], Any]) -> int:
-    """What the allocator takes from the card, so that a CUDA graph's pool counts."""
-    held_bytes()
+    idle = held_bytes() - torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     with turns.turn():
         step()
-    return torch.cuda.max_memory_reserved()
+    return idle + torch.cuda.max_memory_allocated()
 
 
 def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratch: Path) -> dict:
@@ -146,7 +147,7 @@ def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratc
     for way in (DEFAULT, "eager", OURS, *graphed):
         if way == OURS and "compile_times" in flags:
             use_cache(scratch / OURS)
-        before = held_bytes()
+        before = held_bytes() if device != "cpu" else 0
         steps[way], first, seconds[way] = first_step(step_under, way)
         print(f"{name}: {way} took {seconds[way]:.0f} s to begin", flush=True)
         more = STEPS - 1 if exact is None and device != "cpu" else 3

@@ -69,7 +69,7 @@ def test_where_launches_set_the_pace_the_backend_wins():
     Path("gate.py").write_text("import functools\n" + PROBLEM.replace("torch.sigmoid(x * self.gain) + x", body))
     code, out, _ = run("optimize", "gate.py", "--max-trials", 2, "--no-profile", "--json")
     result = json.loads(out)
-    assert (code, result["beats_baseline"]) == (0, True) and COMPILED in result["message"], result
+    assert (code, result["beats_baseline"]) == (0, True) and COMPILED in result["message"], out
 
 
 def test_on_a_cpu_a_kernel_goes_before_a_bare_library_call():

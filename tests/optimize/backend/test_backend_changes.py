@@ -205,6 +205,15 @@ def test_a_depthwise_gradient_is_a_convolution_with_the_flipped_weight(layer, ap
     assert len(notes_of("flipped-gradients", layer.double(), leaf(2, 4, 7, 6), choose=choose)) == applies
 
 
+@pytest.mark.parametrize(
+    ("rows", "options", "applies"),
+    [(2, {}, True), (3, {"padding_idx": -2}, True), (4, {}, False), (2, {"scale_grad_by_freq": True}, False)],
+)
+def test_a_small_tables_gradient_is_summed(rows, options, applies):
+    table = nn.Embedding(rows, 5, **options).double()
+    assert len(notes_of("summed-embeddings", table, torch.randint(rows, (48, 64)))) == applies
+
+
 def test_each_convolution_has_its_own_layout():
     model = nn.Sequential(nn.Conv3d(2, 4, 3), nn.ReLU(inplace=True), nn.ConvTranspose3d(4, 2, 2, 2), nn.Flatten())
 

@@ -173,6 +173,29 @@ def test_a_graph_that_must_not_be_run_again_is_left_to_inductor(compiles, why):
     assert (result == 8).all() and (x == 1).all()
 
 
+def test_a_last_batch_does_not_put_the_tuned_graph_out_of_use(compiles, all_gain, monkeypatch):
+    ran, for_use = [], Builder.for_use
+
+    def noted_use(builder, plan):
+        function = for_use(builder, plan)
+        return lambda *inputs: ran.append(bool(plan)) or function(*inputs)
+
+    monkeypatch.setattr(Builder, "for_use", noted_use)
+    run, before = compiled(nn.Linear(8, 257)), len(decisions())
+    for shape in (4, 6), (3, 6), (4, 6), (5, 6), (4, 7), (4, 6), (3, 6):
+        run(torch.randn(*shape, 8))
+    assert ran == [True, False, True, False, False, True, False] and len(decisions()) == before + 3
+
+
+@pytest.mark.parametrize(("speedup", "outcome"), [(1.05, "more memory"), (1.2, "kept")])
+def test_a_cuda_graph_that_adds_much_memory_to_training_must_gain_much(compiles, monkeypatch, speedup, outcome):
+    monkeypatch.setattr(search.Search, "_proposals", lambda _: [("cuda-graph",)])
+    monkeypatch.setattr(Builder, "_replayed", lambda _, function, *rest, **named: function)
+    monkeypatch.setattr(timing.Stopwatch, "race", lambda *_: timing.Race(speedup, True))
+    compiled(nn.Linear(8, 8))(torch.randn(4, 8))
+    assert outcomes() == [("cuda-graph", outcome)]
+
+
 def test_a_graph_that_switches_gradients_off_for_good_keeps_its_own(compiles):
     def model(x):
         y = x.exp()

@@ -13,7 +13,7 @@ from torch.fx import GraphModule
 from torch.utils._triton import get_triton_version
 
 from kernelsight.core.errors import KernelSightError
-from kernelsight.optimize.backend import regions
+from kernelsight.optimize.backend import regions, tuned_sizes
 from kernelsight.optimize.backend.building import Builder
 from kernelsight.optimize.backend.captured import Captured, Compiled
 from kernelsight.optimize.backend.decision import Decision, cached, digest, store
@@ -55,7 +55,12 @@ def compile_graph(
     _DECISIONS.append(decision)
     if asked.explain:
         print(decision, file=sys.stderr)
-    return compiled or builder.for_use({})
+    if compiled:
+        tuned_sizes.remember(captured)
+        return compiled
+    compiled = builder.for_use({})
+    tuned_sizes.exclude(captured)  # Only now, or Inductor's cache would keep these guards.
+    return compiled
 
 
 def _decide(builder: Builder, asked: Options) -> Decision:

@@ -10,7 +10,7 @@ from kernelsight.optimize.backend.building import CUDA_GRAPH, UNCOMPILED, Builde
 from kernelsight.optimize.backend.changes import CHANGES, REWRITES, YOUR_KERNELS, changed
 from kernelsight.optimize.backend.cuda_graph import has_room
 from kernelsight.optimize.backend.decision import Choices, Decision, Outcome, Plan, Trial
-from kernelsight.optimize.backend.timing import Stopwatch
+from kernelsight.optimize.backend.timing import Stopwatch, Work
 from kernelsight.optimize.backend.workload import Workload
 from kernelsight.optimize.judge.memory import MemoryMeter, is_out_of_memory
 from kernelsight.problem.device import Device
@@ -21,6 +21,8 @@ MIN_BUDGET_S = 20.0
 """Inductor's own compile takes next to nothing when it is cached."""
 SPARE_BYTES = 16 << 20
 """A peak that rises by less is the allocator's rounding."""
+MAX_COPIED_SHARE, LAUNCH_BOUND = 0.05, 1.1
+"""A CUDA graph holds results and gradients twice. In training, it must be this fast to add more than that share."""
 
 
 class Search:
@@ -125,19 +127,23 @@ class Search:
             return Trial(names, "wrong", notes=(*said, fault))
         run = partial(self._workload.run, compiled)
         race = self._stopwatch.race(partial(self._workload.run, self._best), run)
-        peak = self._meter.rise(run)[1] or 0
-        outcome: Outcome = "kept" if race.is_faster else "no faster"
-        # A training step is usually as large as the card allows.
-        may_grow = (
-            not self._captured.trains and self._captured.device.type == "cuda" and has_room(self._captured.device, peak)
-        )
-        if race.is_faster and peak > self._peak + SPARE_BYTES and CUDA_GRAPH not in plan and not may_grow:
-            outcome = "more memory"
+        outcome: Outcome = "no faster"
+        if race.is_faster:
+            outcome = "kept" if self._is_worth_its_memory(plan, run, race.speedup) else "more memory"
         if outcome == "kept":
             self._best, self._decision.plan = compiled, plan
             self._decision.speedup *= race.speedup
             self._stopwatch.whole_ns /= race.speedup
         return Trial(names, outcome, race.speedup, said)
+
+    def _is_worth_its_memory(self, plan: Plan, run: Work, speedup: float) -> bool:
+        """A training step is usually as large as the card allows."""
+        trains, device = self._captured.trains, self._captured.device
+        if CUDA_GRAPH in plan:
+            is_cheap = CUDA_GRAPH in self._plan or self._workload.result_bytes <= MAX_COPIED_SHARE * self._peak
+            return not trains or is_cheap or speedup >= LAUNCH_BOUND
+        peak = self._meter.rise(run)[1] or 0
+        return peak <= self._peak + SPARE_BYTES or (not trains and device.type == "cuda" and has_room(device, peak))
 
     def _with(self, names: tuple[str, ...]) -> Plan:
         plan = dict(self._plan)

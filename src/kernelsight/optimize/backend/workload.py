@@ -84,6 +84,10 @@ class Workload:
         self._expected = self._answer(_without_dropout(self._captured.lowered) if self.is_random else baseline)
         self._allowed = {name: allowance(one) for name, one in self._expected.items()}
 
+    @property
+    def result_bytes(self) -> int:
+        return sum(one.nbytes for one in self._expected.values())
+
     def fault(self, module: GraphModule, compiled: Compiled) -> str | None:
         """How a changed graph differs from the baseline, by more than the baseline's own rounding explains."""
         got = self._answer(_without_dropout(module) if self.is_random else compiled)

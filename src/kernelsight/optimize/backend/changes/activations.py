@@ -134,6 +134,7 @@ def fused_pair(*operands: Any) -> torch.Tensor:
 class _FusedPair(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(ctx: Any, rows: Any, weight: Any, bias: Any, second: Any, last_bias: Any, ahead: Any, back: Any) -> Any:
+        rows = rows.contiguous()  # Here Inductor fuses the copy, which the operator would make by itself.
         activated, product = ahead([rows, weight, bias])
         ctx.save_for_backward(rows, weight, second, product, activated)
         ctx.back = back
@@ -142,6 +143,7 @@ class _FusedPair(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def backward(ctx: Any, upstream: Any) -> tuple[Any, ...]:
         rows, weight, second, product, activated = ctx.saved_tensors
+        upstream = upstream.contiguous()
         [inner] = ctx.back([upstream, second, product])
         found = inner @ weight, inner.T @ rows, inner.sum(0), upstream.T @ activated, upstream.sum(0), None, None
         return tuple(one if needed else None for one, needed in zip(found, ctx.needs_input_grad, strict=True))

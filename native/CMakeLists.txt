@@ -34,7 +34,7 @@ add_core(kernelsight_deep
 add_core(kernelsight_sampler sampler/sampler.cpp)
 add_core(kernelsight_nvperf sampler/nvperf.cpp)
 
-# The collector traces with this CUPTI in place of an earlier one of CUDA 13. It cannot be a dependency, since torch pins
+# The collector traces with this CUPTI in place of an earlier one. It cannot be a dependency, since torch pins
 # that package, nor a requirement of the build, which needs 13.0's headers.
 set(shipped ${CMAKE_CURRENT_BINARY_DIR}/shipped)
 set(shipped_version 13.5.76)

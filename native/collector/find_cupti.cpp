@@ -1,5 +1,6 @@
 #include "collector/find_cupti.h"
 
+#include <cuda.h>
 #include <cupti_version.h>
 #include <link.h>
 
@@ -15,9 +16,10 @@ constexpr const char* kNames[] = {"libcupti.so.13", "libcupti.so.12"};
 constexpr const char* kBesideRuntime[] = {"/", "/../../cuda_cupti/lib/", "/../extras/CUPTI/lib64/",
                                           "/../../../extras/CUPTI/lib64/"};
 
-// CUPTI 13.0 and 13.2 stop reusing their device buffers, sooner or later, once they trace copies. And with 13.0, a
+// CUPTI 12.8, 13.0 and 13.2 stop reusing their device buffers, sooner or later, once they trace copies. And with 13.0, a
 // flush before XLA makes a graph has that graph fault on the GPU. 13.5 does neither.
-constexpr uint32_t kCuda13 = 130000, kFirstSound = 130500;
+constexpr uint32_t kFirstSound = 130500;
+constexpr int kCuda13 = 13000;
 
 int add_beside_runtime(dl_phdr_info* info, size_t, void* data) {
   const std::string path = info->dlpi_name;
@@ -67,10 +69,12 @@ Cupti find_cupti(const std::string& fallback) {
 }
 
 std::optional<Cupti> replacement_for(const Cupti& found) {
-  if (found.version < kCuda13 || found.version >= kFirstSound || !variable("KERNELSIGHT_CUPTI").empty()) return {};
+  if (found.version >= kFirstSound || !variable("KERNELSIGHT_CUPTI").empty()) return {};
+  const Library cuda("libcuda.so.1");
+  int driver = 0;
+  if (cuda) KS_SYMBOL(cuda, cuDriverGetVersion)(&driver);
   Dl_info self;
-  // From 13.2, any call of CUPTI crashes where there is no driver.
-  if (!Library("libcuda.so.1") || !dladdr(reinterpret_cast<void*>(&replacement_for), &self)) return {};
+  if (driver < kCuda13 || !dladdr(reinterpret_cast<void*>(&replacement_for), &self)) return {};
   const std::string path = self.dli_fname;
   const Library shipped(path.substr(0, path.rfind('/')) + "/cupti/libcupti.so.13");
   return shipped ? std::optional(described(shipped)) : std::nullopt;

@@ -5,6 +5,8 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import threading
+import time
 import numpy as np
 import pytest
 import typer
@@ -16,7 +18,7 @@ from kernelsight.corpus.collect.deep_passes import JobLaunches, assign_kernels
 from kernelsight.corpus.collect.dispatch import sbatch_options
 from kernelsight.corpus.collect.plan import JOBS_PER_SHARD, plan_shards
 from kernelsight.corpus.collect.run_sampler import LONGEST_RUN_NS, SamplerConfig, uncovered_ns
-from kernelsight.corpus.collect.warm_up import divide
+from kernelsight.corpus.collect.warm_up import divide, warming
 from kernelsight.corpus.job import Job
 from kernelsight.corpus.store import write_shard
 from kernelsight.record.spool import LAYOUTS
@@ -149,6 +151,31 @@ def test_a_worker_gets_all_the_eager_jobs_of_a_setting():
     assert sorted(map(len, parts)) == [3, 3, 10, 10, 10]
     assert [{job.parameters["setting"] for job in part} for part in parts[:3]] == [{"a"}, {"b"}, {"c"}]
     assert divide(jobs, 1) == [jobs]
+
+
+@pytest.mark.parametrize("trouble", ["is slow", "dies"])
+def test_a_worker_that_is_done_takes_over_from_another(trouble):
+    rest_is_warm = threading.Event()
+
+    class Worker:
+        alive = True
+        spawn = kill = lambda self: None
+
+        def call(self, _, job, context):
+            if job.name == "first" and trouble == "dies":
+                self.alive = False
+            elif job.name == "first":
+                assert rest_is_warm.wait(30)
+            elif job.name == "second":
+                rest_is_warm.set()
+            elif job.name == "own":
+                time.sleep(0.1)
+
+    first, second, third, own = (Job(name, "f", "m", "p", {}) for name in ("first", "second", "third", "own"))
+    assignments = {Worker(): [first, second, third], Worker(): [own]}
+    with warming(assignments, None, takes_over=True):
+        pass
+    assert list(assignments.values()) == [[first], [own, third, second]]
 
 
 def test_a_kernel_is_replayed_in_the_job_that_wastes_least():

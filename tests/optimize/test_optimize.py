@@ -67,7 +67,7 @@ def test_the_file_that_compiles_is_the_models_own_code_off_a_gpu():
 def test_where_launches_set_the_pace_the_backend_wins():
     body = "functools.reduce(lambda h, _: (h @ x.T @ x / 120).tanh() * self.gain + x, range(12), x)"
     Path("gate.py").write_text("import functools\n" + PROBLEM.replace("torch.sigmoid(x * self.gain) + x", body))
-    code, out, _ = run("optimize", "gate.py", "--max-trials", 2, "--no-profile", "--json")
+    code, out, _ = run("optimize", "gate.py", "--max-trials", 3, "--no-profile", "--json")
     result = json.loads(out)
     assert (code, result["beats_baseline"]) == (0, True) and COMPILED in result["message"], out
 

@@ -21,13 +21,13 @@ def test_it_is_installed_with_its_licence():
     ("version", "environment", "is_replaced"),
     [
         (130001, {}, True),
-        (130400, {}, True),
+        (26, {}, True),
         (130600, {}, False),
-        (28, {}, False),
+        (28, {"FAKE_DRIVER_VERSION": "12080"}, False),
         (130001, {"FAKE_TAKEN": "1"}, False),
         (130001, {"KERNELSIGHT_CUPTI": "./libcupti.so.13"}, False),
     ],
-    ids=["13.0", "13.4", "a later one", "CUDA 12's", "one that is attached", "the user's choice"],
+    ids=["13.0", "12.8", "a later one", "an old driver", "one that is attached", "the user's choice"],
 )
 def test_the_programs_own_calls_follow(fake, fake_library, guest_library, version, environment, is_replaced):
     """The stand-in is ours here. The program's does nothing, so its profiler sees kernels only if it is replaced."""

@@ -1,7 +1,7 @@
 // Stands in for libcuda and CUPTI's tracing, as they behave on a real GPU: the tests that use the rig run on both.
 //
-// FAKE_GPUS sets how many GPUs there are, FAKE_SEED makes their UUIDs, FAKE_CUPTI_VERSION sets CUPTI's version, and
-// FAKE_TAKEN makes CUPTI belong to another profiler. CUDA_VISIBLE_DEVICES is heeded if it is one UUID.
+// FAKE_GPUS sets how many GPUs there are, FAKE_SEED makes their UUIDs, FAKE_CUPTI_VERSION and FAKE_DRIVER_VERSION set
+// those, and FAKE_TAKEN makes CUPTI belong to another profiler. CUDA_VISIBLE_DEVICES is heeded if it is one UUID.
 #include <cupti.h>
 #include <dlfcn.h>
 #include <unistd.h>
@@ -319,7 +319,7 @@ CUresult cuLaunchHostFunc(CUstream, CUhostFn, void* us) {
   return busy_until[0] = std::max(now(), busy_until[0]) + 1000 * uintptr_t(us), CUDA_SUCCESS;
 }
 
-CUresult cuDriverGetVersion(int* version) { return *version = 13000, CUDA_SUCCESS; }
+CUresult cuDriverGetVersion(int* version) { return *version = setting("FAKE_DRIVER_VERSION", 13000), CUDA_SUCCESS; }
 CUresult cuDeviceGetCount(int* count) {
   call("cuDeviceGetCount", [&](uint32_t) { *count = only_gpu() ? 1 : setting("FAKE_GPUS", 1); });
   return CUDA_SUCCESS;

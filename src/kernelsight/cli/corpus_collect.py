@@ -104,7 +104,7 @@ def collect(
 def _finished(collection: "Collection", shard: "ShardPlan", result: "Receipt | KernelSightError") -> None:
     collection.add(shard, result)
     if isinstance(result, KernelSightError):
-        say(f"Shard {shard} was not written. {result}")
+        say(f"Shard {shard} did not finish. {result}")
     else:
         traces, failures = sum(result.traces.values()), len(result.failures)
         say(f"Shard {shard} has {units.counted(traces, 'trace')} and {units.counted(failures, 'failure')}.")

@@ -28,7 +28,7 @@ class Collection:
         self.folder, self.shards, self._retry = folder, shards, retry
         self.receipts: list[Receipt] = []
         self.errors: dict[str, KernelSightError] = {}
-        """Of each family that was not built, and each shard that was not written."""
+        """Of each family that was not built, and each shard that did not finish."""
         self.states = self._states()
         """For each job: `collected`, `failed` or `waiting`."""
 

@@ -34,6 +34,7 @@ UNHELD_NS = 2_500_000
 It then works through the queue without gaps, as in a job that keeps it busy, and the rest at the host's pace."""
 TOLERANCE_NS = 500
 """Between one sample's end and the next one's start. It is well under the shortest sample."""
+GATE_PATIENCE_S = 2
 UNWRITTEN_NS = 300_000_000
 """A process that dies takes the records of this much finished work with it."""
 
@@ -69,6 +70,8 @@ class LivePass:
 
     def run(self, jobs: Sequence[Job], runs: list[RecordedRun], progress: Progress) -> None:
         """Adds to `runs`, even if it is interrupted. Jobs that fail are left out, and noted in the receipt."""
+        # A compile can take a minute, so none should begin last.
+        jobs = sorted(jobs, key=lambda job: not job.parameters.get("compiled"))
         parts, left = divide(jobs, self._settings.processes), len(jobs)
         assignments = {JobWorker(self._environment, self._settings, self._log): part for part in parts}
         with self._receipt.timing("start"), ExitStack() as stack:
@@ -76,7 +79,10 @@ class LivePass:
             stack.callback(self._decoder.shutdown)
             for worker in assignments:
                 stack.callback(worker.close)
-            with self._receipt.timing("rehearsal"), warming(assignments, self._settings.context) as warmed:
+            with (
+                self._receipt.timing("rehearsal"),
+                warming(assignments, self._settings.context, takes_over=True) as warmed,
+            ):
                 self._start_sampler()
                 while (share := warmed()) < 1:
                     progress("Warming up", share)
@@ -113,10 +119,17 @@ class LivePass:
                 self._receipt.failures |= {job.name: "Its process did not write its records." for job in lost}
 
     def _start_worker(self) -> int:
+        """Returns its id. One that has warmed up takes a moment to see the gate open."""
         try:
-            return self._worker.start()
+            pid = self._worker.start()
         except JobFailure as failure:
             raise MachineError(f"A process did not start. {failure} See {self._log}.") from None
+        deadline = time.monotonic() + GATE_PATIENCE_S
+        while time.monotonic() < deadline and any(
+            one.pid == pid and not one.tracing for _, one in self._spool.states()
+        ):
+            time.sleep(0.002)
+        return pid
 
     def _attempt(self, queued: QueuedJob) -> None:
         timing, interval_ns = self._receipt.timing, self._settings.interval_ns

@@ -4,6 +4,7 @@ A process pays seconds, on one core, the first time it meets an operator: cuDNN 
 No cache on disk holds that, and it costs more than all the measuring.
 """
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -14,8 +15,6 @@ from kernelsight.corpus.collect.job_worker import JobFailure, JobWorker
 from kernelsight.corpus.job import Job, JobContext
 
 POLL_S = 0.2
-COMPILED_COST = 20
-"""Warming up a compiled job takes as long as that many eager ones."""
 
 
 def divide(jobs: Sequence[Job], count: int) -> list[list[Job]]:
@@ -24,35 +23,44 @@ def divide(jobs: Sequence[Job], count: int) -> list[list[Job]]:
     for position, job in enumerate(jobs):
         kernel_group[job.kernel_group].append(position)
     parts: list[list[int]] = [[] for _ in range(count)]
-
-    def cost(positions: list[int]) -> int:
-        return sum(COMPILED_COST if jobs[position].parameters.get("compiled") else 1 for position in positions)
-
-    for positions in sorted(kernel_group.values(), key=cost, reverse=True):
-        min(parts, key=cost).extend(positions)
+    for positions in sorted(kernel_group.values(), key=len, reverse=True):
+        min(parts, key=len).extend(positions)
     return [[jobs[position] for position in sorted(part)] for part in parts if part]
 
 
 @contextmanager
-def warming(assignments: Mapping[JobWorker, Sequence[Job]], context: JobContext) -> Iterator[Callable[[], float]]:
+def warming(
+    assignments: Mapping[JobWorker, list[Job]], context: JobContext, takes_over: bool = False
+) -> Iterator[Callable[[], float]]:
     """Has each worker run its jobs once, beside the block. Gives what waits a moment and returns the share done.
 
-    Failures are left for the measured run to meet. A worker that is alone gains nothing, and is left cold.
+    Failures are left for the measured run to meet. A worker that is alone gains nothing, and is left cold. With
+    `takes_over`, one that is done takes the last job of the one with the most left, and `assignments` follows.
     """
     done, total = list[Job](), sum(map(len, assignments.values()))
+    begun, lock = dict.fromkeys(assignments, 0), threading.Lock()
 
-    def warm(worker: JobWorker, jobs: Sequence[Job]) -> None:
-        for job in jobs:
+    def next_job(worker: JobWorker) -> Job | None:
+        with lock:
+            own, busiest = assignments[worker], max(begun, key=lambda one: len(assignments[one]) - begun[one])
+            if takes_over and begun[worker] == len(own) and begun[busiest] < len(assignments[busiest]):
+                own.append(assignments[busiest].pop())
+            if begun[worker] == len(own):
+                return None
+            begun[worker] += 1
+            return own[begun[worker] - 1]
+
+    def warm(worker: JobWorker) -> None:
+        while worker.alive and (job := next_job(worker)):
             with suppress(JobFailure):
-                if worker.alive:
-                    worker.call("warm_up", job.once(), context)
+                worker.call("warm_up", job.once(), context)
             done.append(job)
 
     if len(assignments) < 2:
         assignments = {}
     for worker in assignments:
         worker.spawn()  # in this thread, since a child dies with the thread that made it
-    tasks = [partial(warm, worker, jobs) for worker, jobs in assignments.items()]
+    tasks = [partial(warm, worker) for worker in assignments]
     with in_threads(tasks, [worker.kill for worker in assignments]) as is_running:
         yield lambda: len(done) / total if is_running() else 1.0
 

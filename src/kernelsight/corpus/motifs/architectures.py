@@ -11,7 +11,9 @@ from kernelsight.corpus.summary import ARCHITECTURES
 
 WINDOWS = 3
 """Of a long run. The others repeat its layers, and the corpus has no room for them."""
-COMPILED_SHARE = 0.1
+_TEXT = ("causal:", "masked:", "seq2seq:")
+_COMPILED_SHARES = {("text", "training"): 0.2, ("text", "inference"): 0.3, ("other", "inference"): 0.06}
+"""Compiling the backward pass of a whole vision network takes minutes."""
 _PRECISIONS = {
     "training": [("bfloat16", True)] * 3 + [("float32", False), ("bfloat16", False)],
     "inference": [("bfloat16", False), ("bfloat16", True), ("float16", True), ("float32", False)],
@@ -30,6 +32,7 @@ def jobs(context: JobContext) -> Iterator[Job]:
     """Each job's settings are drawn from its name, so they stay as the catalogue grows."""
     for family, members in catalogue().items():
         for architecture, batch in members.items():
+            kind = "text" if architecture.startswith(_TEXT) else "other"
             for mode in ("training", "inference", *["decode"] * architecture.startswith("causal:")):
                 name = f"arch-{architecture.replace(':', '-')}-{mode}"
                 draw = random.Random(name)
@@ -43,7 +46,7 @@ def jobs(context: JobContext) -> Iterator[Job]:
                     "batch": max(batch * (1 if mode == "training" else 2) // draw.choice(_BATCH_DIVISORS), 2),
                     "channels_last": draw.random() < 0.6,
                     "optimizer": draw.choice(["fused_adamw", "adamw", "sgd"]),
-                    "compiled": mode != "decode" and draw.random() < COMPILED_SHARE,
+                    "compiled": draw.random() < _COMPILED_SHARES.get((kind, mode), 0),
                 }
                 yield Job(name, ARCHITECTURES, ARCHITECTURES, family, parameters, deep=False, windows=WINDOWS)
 

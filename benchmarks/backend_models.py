@@ -148,17 +148,17 @@ def measure(name: str, checkout: Path, device: str, flags: Sequence[str], scratc
         if way == OURS and "compile_times" in flags:
             use_cache(scratch / OURS)
         before = held_bytes() if device != "cpu" else 0
-        steps[way], first, seconds[way] = first_step(step_under, way)
-        print(f"{name}: {way} took {seconds[way]:.0f} s to begin", flush=True)
         more = STEPS - 1 if exact is None and device != "cpu" else 3
         try:
+            steps[way], first, seconds[way] = first_step(step_under, way)
+            print(f"{name}: {way} took {seconds[way]:.0f} s to begin", flush=True)
             with turns.turn():
                 answers[way] = [first, *(steps[way]().clone() for _ in range(more))][0 if exact is None else -1 :]
         except RuntimeError as error:
             if way not in graphed:
                 raise
             print(f"{name}: {way} cannot run it: {error}")
-            del steps[way]
+            steps.pop(way, None)
             continue
         if exact is None and device != "cpu":
             peaks[way] = peak_bytes(steps[way]) - before

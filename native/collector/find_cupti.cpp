@@ -16,8 +16,8 @@ constexpr const char* kNames[] = {"libcupti.so.13", "libcupti.so.12"};
 constexpr const char* kBesideRuntime[] = {"/", "/../../cuda_cupti/lib/", "/../extras/CUPTI/lib64/",
                                           "/../../../extras/CUPTI/lib64/"};
 
-// CUPTI 12.8, 13.0 and 13.2 stop reusing their device buffers, sooner or later, once they trace copies. And with 13.0, a
-// flush before XLA makes a graph has that graph fault on the GPU. 13.5 does neither.
+// CUPTI 12.8, 13.0 and 13.2 stop reusing their device buffers, sooner or later, once they trace copies. And with 13.0,
+// a flush before XLA makes a graph has that graph fault on the GPU. 13.5 does neither.
 constexpr uint32_t kFirstSound = 130500;
 constexpr int kCuda13 = 13000;
 

@@ -2,11 +2,11 @@
 
 import json
 import shutil
+import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
-import threading
-import time
 import numpy as np
 import pytest
 import typer

@@ -214,6 +214,14 @@ def test_a_small_tables_gradient_is_summed(rows, options, applies):
     assert len(notes_of("summed-embeddings", table, torch.randint(rows, (48, 64)))) == applies
 
 
+@pytest.mark.parametrize(("heads", "stored"), [(8, 1), (2, 0)])
+def test_sines_and_cosines_that_are_broadcast_are_stored(heads, stored):
+    def model(x, angles):
+        return x * (2 * angles.cos())[None] + x.flip(-1) * angles.sin()[None]
+
+    assert len(notes_of("stored-angles", model, leaf(heads, 5, 4), leaf(5, 4))) == stored
+
+
 def test_each_convolution_has_its_own_layout():
     model = nn.Sequential(nn.Conv3d(2, 4, 3), nn.ReLU(inplace=True), nn.ConvTranspose3d(4, 2, 2, 2), nn.Flatten())
 

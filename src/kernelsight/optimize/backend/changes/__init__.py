@@ -18,6 +18,7 @@ from kernelsight.optimize.backend.changes import (
     layout,
     linear,
     loss,
+    rotary,
 )
 from kernelsight.optimize.backend.decision import Choices, Plan
 from kernelsight.optimize.backend.editing import keep_lines, sweep
@@ -48,6 +49,7 @@ CHANGES = {
     "chunked-loss": Change(loss.chunk_losses),
     "merged-projections": Change(linear.merge_projections),
     "padding": Change(linear.pad_layers, is_likely=True),
+    "stored-angles": Change(rotary.store_angles, is_likely=True),
     "summed-embeddings": Change(embedding.sum_gradients, is_likely=True),
     "folded-convolutions": Change(folding.fold_convolutions, folding.gpu_foldable, folding.choose_groups, True),
     "flipped-gradients": Change(depthwise.flip_gradients, depthwise.flippable, depthwise.choose_flips, True),

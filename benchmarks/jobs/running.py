@@ -37,6 +37,10 @@ class Settings:
     tried: set[Path] = field(default_factory=set)
     running: set[subprocess.Popen] = field(default_factory=set)
 
+    def __post_init__(self) -> None:
+        # As for Ctrl-C: otherwise its programs would run on, and disturb whatever is timed next.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+
     def run(self, command: list, shown: bool = False) -> str:
         """Returns the standard output, unless it is shown as it comes."""
         # Files, because a pipe would be held open by whatever the program leaves running.

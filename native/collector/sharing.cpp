@@ -79,7 +79,14 @@ void note_loss() {
       "meanwhile is in that profiler's trace, and is missing here.");
 }
 
-void use_guests_clock() { original.register_clock(self->guest_clock ? self->guest_clock : default_clock); }
+// CUPTI takes a new clock only while no kind is on. Ours are off, but a guest may have some on that we do not use.
+void use_clock(CUpti_TimestampCallbackFunc clock) {
+  for (auto kind : self->guest_kinds) original.disable(kind);
+  original.register_clock(clock);
+  for (auto kind : self->guest_kinds) original.enable(kind);
+}
+
+void use_guests_clock() { use_clock(self->guest_clock ? self->guest_clock : default_clock); }
 
 // A guest's turn begins once it has given buffers and asked for records, in either order.
 void lend_if_ready() {
@@ -87,9 +94,8 @@ void lend_if_ready() {
   self->had_guest = true;
   for (auto kind : kKinds) original.disable(kind);
   deliver(self->ours.all_returned);
-  use_guests_clock();
   self->lent = true;
-  for (auto kind : self->guest_kinds) original.enable(kind);
+  use_guests_clock();
   if (self->wanted) note_loss();
 }
 
@@ -97,7 +103,7 @@ void reclaim() {
   if (!self->lent) return;
   self->lent = false;  // first, or kinds that it still has on would keep asking it for buffers
   deliver([] { return self->guest_loans <= 0; });
-  original.register_clock(now_ns);
+  use_clock(now_ns);
   if (!self->wanted) return;
   for (auto kind : kKinds) original.enable(kind);
 }
@@ -216,7 +222,7 @@ bool had_guest() { return self->had_guest || self->guest_lend; }
 void end() {
   std::lock_guard lock(self->mutex);
   if (!self->active.exchange(false) || !self->guest_lend) return;
-  use_guests_clock();
+  if (!self->lent) use_guests_clock();
   original.register_buffers(self->guest_lend, self->guest_take);
 }
 

@@ -354,7 +354,8 @@ CUptiResult cuptiGetGraphNodeId(CUgraphNode node, uint64_t* id) { return *id = u
 CUptiResult cuptiGetLastError() { return CUPTI_SUCCESS; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle) { return subscriber = nullptr, CUPTI_SUCCESS; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc given) {
-  return host_clock = given, CUPTI_SUCCESS;
+  if (kinds.empty()) host_clock = given;  // its header allows no more
+  return CUPTI_SUCCESS;
 }
 
 CUptiResult cuptiFinalize() {

@@ -99,14 +99,18 @@ def steps_of(name: str, checkout: Path, device: str) -> tuple[Callable[[str], Ca
         return lambda way: training_step(twin := copy.deepcopy(model), wrapped(twin, way), loss_of, device), None
     problem = load_problem(find(checkout, f"{group[-1]}/{own}"))
     problem = scaled_down(problem) if device == "cpu" else problem
+
+    def built() -> Any:
+        """Anew each time: in a copy, a lambda would still call the original's layers."""
+        torch.manual_seed(0)
+        with torch.device(device):
+            return converted(problem.build().eval(), torch.bfloat16)
+
     with torch.device(device), torch.no_grad():
-        model, inputs = (
-            converted(problem.build().eval(), torch.bfloat16),
-            placed(problem.get_inputs(), torch.device(device), "bfloat16"),
-        )
+        inputs = placed(problem.get_inputs(), torch.device(device), "bfloat16")
         with turns.turn():
-            exact = converted(copy.deepcopy(model), torch.float32)(*placed(inputs, torch.device(device), "float32"))
-    return lambda way: torch.no_grad()(partial(wrapped(copy.deepcopy(model), way), *inputs)), exact
+            exact = converted(built(), torch.float32)(*placed(inputs, torch.device(device), "float32"))
+    return lambda way: torch.no_grad()(partial(wrapped(built(), way), *inputs)), exact
 
 
 def first_step(step_under: Callable[[str], Callable[[], Any]], way: str) -> tuple[Callable[[], Any], Any, float]:

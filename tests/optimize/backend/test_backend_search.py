@@ -1,6 +1,7 @@
 """What the backend keeps, what it refuses, and that the user's program cannot tell that it searched."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
@@ -45,7 +46,10 @@ def trained(model, runner, x):
     return [result, hooked, model.state_dict(), [one.grad for one in model.parameters()], torch.rand(3)]
 
 
-def test_a_training_step_is_as_it_would_have_been_and_the_next_process_does_not_search(compiles, all_gain, capsys):
+def test_a_training_step_is_as_it_would_have_been_and_the_next_process_does_not_search(
+    compiles, all_gain, capsys, monkeypatch
+):
+    monkeypatch.setitem(CHANGES, "padding", replace(CHANGES["padding"], is_likely=True))
     model, x = Block(), torch.randn(4, 6, 8)
     twin, third = copy.deepcopy(model), copy.deepcopy(model)
     expected = trained(twin, twin, x)

@@ -137,6 +137,17 @@ def test_an_interruption_keeps_a_shards_finished_jobs_and_the_next_run_does_the_
     assert (result["traces"], names(fake)) == (1, ["a-h100", "b-h100", "c-h100"])
 
 
+def test_a_collection_that_is_killed_keeps_the_workers_that_were_measured(fake):
+    process = start(fake, "--no-deep", "--processes", 2, jobs="a hangs-measured")
+    worker = fake.told("hanging")
+    wait_for(lambda: list((fake.folder / "out/receipts").glob("*.json")), "the first worker's traces")
+    process.kill()
+    process.wait()
+    wait_for(lambda: not is_running(worker), "the worker to end")
+    assert names(fake) == ["a"]
+    assert collect(fake, "--no-deep", jobs="a b")["traces"] == 1
+
+
 def test_denied_counters_stop_it_and_blame_no_job(fake):
     result = collect(fake, "--shards", 2, jobs="a b", env={"FAKE_SAMPLING_ERROR": "35"}, code=3)
     assert result["jobs"] == {"collected": 0, "failed": 0, "waiting": 2}

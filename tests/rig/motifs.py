@@ -16,7 +16,7 @@ LAUNCHES = {
     "idle": [],
     "endless": [("alpha", 210_000, "matmul")],
 }
-FAULTS = ("raises", "faults", "crashes", "hangs", "gappy", "crashes-deep")
+FAULTS = ("raises", "faults", "crashes", "hangs", "hangs-measured", "gappy", "crashes-deep")
 
 
 def jobs(context):
@@ -50,7 +50,7 @@ def prepare(job, context):
             gpu.fault()
         if fault == "crashes" or (fault == "crashes-deep" and is_deep):
             os.abort()
-        if fault == "hangs":
+        if fault == "hangs" or (fault == "hangs-measured" and "launches" not in job.parameters):
             gpu.tell("hanging")
             time.sleep(600)
         for kernel, us, phase in LAUNCHES.get(job.name, LAUNCHES["short"]):

@@ -74,7 +74,7 @@ def marker_files(spool: Spool, warn: Callable[[str], None]) -> dict[Folder, list
             owners = (folder for folder, state in processes if state.pid == batch.pid and state.started <= batch.until)
             if owner := next(owners, None):
                 found[owner].append(batch)
-            else:
+            elif spool.only is None:
                 warn(f"Process {batch.pid} wrote device markers but was not recorded, so they are left out.")
     return found
 

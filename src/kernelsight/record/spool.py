@@ -8,7 +8,7 @@ import os
 import shutil
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
@@ -174,6 +174,8 @@ class Folder:
 @dataclass(frozen=True, slots=True)
 class Spool:
     path: Path
+    only: frozenset[Folder] | None = None
+    """The processes that count, if not all do."""
 
     @classmethod
     def create(cls, path: Path, *, title: str, counters: bool, ops: bool) -> "Spool":
@@ -210,8 +212,12 @@ class Spool:
         with suppress(OSError), (self.path / "gate").open("r+b") as gate:
             gate.write(b"1" if is_open else b"0")
 
+    def of(self, processes: Iterable[Folder]) -> "Spool":
+        return Spool(self.path, frozenset(processes))
+
     def processes(self) -> list[Folder]:
-        return [Folder(path) for path in sorted(self.path.glob("process-*"))]
+        found = map(Folder, sorted(self.path.glob("process-*")))
+        return [process for process in found if self.only is None or process in self.only]
 
     def states(self) -> list[tuple[Folder, State]]:
         return [(process, state) for process in self.processes() if (state := process.state())]

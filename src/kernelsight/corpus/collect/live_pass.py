@@ -68,8 +68,17 @@ class LivePass:
         self._decoder = ThreadPoolExecutor(1)
         self._decoding: tuple[QueuedJob, RecordedRun, Future[NDArray[Any]]] | None = None
 
-    def run(self, jobs: Sequence[Job], runs: list[RecordedRun], progress: Progress) -> None:
-        """Adds to `runs`, even if it is interrupted. Jobs that fail are left out, and noted in the receipt."""
+    def run(
+        self,
+        jobs: Sequence[Job],
+        runs: list[RecordedRun],
+        progress: Progress,
+        ended: Callable[[list[RecordedRun]], None],
+    ) -> None:
+        """Adds to `runs`, even if it is interrupted, and gives them to `ended` after each worker.
+
+        Jobs that fail are left out, and noted in the receipt.
+        """
         # A compile can take a minute, so none should begin last.
         jobs = sorted(jobs, key=lambda job: not job.parameters.get("compiled"))
         parts, left = divide(jobs, self._settings.processes), len(jobs)
@@ -92,6 +101,7 @@ class LivePass:
                 self._worker = worker
                 left -= len(part)
                 self._record(part, runs, partial(_tell, progress, left, len(jobs)))
+                ended(runs)
 
     def _record(self, jobs: Sequence[Job], runs: list[RecordedRun], tell: Callable[[int], None]) -> None:
         """Adds to `runs`, and tells before each job how many wait. It ends the worker, so that all is written."""

@@ -48,6 +48,10 @@ class Receipt:
             file.write(json.dumps({"version": VERSION, **asdict(self)}, indent=1).encode())
 
 
+def log_of(folder: Path, receipt: Receipt) -> Path:
+    return folder / LOGS / f"{Path(receipt.file).stem}.log"
+
+
 def read_receipts(folder: Path) -> list[Receipt]:
     """Of the shards that are there. So deleting a shard has its jobs collected again."""
     receipts = map(_read, sorted((folder / FOLDER).glob("[!.]*.json")))

@@ -1,4 +1,4 @@
-"""A rotary embedding's sines and cosines are computed once. Inductor computes them again for each head of each layer."""
+"""A rotary embedding's sines and cosines are computed once. Inductor repeats them for each head of each layer."""
 
 import torch
 from torch.fx import GraphModule, Node

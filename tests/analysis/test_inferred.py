@@ -29,9 +29,9 @@ from tiny_model import tiny_model
 
 
 class Watched(Model):
-    def predict(self, data):
+    def predict(self, data, device):
         self.inputs.append(data)
-        return super().predict(data)
+        return super().predict(data, device=device)
 
 
 @pytest.fixture

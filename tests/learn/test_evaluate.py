@@ -199,6 +199,12 @@ def test_the_window_is_centred_and_its_ends_repeat():
     assert features[-1, -1] == 1
 
 
+def test_the_trees_see_as_far_as_the_network():
+    assert baselines.RINGS[-1] == Model.shipped().description.network.window[1]
+    features = baselines.summary(np.arange(400, dtype=np.float32)[None])
+    assert (features[200, :9] - 200).tolist() == [0, -1.5, 1.5, -5.5, 5.5, -20.5, 20.5, -79.5, 79.5]
+
+
 def test_baselines_need_something_to_learn():
     with pytest.raises(InputError, match="two classes"):
         baselines.fit_baselines(Examples.of((made_up_trace("one", COMMON[:1]),)))

@@ -17,7 +17,7 @@ from kernelsight.core.rows import TABLE
 from kernelsight.corpus.store import Corpus, write_shard
 from kernelsight.corpus.trace import KernelFacts
 from kernelsight.learn import augment, heads, validation
-from kernelsight.learn.batches import BLOCKS_SHARE, TrainingBatches
+from kernelsight.learn.batches import LAYERED_SHARE, TrainingBatches
 from kernelsight.learn.examples import Examples, members
 from kernelsight.learn.imputation import DeepMetricImputer
 from kernelsight.learn.training import Hyperparameters, TrainingData, train
@@ -134,7 +134,7 @@ def test_blocks_get_their_share_of_the_draws():
     made = Examples.of((*chains, made_up_trace("block", COMMON[2:4], motif="blocks")))
     bins = TrainingBatches(made, 1, 1, 0, sass=False).class_bins()
     own = np.unique(made.l1[-1][made.l1[-1] >= 0])
-    assert bins[own].sum() == pytest.approx(BLOCKS_SHARE * (made.l1[-1] >= 0).sum())
+    assert bins[own].sum() == pytest.approx(LAYERED_SHARE * (made.l1[-1] >= 0).sum())
 
 
 def test_some_draws_lose_the_deep_figures_of_some_operators():

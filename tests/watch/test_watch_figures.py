@@ -64,7 +64,7 @@ def test_the_margin_keeps_the_models_doubt_however_many_bursts_agree(tmp_path, m
     found = model.predict(model_input(samples, model.rows))
     found.probabilities[:] = 0
     found.probabilities[:, [L1.index("matmul"), L1.index("conv")]] = 0.9, 0.1
-    monkeypatch.setattr(model, "predict", lambda _: found)
+    monkeypatch.setattr(model, "predict", lambda *_, device: found)
     for count in (5, 500):
         margins = WindowStats.of([BurstSums.of(samples, model)] * count).margins
         assert margins == pytest.approx({"matmul": 2 * 0.1 * 0.75, "idle": 0}, abs=1e-6)

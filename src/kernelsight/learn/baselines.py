@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from kernelsight.learn.examples import Examples
 
 REACH = 8
 """Bins on each side of the one to label."""
+RINGS = (0, 2, 8, 32, 126)
+"""The distances between which the trees get means, out to what the shipped network sees."""
 BINS_PER_CLASS = 8_000
 """At most. It bounds the time, and keeps the commonest classes from drowning those that macro F1 counts as much."""
 
@@ -72,10 +75,12 @@ def window(data: Array) -> Array:
 
 
 def summary(data: Array) -> Array:
-    """For each channel: the bin, the means before and after it, the spread, and whether the bin lacks it."""
-    around = _around(data)
-    before, after = around[..., :REACH].mean(axis=2), around[..., REACH + 1 :].mean(axis=2)
-    return np.hstack([around[..., REACH], before, after, around.std(axis=2), np.isnan(data.T)])
+    """For each channel: the bin, the means in each ring on either side, the spread, and whether the bin lacks it."""
+    totals = np.pad(np.nan_to_num(data.T), ((RINGS[-1] + 1, RINGS[-1]), (0, 0)), "edge").cumsum(axis=0, dtype=float)
+    here, around = np.arange(data.shape[1]) + RINGS[-1] + 1, _around(data)
+    spans = [span for near, far in pairwise(RINGS) for span in ((-far - 1, -near - 1), (near, far))]
+    means = [((totals[here + end] - totals[here + start]) / (end - start)).astype(np.float32) for start, end in spans]
+    return np.hstack([around[..., REACH], *means, around.std(axis=2), np.isnan(data.T)])
 
 
 def _around(data: Array) -> Array:

@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from kernelsight.capture.rows import Array
 from kernelsight.core.taxonomy import L1
-from kernelsight.corpus.summary import BLOCKS
+from kernelsight.corpus.summary import ARCHITECTURES, BLOCKS
 from kernelsight.corpus.trace import run_name
 from kernelsight.learn import augment
 from kernelsight.learn.examples import Examples
@@ -20,8 +20,8 @@ from kernelsight.phases.networks import SASS_COLUMNS, SASS_TOKENS, features, sas
 
 MIXED_WEIGHT = 2
 """How much likelier a trace of several classes is drawn. Only those teach boundaries."""
-BLOCKS_SHARE = 0.6
-"""Of the draws. Only blocks have the order, the sizes and the labels of real models' kernels."""
+LAYERED_SHARE = 0.6
+"""Of the draws. Only architectures and blocks have the order, the sizes and the labels of real models' kernels."""
 MOST_WORKERS = 14
 
 
@@ -56,9 +56,9 @@ class TrainingBatches:
         runs = [run_name(name) for name in train.names]
         windows, classes = Counter(runs), np.array([len(np.unique(l1[l1 >= 0])) for l1 in train.l1])
         weights = np.choose(classes.clip(max=2), [0, 1, MIXED_WEIGHT]) / [windows[run] for run in runs]
-        blocks = np.array([trace.motif == BLOCKS for trace in train.traces])
-        if weights[blocks].any() and weights[~blocks].any():
-            weights[blocks] *= BLOCKS_SHARE / (1 - BLOCKS_SHARE) * weights[~blocks].sum() / weights[blocks].sum()
+        layered = np.array([trace.motif in (ARCHITECTURES, BLOCKS) for trace in train.traces])
+        if weights[layered].any() and weights[~layered].any():
+            weights[layered] *= LAYERED_SHARE / (1 - LAYERED_SHARE) * weights[~layered].sum() / weights[layered].sum()
         self._chances = weights / weights.sum()
 
     def class_bins(self) -> Array:

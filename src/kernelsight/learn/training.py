@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from statistics import mode
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from kernelsight.learn.batches import TrainingBatches
 from kernelsight.learn.examples import Examples, traces_in
 from kernelsight.learn.imputation import DeepMetricImputer
 from kernelsight.learn.networks import Temporal, ViT
+from kernelsight.phases.balance import balance_of
 from kernelsight.phases.model import ROWS, Description, Model, problem_key
 from kernelsight.phases.networks import Network
 
@@ -39,6 +41,8 @@ _OUTER = re.compile(r"(.*head|stages\.0\.stem|skip|sass)\.weight|groups|no_sass"
 class TrainingData:
     train: Examples
     val: Examples
+    balance: float | None = None
+    """Of the commonest chip in `train`. Both splits are on its scale."""
 
     @classmethod
     def of(cls, corpus: Corpus, progress: Progress = silent) -> "TrainingData":
@@ -51,7 +55,8 @@ class TrainingData:
                     f"{corpus.folder} has no labelled counters in its {name} split. "
                     "`kernelsight corpus collect` adds traces, on a GPU."
                 )
-        return cls(**splits)
+        balance = mode(balance_of(trace.device) for trace in train)
+        return cls(splits["train"].at_balance(balance), splits["val"].at_balance(balance), balance)
 
 
 @dataclass(frozen=True)
@@ -133,6 +138,7 @@ def _describe(network: Network, splits: TrainingData) -> Description:
         spatial=bool((train.spatial >= 0).any()),
         trained_on=_problems(train),
         chosen_on=_problems(splits.val),
+        balance=splits.balance,
     )
 
 

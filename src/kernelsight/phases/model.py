@@ -13,11 +13,13 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from kernelsight.capture.rows import Array
+from kernelsight.core.chips import Device
 from kernelsight.core.errors import InputError
 from kernelsight.core.formats import check_version
 from kernelsight.core.rows import TABLE
 from kernelsight.core.taxonomy import L1, L2, L2_PARENT
 from kernelsight.phases import networks
+from kernelsight.phases.balance import rebalanced
 from kernelsight.phases.networks import COLUMNS, HEADS, Network, Weights
 
 VERSION = 1
@@ -47,6 +49,8 @@ class Description(msgspec.Struct, frozen=True):
     """The `problem_key` of each problem that its weights learnt from."""
     chosen_on: tuple[str, ...] = ()
     """And of each that chose and calibrated it."""
+    balance: Annotated[float, msgspec.Meta(ge=1e-4, le=100)] | None = None
+    """That of the chip whose scale it was trained on. With none, it reads every chip's counters as they are."""
 
 
 class _Version(msgspec.Struct):
@@ -119,14 +123,17 @@ class Model:
             found = networks.run(network, self.weights, networks.features(data[:, first : end + margin]), tokens)
             yield slice(start, end), found[start - first : end - first]
 
-    def predict(self, data: Array, sass: Array | None = None) -> Prediction:
+    def predict(self, data: Array, sass: Array | None = None, device: Device | None = None) -> Prediction:
         """Each bin's classes.
 
         Args:
             data: float32[rows, T] after the divisors, NaN where missing. `rows` names the channels.
             sass: [instructions, 9], the kernels' SASS matrices, if they are known.
+            device: The GPU that was measured. Its DRAM rows are put on the model's scale, if its architecture is known.
         """
         bins, about = data.shape[-1], self.description
+        if device and device.capability in about.architectures and data.shape[:-1] == (len(self.rows),):
+            data = rebalanced(data, device, about.balance)
         l1, l2, spatial = np.full((3, bins), -1, np.int32)
         probabilities, overlap, flags = (np.zeros((bins, HEADS[h]), np.float32) for h in ("l1", "overlap", "flags"))
         parents = np.where(np.isin(L2, about.l2_classes), PARENTS, len(L1))

@@ -88,7 +88,7 @@ class Gpu:
         if not len(burst):
             self._lost += 1
             return
-        burst_sums = BurstSums.of(burst, self._model)
+        burst_sums = BurstSums.of(burst, self._model, self.device)
         self._bursts.append((time.monotonic(), burst_sums))
         self._total_ns += burst_sums.ns
         self._fresh += 1

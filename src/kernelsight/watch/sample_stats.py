@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from kernelsight.analysis.sampled import IDLE_BELOW_PERCENT
 from kernelsight.core.channels import CHANNEL_NAMES, COMPUTE_PIPES
+from kernelsight.core.chips import Device
 from kernelsight.core.rows import TABLE
 from kernelsight.core.taxonomy import L1, UNKNOWN
 from kernelsight.phases.model import Model
@@ -44,12 +45,12 @@ class BurstSums:
     """The model's `expected_mistakes`."""
 
     @classmethod
-    def of(cls, samples: Samples, model: Model | None) -> "BurstSums":
+    def of(cls, samples: Samples, model: Model | None, device: Device | None = None) -> "BurstSums":
         busy = samples["sm_active"] >= IDLE_BELOW_PERCENT
         state, ns = np.full(len(samples), STATES.index(BUSY)), (samples["end"] - samples["start"]).astype(float)
         mistaken_ns = np.zeros((2, len(L1)))
         if model and busy.any():
-            found = model.predict(model_input(samples, model.rows))
+            found = model.predict(model_input(samples, model.rows), device=device)
             state = np.where(found.l1 < 0, STATES.index(UNKNOWN), found.l1)
             mistaken_ns = expected_mistakes(found.l1, found.probabilities, ns * busy)
         state[~busy] = STATES.index(IDLE)

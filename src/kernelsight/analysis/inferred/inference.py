@@ -12,6 +12,7 @@ from kernelsight.analysis.kernel.profile import of_capture
 from kernelsight.analysis.kernel.row_values import row_values
 from kernelsight.capture.capture import Capture
 from kernelsight.capture.rows import Array, Rows, groups, look_up
+from kernelsight.core.chips import Device
 from kernelsight.core.findings import Place
 from kernelsight.core.progress import Progress
 from kernelsight.core.taxonomy import PHASES, UNLABELLED, Label
@@ -20,7 +21,7 @@ from kernelsight.phases.choice import digest
 from kernelsight.phases.groups import Labeller
 from kernelsight.phases.inputs import Window
 from kernelsight.phases.labels import label
-from kernelsight.phases.model import Model
+from kernelsight.phases.model import Model, Prediction
 
 FEWEST_BINS, ENOUGH_BINS = 3, 2_000
 """For a kernel shape's label. Once it has enough, the model is not run for its sake again."""
@@ -79,8 +80,7 @@ class _Reader:
         if not (unlabelled or long):
             return
         device = int(launches.device[0])
-        self.capabilities[self._capture.manifest.devices[device].capability] = None
-        prediction = self._model.predict(stretch.window(self._measured).model_input())
+        prediction = self._predict(stretch.window(self._measured), self._capture.manifest.devices[device])
         for kernel, bins in unlabelled.items():
             self._votes[kernel].add(prediction, bins)
         for at in long:
@@ -95,6 +95,10 @@ class _Reader:
             if known and kernel not in sampled and label(self._capture.kernels[kernel].name) == UNLABELLED:
                 found.append(self._alone(kernel).guess(kernel, "deep"))
         return [guess for guess in found if guess]
+
+    def _predict(self, window: Window, device: Device) -> Prediction:
+        self.capabilities[device.capability] = None
+        return self._model.predict(window.model_input(), device=device)
 
     def _unlabelled(self, launches: Rows, owner: Array) -> dict[int, Array]:
         """The bins of each kernel that still needs some."""
@@ -117,8 +121,7 @@ class _Reader:
         return chosen
 
     def _alone(self, kernel: int) -> Votes:
-        self.capabilities[self._profiles[kernel].device.capability] = None
         launch = Rows(start=np.array([0]), duration=np.array([ALONE_BINS]), kernel=np.array([0]))
         window, votes = Window(binning.equal_edges(0, 1, ALONE_BINS), {}, launch, [self._measured[kernel]]), Votes()
-        votes.add(self._model.predict(window.model_input()), np.arange(ALONE_BINS))
+        votes.add(self._predict(window, self._profiles[kernel].device), np.arange(ALONE_BINS))
         return votes

@@ -20,7 +20,7 @@ from kernelsight.phases.model import architecture_name
 def summary(chosen: Trained, runs: list[Trained], splits: TrainingData, settings: Hyperparameters) -> dict[str, Any]:
     about, content = chosen.model.description, chosen.model.to_bytes()
     given = {name: each.predicted(about.temperature, about.threshold) for name, each in chosen.answers.items()}
-    bins = {name: np.bincount(each.l1[each.l1 >= 0], minlength=len(L1)) for name, each in vars(splits).items()}
+    bins = {name: np.bincount(each.l1[each.l1 >= 0], minlength=len(L1)) for name, each in splits.by_name.items()}
     f1 = class_f1(chosen.answers["all"].true, given["all"], len(L1))
     return {
         "network": chosen.name,
@@ -31,7 +31,7 @@ def summary(chosen: Trained, runs: list[Trained], splits: TrainingData, settings
         "threshold": about.threshold,
         "recipe": {**asdict(settings), "threads": torch.get_num_threads()},
         "versions": {name: version(name) for name in ("kernelsight", "torch", "numpy")},
-        "data": {name: _contents(each) for name, each in vars(splits).items()},
+        "data": {name: _contents(each) for name, each in splits.by_name.items()},
         "candidates": [_candidate(run) for run in runs],
         "val": {
             name: {"l1_macro_f1": macro_f1(each.true, given[name]), "unknown": float(np.mean(given[name] < 0))}

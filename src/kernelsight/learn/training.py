@@ -44,6 +44,10 @@ class TrainingData:
     balance: float | None = None
     """Of the commonest chip in `train`. Both splits are on its scale."""
 
+    @property
+    def by_name(self) -> dict[str, Examples]:
+        return {"train": self.train, "val": self.val}
+
     @classmethod
     def of(cls, corpus: Corpus, progress: Progress = silent) -> "TrainingData":
         train, val = (traces_in(corpus, split, progress) for split in ("train", "val"))

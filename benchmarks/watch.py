@@ -1,12 +1,13 @@
 """Holds `watch` to its targets. All but `score` and `cost --replay` need a GPU with counters.
 
-python benchmarks/watch.py shares [--keep FOLDER]    within 10 points of `record --ops`
+python benchmarks/watch.py shares [--keep FOLDER]    within 5 points of `record --ops`; --blind takes six unseen networks
 python benchmarks/watch.py score --keep FOLDER       the same again, from the samples that were kept
 python benchmarks/watch.py slowdown                  0.5% or less
 python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory; --attach brings no job
 """
 
 import argparse
+import hashlib
 import json
 import os
 import pty
@@ -18,21 +19,36 @@ import tempfile
 import termios
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
+from kernelsight.corpus.job import Job, JobContext
+from kernelsight.corpus.motifs import architectures
+from kernelsight.corpus.splits import BLIND, home_of_family
+from kernelsight.corpus.windows import NEAREST_CLASS
 from tools import KERNELSIGHT, under_kernelsight
 
 WORKLOADS = ("transformer", "resnet")
+CONTEXT, BLIND_JOBS = JobContext("cuda", Path()), 6
 PAIRS = 4
 BARE_S = 3
+
+
+def blind_jobs() -> dict[str, Job]:
+    """An eager one from each of six blind families, by a hash of their names."""
+    jobs = sorted(architectures.jobs(CONTEXT), key=lambda job: hashlib.sha256(job.name.encode()).digest())
+    by_family = {
+        job.problem: job for job in jobs if home_of_family(job.problem) == BLIND and not job.parameters["compiled"]
+    }
+    return {job.name: job for job in list(by_family.values())[:BLIND_JOBS]}
 
 
 def warm_step(name: str) -> Callable[[], None]:
     import workloads
 
-    step = getattr(workloads, name)()
+    step = getattr(workloads, name)() if name in WORKLOADS else architectures.prepare(blind_jobs()[name], CONTEXT)
     workloads.timed(step, 10)
     return step
 
@@ -120,6 +136,11 @@ def compare(folder: Path, counters: dict) -> None:
     seen = {phase: share / (1 - counters["idle"]) for phase, share in counters["phases"].items()}
     gaps = {phase: abs(truth.get(phase, 0) - seen.get(phase, 0)) for phase in truth | seen}
     print(f"{folder.name}: {100 * max(gaps.values()):.1f} points at worst, over {counters['bursts']} bursts")
+    as_classes = Counter[str]()
+    for phase, share in truth.items():
+        as_classes[NEAREST_CLASS.get(phase, phase)] += share
+    widest = max(abs(as_classes[phase] - seen.get(phase, 0)) for phase in {*as_classes, *seen})
+    print(f"  {100 * widest:.1f} with the optimiser and the like counted in the model's nearest class")
     for phase in sorted(gaps, key=gaps.get, reverse=True):
         print(f"  {phase:18}record {truth.get(phase, 0):6.1%}   watch {seen.get(phase, 0):6.1%}")
 
@@ -173,7 +194,10 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=120)
     parser.add_argument("--replay")
     parser.add_argument("--attach", action="store_true")
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument(
+        "--workloads", nargs="+", choices=[*WORKLOADS, *blind_jobs()], default=WORKLOADS, metavar="NAME"
+    )
+    parser.add_argument("--blind", dest="workloads", action="store_const", const=list(blind_jobs()))
     parser.add_argument("--keep", type=Path)
     options, flags = parser.parse_known_args()
     tasks[options.task](options, flags)

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable
 
-from jobs.profilers import in_turn
+from jobs.profilers import OWN_CUPTI, in_turn
 from jobs.running import Failure, Settings
 
 TARGET = 0.7
@@ -11,7 +11,7 @@ LOOPS = ("in place", "allocating")
 
 
 def run(settings: Settings) -> dict:
-    tools = ["bare", "KernelSight", "nsys"] * settings.rounds + ["KernelSight --ops", "torch.profiler"]
+    tools = ["bare", "KernelSight", OWN_CUPTI, "nsys"] * settings.rounds + ["KernelSight --ops", "torch.profiler"]
     runs = in_turn(settings, "workloads.py", tools, *LOOPS)
     added = {loop: show(runs, loop) for loop in LOOPS}
     if "nsys" not in runs:

@@ -5,7 +5,12 @@ from pathlib import Path
 
 from jobs.recordings import recorder
 from jobs.running import Failure, Settings
+from kernelsight.record import driver
+from kernelsight.record.cupti import PATH_VARIABLE, require_cupti
 from tools import under_nsys
+
+OWN_CUPTI = "KernelSight, torch's"
+"""With the CUPTI that is installed beside torch, in place of the shipped one."""
 
 
 def in_turn(
@@ -38,6 +43,8 @@ def in_turn(
 def _prefix(tool: str, capture: Path) -> list[str]:
     if tool == "nsys":
         return under_nsys(capture.with_suffix(""), "--gpu-metrics-devices=cuda-visible")
+    if tool == OWN_CUPTI:
+        return ["env", f"{PATH_VARIABLE}={require_cupti(driver.cuda_version()[0])}", *recorder(capture)]
     if tool.startswith("KernelSight"):
         return recorder(capture, *tool.split()[1:])
     return []

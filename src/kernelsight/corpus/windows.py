@@ -22,7 +22,7 @@ from kernelsight.phases.operators import label_operator
 MAX_WINDOWS = 1_000_000
 
 # Reports' further phases, where all their work is of one class. The others mix several, and stay unlabelled.
-_NEAREST_CLASS = {"optimizer": "elementwise", "rope": "elementwise", "kv_cache": "memory_movement"}
+NEAREST_CLASS = {"optimizer": "elementwise", "rope": "elementwise", "kv_cache": "memory_movement"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +141,7 @@ def _read_timeline(capture: Capture) -> _Timeline:
 
 def _class_ids(label: Label) -> tuple[int, int]:
     """The L1 and L2 ids, or -1."""
-    l1 = _NEAREST_CLASS.get(label.l1, label.l1)
+    l1 = NEAREST_CLASS.get(label.l1, label.l1)
     return L1.index(l1) if l1 in L1 else -1, L2.index(label.l2) if label.l2 else -1
 
 

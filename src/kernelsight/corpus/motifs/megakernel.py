@@ -22,11 +22,13 @@ PHASES = ("add", "gather", "sum", "gemm")
 
 _SIZES_FOR_EACH_ORDER = 3
 _MILLION = 1 << 20
+_LOPSIDED_ROWS, _LOPSIDED_WIDTH = (1, 1, 4, 32), 8 * _MILLION
+"""One more job of each order sums a few long rows. A block takes a row, so the other SMs wait."""
 
 
 def jobs(context: JobContext) -> Iterator[Job]:
     for order in map("_".join, permutations(PHASES)):
-        for variant in range(_SIZES_FOR_EACH_ORDER):
+        for variant in range(_SIZES_FOR_EACH_ORDER + 1):
             yield _job(order, variant)
 
 
@@ -64,11 +66,13 @@ def _job(order: str, variant: int) -> Job:
 
     count, gathered, summed = (pick(32, 64, 96, 128, 192, 256) * _MILLION for _ in range(3))
     gather_width, sum_width, side, k = pick(32, 128, 512), pick(8192, 32768), pick(2048, 4096), pick(2048, 4096, 8192)
+    if is_lopsided := variant == _SIZES_FOR_EACH_ORDER:
+        summed, sum_width = pick(*_LOPSIDED_ROWS) * _LOPSIDED_WIDTH, _LOPSIDED_WIDTH
     seconds = 2 * (3 * count + 2 * gathered + summed) / BYTES_PER_S + 2 * 4096 * side * k / WGMMA_FLOPS
     parameters: dict[str, str | int] = {
         "order": order,
         "dtype": HALVES[pick(0, 1)],
-        "rounds": repeats(seconds),
+        "rounds": 1 if is_lopsided else repeats(seconds),
         "count": count,
         "gather_rows": gathered // gather_width,
         "gather_width": gather_width,

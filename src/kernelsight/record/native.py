@@ -18,7 +18,7 @@ def library_path(name: str) -> Path:
             return _loadable(path.resolve())
     raise MachineError(
         "KernelSight was installed without its native core, which recording needs. "
-        f"Install a C++17 compiler (such as g++), then run `{reinstall_command()}`."
+        f"Install a C++17 compiler (such as g++), then run `{reinstall_command()}` with a package index in reach."
     )
 
 

@@ -1,6 +1,6 @@
 """Holds `watch` to its targets. All but `score` and `cost --replay` need a GPU with counters.
 
-python benchmarks/watch.py shares [--keep FOLDER]    within 5 points of `record --ops`; --blind takes six unseen networks
+python benchmarks/watch.py shares [--keep FOLDER]    within 5 points of `record --ops`; --blind: six unseen networks
 python benchmarks/watch.py score --keep FOLDER       the same again, from the samples that were kept
 python benchmarks/watch.py slowdown                  0.5% or less
 python benchmarks/watch.py cost [--replay FILE]      under half a core, with flat memory; --attach brings no job

@@ -93,9 +93,8 @@ class Background:
         self._added.append(self._thread.submit(self._child.ask, "add", *given))
         self._runs, self._processes = len(runs), self._processes | ended
 
-    def finish(self, runs: Sequence[RecordedRun]) -> None:
-        """Waits for the whole shard, and completes the receipt."""
-        self.catch_up(runs)
+    def finish(self) -> None:
+        """Waits for all that it was given, and completes the receipt."""
         try:
             last = [added.result() for added in self._added][-1]
         except WorkerFailure as failure:

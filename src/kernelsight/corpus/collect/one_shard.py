@@ -29,21 +29,20 @@ def collect_shard(shard: ShardPlan, settings: CollectSettings, progress: Progres
         # The deep passes need every job's kernels at once.
         is_deep = settings.deep_s is not None
         background = None if is_deep else stack.enter_context(closing(Background(spool, settings, receipt)))
-        live, runs, stop = (
-            LivePass(spool, settings, receipt, log_of(settings.folder, receipt)),
-            list[RecordedRun](),
-            None,
-        )
+        live = LivePass(spool, settings, receipt, log_of(settings.folder, receipt))
+        runs, stop = list[RecordedRun](), None
         try:
             live.run(shard.jobs, runs, progress, background.catch_up if background else lambda _: None)
         except SystemExit as interruption:
             runs = [run for run in runs if background or not run.job.deep]
             if not runs:
                 raise
+            if background:
+                background.catch_up(runs)
             stop, settings = interruption, replace(settings, deep_s=None)
         with receipt.timing("traces"):
             if background:
-                background.finish(runs)
+                background.finish()
             else:
                 write(settings.folder, cut(spool, runs, settings, receipt, progress), receipt)
     size, seconds = (settings.folder / receipt.file).stat().st_size, sum(receipt.seconds.values())

@@ -18,7 +18,7 @@ from kernelsight.optimize.graph.operators import value
 from kernelsight.problem.files import candidate_class, load_module, load_problem
 
 MAX_STRATEGIES = 2
-_LIBRARY = torch.library.Library("kernelsight", "FRAGMENT")
+LIBRARY = torch.library.Library("kernelsight", "FRAGMENT")
 _Results = tuple[tuple[torch.dtype, tuple[int, ...]], ...]
 
 
@@ -69,8 +69,8 @@ def _registered(name: str, path: Path, problem: str | None, wanted: _Results) ->
     def fake(inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         return [inputs[0].new_empty(shape, dtype=dtype) for dtype, shape in wanted]
 
-    _LIBRARY.define(f"{name}(Tensor[] x) -> Tensor[]")
-    _LIBRARY.impl(name, forward, "CompositeExplicitAutograd")
+    LIBRARY.define(f"{name}(Tensor[] x) -> Tensor[]")
+    LIBRARY.impl(name, forward, "CompositeExplicitAutograd")
     operator = getattr(torch.ops.kernelsight, name).default
     torch.library.register_fake(operator, fake)
     if problem:

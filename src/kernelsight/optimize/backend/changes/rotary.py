@@ -1,8 +1,12 @@
 """A rotary embedding's sines and cosines are computed once. Inductor repeats them for each head of each layer."""
 
+from functools import partial
+from operator import is_not
+
 import torch
 from torch.fx import GraphModule, Node
 
+from kernelsight.optimize.backend.candidates import LIBRARY
 from kernelsight.optimize.backend.decision import Choices
 from kernelsight.optimize.backend.editing import calls
 from kernelsight.optimize.graph.operators import value
@@ -13,9 +17,8 @@ MIN_REPEATS = 8
 MAX_STEPS = 6
 """From the sine to where it is broadcast: a scale, a cast and some views."""
 
-_LIBRARY = torch.library.Library("kernelsight", "FRAGMENT")
-_LIBRARY.define("stored(Tensor x) -> Tensor")
-_LIBRARY.impl("stored", torch.clone, "CompositeExplicitAutograd")
+LIBRARY.define("stored(Tensor x) -> Tensor")
+LIBRARY.impl("stored", torch.clone, "CompositeExplicitAutograd")
 torch.library.register_fake("kernelsight::stored", torch.empty_like)
 torch.library.register_autograd("kernelsight::stored", lambda _, upstream: upstream)
 
@@ -25,11 +28,9 @@ def store_angles(module: GraphModule, _: Choices) -> list[str]:
     notes = []
     for node in calls(module, "sin", "cos"):
         if _is_broadcast(node, MIN_REPEATS * value(node).numel(), MAX_STEPS):
-            users = list(node.users)
             with module.graph.inserting_after(node):
                 stored = call(torch.ops.kernelsight.stored.default, node)
-            for user in users:
-                user.replace_input_with(node, stored)
+            node.replace_all_uses_with(stored, partial(is_not, stored))
             notes.append(f"Sines or cosines on {list(value(node).shape)} are computed once, and stored")
     return notes
 

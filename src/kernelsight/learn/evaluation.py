@@ -118,7 +118,8 @@ class Evaluation:
         return Scored(figures, data.names, data.l1, prediction.l1)
 
     def _examples(self, traces: tuple[Trace, ...]) -> Examples:
-        found = Examples.of(traces, self.progress).at_balance(self.model.description.balance)
+        about = self.model.description
+        found = Examples.of(traces, self.progress).at_balance(about.balance, about.architectures)
         return found.live_only() if self.live else found
 
     def _known(self, split: str) -> set[str]:

@@ -19,7 +19,7 @@ from kernelsight.corpus.store import Corpus
 from kernelsight.corpus.summary import TraceSummary, each_trace
 from kernelsight.corpus.tensor import all_rows
 from kernelsight.corpus.trace import BINS, Trace
-from kernelsight.phases.balance import rebalanced
+from kernelsight.phases.balance import Architectures, rebalanced
 from kernelsight.phases.inputs import LIVE
 
 SPLITS = (*PARTITION, *VIEWS, *APART)
@@ -69,15 +69,19 @@ class Examples:
     def names(self) -> tuple[str, ...]:
         return tuple(trace.name for trace in self.traces)
 
+    @property
+    def architectures(self) -> Architectures:
+        return tuple(sorted({trace.device.capability for trace in self.traces if trace.device.capability}))
+
     def live_only(self) -> "Examples":
         """What a run without deep passes would have measured."""
         return replace(self, data=np.where(self.live, self.data, np.float32(np.nan)))
 
-    def at_balance(self, balance: float | None) -> "Examples":
+    def at_balance(self, balance: float | None, architectures: Architectures) -> "Examples":
         """What a chip of that balance would have measured."""
         data = self.data.copy()
         for at, trace in enumerate(self.traces):
-            data[at] = rebalanced(data[at], trace.device, balance)
+            data[at] = rebalanced(data[at], trace.device, balance, architectures)
         return replace(self, data=data)
 
     def __len__(self) -> int:

@@ -60,7 +60,8 @@ class TrainingData:
                     "`kernelsight corpus collect` adds traces, on a GPU."
                 )
         balance = mode(balance_of(trace.device) for trace in train)
-        return cls(splits["train"].at_balance(balance), splits["val"].at_balance(balance), balance)
+        scaled = {name: split.at_balance(balance, splits["train"].architectures) for name, split in splits.items()}
+        return cls(**scaled, balance=balance)
 
 
 @dataclass(frozen=True)
@@ -133,11 +134,10 @@ def train(
 
 def _describe(network: Network, splits: TrainingData) -> Description:
     train = splits.train
-    architectures = {trace.device.capability for trace in train.traces if trace.device.capability}
     l2_classes = tuple(L2[each] for each in np.unique(train.l2[train.l2 >= 0]))
     return Description(
         network,
-        tuple(sorted(architectures)),
+        train.architectures,
         l2_classes,
         spatial=bool((train.spatial >= 0).any()),
         trained_on=_problems(train),

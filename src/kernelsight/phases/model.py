@@ -132,8 +132,8 @@ class Model:
             device: The GPU that was measured. Its DRAM rows are put on the model's scale, if its architecture is known.
         """
         bins, about = data.shape[-1], self.description
-        if device and device.capability in about.architectures and data.shape[:-1] == (len(self.rows),):
-            data = rebalanced(data, device, about.balance)
+        if device and data.shape[:-1] == (len(self.rows),):
+            data = rebalanced(data, device, about.balance, about.architectures)
         l1, l2, spatial = np.full((3, bins), -1, np.int32)
         probabilities, overlap, flags = (np.zeros((bins, HEADS[h]), np.float32) for h in ("l1", "overlap", "flags"))
         parents = np.where(np.isin(L2, about.l2_classes), PARENTS, len(L1))

@@ -400,6 +400,12 @@ def test_torch_compile_is_timed_too(judged, options):
 
 
 @pytest.mark.gpu
+def test_max_autotune_is_timed_on_request(judged):
+    timing = judged(DOUBLE, DOUBLE, device="cuda", compiler="inductor", max_autotune=True, rounds=5).timing
+    assert timing.stock_us["torch.compile, max-autotune"] > 0
+
+
+@pytest.mark.gpu
 def test_a_copy_is_under_its_roofline_and_a_cuda_graph_overwrites_its_result(judged):
     large = source("return x * 2", inputs="torch.rand(2**27)")
     timing = judged(large, DOUBLE, device="cuda", rounds=5, backward=True).timing
